@@ -1,0 +1,276 @@
+/* Tine: run language models from their Hugging Face checkpoints.
+ *
+ * Conventions
+ * - A call that can fail returns a tine_status, takes its outputs first and a tine_error last.
+ *   The tine_error may be NULL. After a failure there is nothing to free.
+ * - A struct that starts with `size` may grow in later releases. Start from its *_init function,
+ *   passing sizeof the struct, and then set what you need.
+ * - Text is UTF-8. Inputs are borrowed for the length of the call only.
+ * - Any thread may call with a model or a tokenizer. One thread at a time may read a stream.
+ * - The library never exits, prints, reads the environment or touches the network.
+ */
+#ifndef TINE_H
+#define TINE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TINE_API __attribute__((visibility("default")))
+
+/* The library's version, as "major.minor.patch". */
+TINE_API const char *tine_version(void);
+
+/* ---- Errors ---- */
+
+typedef enum tine_status {
+    TINE_OK = 0,
+    TINE_INVALID_ARGUMENT, /* an option, prompt or request that cannot be honoured */
+    TINE_IO_ERROR,         /* a file that is missing or cannot be read or written */
+    TINE_BAD_FILE,         /* a file that is damaged or contradicts another */
+    TINE_UNSUPPORTED,      /* a sound checkpoint or device that needs something Tine lacks */
+    TINE_CONTEXT_EXCEEDED, /* a prompt that leaves no room for an answer */
+    TINE_OUT_OF_MEMORY,
+    TINE_DEVICE_ERROR,
+    TINE_CANCELLED /* a progress callback stopped a load */
+} tine_status;
+
+typedef struct tine_error {
+    tine_status status;
+    char message[1024]; /* names the file, the field and the cause, as far as there are any */
+} tine_error;
+
+/* ---- Prompts and tokens ---- */
+
+typedef struct tine_message {
+    const char *role; /* "system", "user", "assistant", or whatever the template knows */
+    const char *content;
+} tine_message;
+
+/* Set exactly one of `messages`, `chat_json`, `text` and `tokens`; leave the rest zero.
+ * The first two go through the model's chat template, and a control token typed inside a message
+ * stays text. In `text`, a control token acts as one. */
+typedef struct tine_prompt {
+    const tine_message *messages;
+    size_t message_count;
+    /* A chat-completions request. Read are "messages", "tools", "chat_template_kwargs" and
+     * "add_generation_prompt". */
+    const char *chat_json;
+    const char *text; /* gains the tokens that the tokenizer adds, such as BOS */
+    size_t text_length; /* in bytes; the text may hold NULs */
+    const int32_t *tokens;
+    size_t token_count;
+} tine_prompt;
+
+/* A text with its token ids. Release it with tine_encoding_free. */
+typedef struct tine_encoding {
+    char *text; /* followed by a NUL */
+    size_t text_length;
+    int32_t *tokens;
+    size_t token_count;
+} tine_encoding;
+
+typedef struct tine_tokenizer tine_tokenizer;
+
+/* Loads the tokenizer and chat template of a checkpoint folder. No weights are needed. */
+TINE_API tine_status tine_tokenizer_load(tine_tokenizer **out, const char *folder,
+                                         tine_error *error);
+TINE_API void tine_tokenizer_free(tine_tokenizer *tokenizer);
+TINE_API bool tine_tokenizer_has_chat_template(const tine_tokenizer *tokenizer);
+
+/* Gives the text and the ids that a model sees for a prompt. Given `tokens`, it decodes them. */
+TINE_API tine_status tine_tokenize(tine_encoding *out, const tine_tokenizer *tokenizer,
+                                   const tine_prompt *prompt, tine_error *error);
+TINE_API void tine_encoding_free(tine_encoding *encoding);
+
+/* ---- Models ---- */
+
+typedef enum tine_device {
+    TINE_DEVICE_AUTO = 0, /* a GPU if there is one that the model fits, else the CPU */
+    TINE_DEVICE_CPU,
+    TINE_DEVICE_CUDA,
+    TINE_DEVICE_REF /* plain scalar float32: slow, and the definition of the right answer */
+} tine_device;
+
+/* Hears how far a load is, from 0 to 1, on the loading thread. Returns false to cancel it. */
+typedef bool (*tine_progress_fn)(double fraction, void *user);
+
+/* Hears of something that did not stop a call but that its user should know. */
+typedef void (*tine_warning_fn)(const char *message, void *user);
+
+typedef struct tine_load_options {
+    size_t size;
+    tine_device device;
+    int32_t threads;       /* 0: as many as the process may use */
+    int32_t context;       /* most tokens in one sequence; 0: the model's own, or what fits */
+    int32_t max_sequences; /* most requests that share a step, the rest wait; 0: 16 */
+    int32_t prefill_chunk; /* most tokens in one step; 0: the device's default */
+    bool random_weights;   /* make seeded weights from config.json alone, for benchmarks */
+    tine_progress_fn on_progress;
+    tine_warning_fn on_warning;
+    void *user; /* passed to both callbacks */
+} tine_load_options;
+
+TINE_API void tine_load_options_init(tine_load_options *options, size_t size);
+
+/* Set `size` to sizeof this struct before asking for it. */
+typedef struct tine_model_info {
+    size_t size;
+    char family[32];       /* "llama", "qwen3", ... */
+    char task[32];         /* "generation" */
+    char formats[64];      /* of the weights, most bytes first: "bf16", or "f16, f32" */
+    char device[16];       /* "cpu", "cuda" or "ref" */
+    char device_name[128]; /* the processor or the card */
+    int32_t threads;
+    int32_t layers;
+    int32_t hidden_size;
+    int32_t vocabulary_size;
+    int32_t trained_context; /* the most that the checkpoint allows */
+    int32_t context;         /* the most that these options and this device allow */
+    int64_t parameters;
+    int64_t weight_bytes;
+    int64_t kv_bytes_per_token;
+    int64_t work_bytes;   /* activations and scratch */
+    int64_t needed_bytes; /* weights, work, and one sequence's KV at the whole context */
+    int64_t free_bytes;   /* on the device, before loading */
+    int64_t peak_bytes;   /* so far: the process's resident memory, or Tine's own on a GPU */
+    bool fits;
+    bool has_weights; /* false: there is only a config.json */
+} tine_model_info;
+
+/* Describes a checkpoint without loading its weights. `path` is its folder or its config.json.
+ * `options` may be NULL. A model that is too large is no error here: see `fits`. */
+TINE_API tine_status tine_inspect(tine_model_info *out, const char *path,
+                                  const tine_load_options *options, tine_error *error);
+
+typedef struct tine_model tine_model;
+
+/* `path` and `options` are as for tine_inspect. A checkpoint with no usable tokenizer still loads,
+ * and runs on token ids. */
+TINE_API tine_status tine_model_load(tine_model **out, const char *path,
+                                     const tine_load_options *options, tine_error *error);
+
+/* Close the model's streams first. */
+TINE_API void tine_model_free(tine_model *model);
+TINE_API void tine_model_describe(tine_model_info *out, tine_model *model);
+
+/* Lends the model's tokenizer, or says why there is none. */
+TINE_API tine_status tine_model_tokenizer(const tine_tokenizer **out, const tine_model *model,
+                                          tine_error *error);
+
+/* What the hardware allows, from its measured ceilings and the model's bytes and operations. */
+typedef struct tine_speed_limit {
+    double read_bytes_per_second;
+    double operations_per_second;
+    double prefill_tokens_per_second;
+    double decode_tokens_per_second; /* summed over the batch */
+} tine_speed_limit;
+
+/* Measures the device, for under a second, and works out the limits for a prompt of `prompt`
+ * tokens and for `batch` sequences that decode at `depth`. No request may be running. */
+TINE_API tine_status tine_model_speed_limit(tine_speed_limit *out, tine_model *model,
+                                            int32_t prompt, int32_t depth, int32_t batch,
+                                            tine_error *error);
+
+/* ---- Generating ---- */
+
+#define TINE_MAX_TOP_LOGPROBS 20
+
+typedef struct tine_logit_bias {
+    int32_t token;
+    float bias; /* added to the logit; -INFINITY bans the token */
+} tine_logit_bias;
+
+/* tine_request_init leaves each setting unset: NAN for a float, -1 for an integer. An unset one
+ * comes from the checkpoint's generation_config.json, else it is as stated here. */
+typedef struct tine_request {
+    size_t size;
+    tine_prompt prompt;
+    int32_t max_tokens;       /* unset, or more than fits: until the context is full */
+    float temperature;        /* 0 is greedy; else 1 */
+    int32_t top_k;            /* 0 keeps all; else 0 */
+    float top_p;              /* above 0, up to 1; else 1 */
+    float min_p;              /* 0 to 1; else 0 */
+    float repetition_penalty; /* above 0, on tokens of the prompt and the answer; else 1 */
+    float presence_penalty;   /* on tokens of the answer; else 0 */
+    float frequency_penalty;  /* on tokens of the answer, times their count; else 0 */
+    int64_t seed;             /* unset: a fresh one each time */
+    const tine_logit_bias *logit_bias;
+    size_t logit_bias_count;
+    const char *const *stop; /* the answer ends before the first of these */
+    size_t stop_count;
+    int32_t logprobs; /* unset: none; 0: the chosen token's; N: also the N likeliest tokens' */
+    bool ignore_eos;  /* go on past the model's end tokens */
+} tine_request;
+
+TINE_API void tine_request_init(tine_request *request, size_t size);
+
+typedef enum tine_event_kind {
+    TINE_EVENT_PREFILL, /* a long prompt is partly read: see `prefilled_tokens` */
+    TINE_EVENT_TOKEN,
+    TINE_EVENT_DONE /* always the last; its `text` is whatever was still held back */
+} tine_event_kind;
+
+typedef enum tine_finish {
+    TINE_FINISH_NONE,
+    TINE_FINISH_STOP,   /* an end token or a stop string */
+    TINE_FINISH_LENGTH, /* max_tokens, or the end of the context */
+    TINE_FINISH_CANCELLED
+} tine_finish;
+
+/* Of the raw model: before bias, penalties, temperature and cuts. */
+typedef struct tine_logprob {
+    int32_t token;
+    float logprob;
+} tine_logprob;
+
+/* The library owns an event. It lasts until the next one is asked for. */
+typedef struct tine_event {
+    tine_event_kind kind;
+    tine_finish finish;
+    /* The next piece of the answer, followed by a NUL: whole characters only, and often empty
+     * while a character or a possible stop string is incomplete. */
+    const char *text;
+    size_t text_length;
+    int32_t token; /* -1 unless this is TINE_EVENT_TOKEN; an end token is reported too */
+    float logprob;
+    const tine_logprob *top_logprobs; /* likeliest first */
+    int32_t top_logprob_count;
+    int32_t prompt_tokens;
+    int32_t prefilled_tokens;
+    int32_t generated_tokens;
+} tine_event;
+
+/* Hears each event on the thread that called tine_generate. Returns false to cancel. */
+typedef bool (*tine_event_fn)(const tine_event *event, void *user);
+
+/* Runs a request to its end. A cancelled one returns TINE_OK, after TINE_FINISH_CANCELLED. */
+TINE_API tine_status tine_generate(tine_model *model, const tine_request *request,
+                                   tine_event_fn on_event, void *user, tine_error *error);
+
+/* A request whose events you pull. A model's open streams advance together, in shared steps, on
+ * whichever thread is waiting for an event. */
+typedef struct tine_stream tine_stream;
+
+TINE_API tine_status tine_stream_open(tine_stream **out, tine_model *model,
+                                      const tine_request *request, tine_error *error);
+
+/* Waits for the next event. After TINE_EVENT_DONE there is none, and asking is an error. */
+TINE_API tine_status tine_stream_next(const tine_event **out, tine_stream *stream,
+                                      tine_error *error);
+
+/* Ends the request within a step. Safe from any thread and from a signal handler. */
+TINE_API void tine_stream_cancel(tine_stream *stream);
+
+/* Cancels the request if it is still running, and frees the stream. */
+TINE_API void tine_stream_close(tine_stream *stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

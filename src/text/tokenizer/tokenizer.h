@@ -1,0 +1,57 @@
+/* Executes a tokenizer.json: text to token ids, and ids back to text. */
+#ifndef TN_TEXT_TOKENIZER_H
+#define TN_TEXT_TOKENIZER_H
+
+#include "base/text.h"
+
+/* Immutable once loaded, so any number of threads may use it. */
+typedef struct tn_tokenizer tn_tokenizer;
+
+/* A growing heap array. Start from {0}; free `ids`. */
+typedef struct tn_tokens {
+    int32_t *ids;
+    size_t count;
+    size_t capacity;
+} tn_tokens;
+
+/* Loads `folder`/tokenizer.json. */
+tine_status tn_tokenizer_load(tn_tokenizer **out, const char *folder, tine_error *error);
+void tn_tokenizer_free(tn_tokenizer *tokenizer);
+
+/* One more than the highest id. */
+int32_t tn_tokenizer_size(const tn_tokenizer *tokenizer);
+
+/* The id of the added or vocabulary token spelt so, or -1. */
+int32_t tn_tokenizer_find(const tn_tokenizer *tokenizer, tn_str token);
+
+typedef struct tn_encode_input {
+    tn_str text; /* refused unless it is UTF-8 */
+    /* NULL, or a flag for each byte of `text`: set where it came from a message. A control token
+     * (`special: true`) that touches such a byte is encoded as ordinary text. */
+    const uint8_t *from_message;
+    bool post_process; /* add the post-processor's tokens, such as BOS */
+} tn_encode_input;
+
+/* Appends the text's ids to `out`. */
+tine_status tn_tokenizer_encode(tn_tokens *out, const tn_tokenizer *tokenizer,
+                                const tn_encode_input *input, tine_error *error);
+
+/* Turns ids into text as they arrive. What it appends is always whole UTF-8, with U+FFFD for stray
+ * bytes. Ids that the tokenizer lacks, as in a padded embedding, give no text. */
+typedef struct tn_detokenizer tn_detokenizer;
+
+typedef struct tn_detokenizer_options {
+    bool keep_control_tokens;
+    /* The ids continue earlier text, so the first one keeps its leading space or word joint. */
+    bool continues_text;
+} tn_detokenizer_options;
+
+tine_status tn_detokenizer_new(tn_detokenizer **out, const tn_tokenizer *tokenizer,
+                               tn_detokenizer_options options, tine_error *error);
+void tn_detokenizer_free(tn_detokenizer *detokenizer);
+
+/* Both append to `out`, and set its `failed` flag if memory runs out. */
+void tn_detokenizer_push(tn_buffer *out, tn_detokenizer *detokenizer, int32_t id);
+void tn_detokenizer_finish(tn_buffer *out, tn_detokenizer *detokenizer);
+
+#endif
