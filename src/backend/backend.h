@@ -1,0 +1,76 @@
+/* What a back end provides. Its calls come from any thread, but one at a time. */
+#ifndef TN_BACKEND_H
+#define TN_BACKEND_H
+
+#include "backend/kernel.h"
+#include "backend/sampling.h"
+#include "backend/step.h"
+
+typedef struct tn_device_options {
+    int32_t threads; /* at least 1 */
+    /* For tests: use nothing newer than the named instruction set or architecture, as a back end
+     * spells it in its `targets`. NULL: the best that there is. */
+    const char *target;
+    const tn_listener *listener; /* outlives the device; may be NULL */
+} tn_device_options;
+
+typedef struct tn_device_info {
+    char name[128];
+    int64_t free_bytes;
+    int64_t peak_bytes; /* the process's resident memory, or the most allocated on a GPU */
+} tn_device_info;
+
+typedef struct tn_ceilings {
+    double read_bytes_per_second;
+    double operations_per_second; /* two to a multiply-add */
+} tn_ceilings;
+
+typedef struct tn_backend {
+    const char *name;
+    const char *const *targets; /* ends with NULL, or is NULL */
+    int32_t page_tokens;        /* at most 64 */
+    int32_t kv_number_bytes;
+    int32_t prefill_chunk; /* the default for tn_limits.tokens */
+    int32_t steps_ahead;   /* 1 if a step may be submitted before the last is collected, else 0 */
+    const tn_kernel *const *kernels; /* ends with NULL */
+
+    /* Quick. Fails with TINE_UNSUPPORTED, saying why, on a machine without the device. */
+    tine_status (*open)(void **device, const tn_device_options *options, tine_error *error);
+    /* Also after a failed `prepare`, and with steps in flight. */
+    void (*close)(void *device);
+    void (*describe)(tn_device_info *out, void *device);
+
+    /* Once. Takes in the weights, reporting progress, and allocates all that steps need but KV
+     * pages. The program, and the files behind its weights, outlive the device. */
+    tine_status (*prepare)(void *device, const tn_program *program, const tn_limits *limits,
+                           size_t scratch_bytes, tine_error *error);
+    /* Makes pages 0 to count - 1 usable, keeping their contents. `count` only grows, so KV takes
+     * memory as it is used. It may be called with a step in flight. NULL: nothing to do. */
+    tine_status (*commit_pages)(void *device, int32_t count, tine_error *error);
+    /* Takes effect after the steps submitted so far. `setup` is borrowed for the call. */
+    tine_status (*start_slot)(void *device, int32_t slot, const tn_slot_setup *setup,
+                              tine_error *error);
+
+    /* Runs or queues a step, which is borrowed for the call. It allocates nothing, though a plan
+     * may be compiled on its first use. */
+    tine_status (*submit)(void *device, const tn_plan *plan, const tn_step *step,
+                          tine_error *error);
+    /* Waits for the oldest step that is not yet collected; every step is. Lends its samples, one
+     * for each output and unset where there was no slot, until the next submit or collect. */
+    tine_status (*collect)(const tn_sample **out, void *device, tine_error *error);
+    /* Copies the first rows of the program's result, as of the last step. None is in flight. */
+    tine_status (*read_result)(float *out, void *device, int32_t rows, tine_error *error);
+
+    /* Measures the most that the hardware does, for the program's weights, in under a second. No
+     * step is in flight. */
+    tine_status (*measure_ceilings)(tn_ceilings *out, void *device, tine_error *error);
+} tn_backend;
+
+extern const tn_backend tn_ref_backend;
+extern const tn_backend tn_cpu_backend;
+extern const tn_backend tn_cuda_backend; /* only where TINE_WITH_CUDA is defined */
+
+/* NULL if this build lacks it. */
+const tn_backend *tn_backend_for(tine_device device);
+
+#endif

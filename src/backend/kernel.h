@@ -1,0 +1,96 @@
+/* The kernel table: problems, the kernels that solve them, and the choice between those. It feeds
+ * dispatch, the kernel tests and the kernel benchmarks, and knows no back end. */
+#ifndef TN_BACKEND_KERNEL_H
+#define TN_BACKEND_KERNEL_H
+
+#include "base/error.h"
+#include "program/program.h"
+
+/* The sizes of a step, each rounded up to a power of two or to its limit, whichever is less. */
+typedef struct tn_shape {
+    int32_t tokens;
+    int32_t sequences;
+    int32_t outputs; /* may be 0 */
+    int32_t context; /* the longest sequence's length after the step; at least 256 or the limit */
+    int32_t decode;  /* 1 if every sequence has one row */
+} tn_shape;
+
+/* All that a choice of kernel may depend on. Fields that do not concern the op are 0. A kernel
+ * that is chosen for a problem must be right for any smaller rows, sequences and context. */
+typedef struct tn_problem {
+    int32_t op; /* tn_op_kind */
+    int32_t rows;
+    int32_t in;  /* the input's width */
+    int32_t out; /* the output's width: half the weight's rows if gated */
+    /* embed and linear */
+    int32_t format;
+    /* linear */
+    int32_t norm; /* tn_norm_kind */
+    int32_t bias;
+    int32_t activation;
+    int32_t gated;
+    int32_t residual;
+    int32_t gathers;
+    int32_t precise; /* the output */
+    /* attention */
+    int32_t decode;
+    int32_t sequences;
+    int32_t context; /* no more than the window's bucket, if there is a window */
+    int32_t heads;
+    int32_t kv_heads;
+    int32_t head_size;
+    int32_t windowed;
+} tn_problem;
+
+#define TN_KERNEL_PARAMETERS 4
+#define TN_MAX_CONFIGS 16
+#define TN_MAX_CANDIDATES 64
+
+/* Tile sizes, splits and the like. Each kernel says what its own mean. */
+typedef struct tn_config {
+    int32_t parameter[TN_KERNEL_PARAMETERS];
+} tn_config;
+
+typedef struct tn_choice {
+    const struct tn_kernel *kernel; /* NULL for an op that a plan leaves out */
+    tn_problem problem;
+    tn_config config;
+} tn_choice;
+
+/* `device` is the back end's own state. All but `launch` are cheap, and work before `prepare`. */
+typedef struct tn_kernel {
+    const char *name;
+    tn_op_kind op;
+    const char *parameter_names[TN_KERNEL_PARAMETERS];
+    const void *variant; /* for the back end, where several kernels share their functions */
+    /* Lists the legal configs, and returns how many: 0 if the kernel cannot solve the problem on
+     * this device. NULL: it solves every problem, with no parameters. */
+    int (*configs)(tn_config out[TN_MAX_CONFIGS], const void *device, const struct tn_kernel *kernel,
+                   const tn_problem *problem);
+    /* Expected seconds. The lowest is chosen, and of equals the first. NULL: 0. */
+    double (*estimate)(const void *device, const tn_choice *choice);
+    /* Bytes of the shared scratch that a launch overwrites. NULL: 0. The scratch is sized for the
+     * hungriest legal config, so leave out configs that ask for a great deal. */
+    size_t (*scratch)(const void *device, const tn_choice *choice);
+    /* Runs or queues the op on the step that is being submitted. */
+    tine_status (*launch)(void *device, const tn_op *op, const tn_choice *choice,
+                          tine_error *error);
+} tn_kernel;
+
+/* The choices for every op of a program at one shape, so that a step looks nothing up. */
+typedef struct tn_plan {
+    tn_shape shape;
+    tn_choice *choices; /* by op */
+    /* For a back end that compiles plans: `index` is below TN_MAX_PLANS, and what was compiled for
+     * it holds until `serial`, which is never 0, changes. */
+    int32_t index;
+    uint64_t serial;
+} tn_plan;
+
+#define TN_MAX_PLANS 64
+
+/* Launches each op that the plan has a kernel for, in order. */
+tine_status tn_plan_launch(void *device, const tn_program *program, const tn_plan *plan,
+                           tine_error *error);
+
+#endif

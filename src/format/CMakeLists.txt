@@ -1,0 +1,1 @@
+tine_add_part(format SOURCES format.c weight.c)
