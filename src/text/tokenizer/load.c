@@ -1,0 +1,83 @@
+/* Loads a tokenizer from its file. */
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "base/system.h"
+#include "text/tokenizer/parts.h"
+
+/* "truncation" and "padding" are left unread on purpose: no text is ever cut silently. */
+static tine_status load_parts(tn_tokenizer *self, const tn_json *root, tine_error *error) {
+    tn_vocabulary *vocabulary = &self->model.vocabulary;
+    TN_TRY(tn_word_model_load(&self->model, root, error));
+    TN_TRY(tn_normalizer_load(&self->normalizer, root, error));
+    TN_TRY(tn_added_load(&self->added, vocabulary, &self->normalizer, root, error));
+    TN_TRY(tn_pre_tokenizer_load(&self->pre_tokenizer, root, error));
+    TN_TRY(tn_post_processor_load(&self->frame, vocabulary, root, error));
+    return tn_decoder_load(&self->decoder, root, error);
+}
+
+static tine_status fail_as_missing(const char *folder, tine_error *error) {
+    static const char *const older_files[] = {"tokenizer.model", "spiece.model",
+                                              "sentencepiece.bpe.model", "vocab.json", "vocab.txt"};
+    for (size_t i = 0; i < TN_COUNT(older_files); i++) {
+        tn_path path;
+        TN_TRY(tn_path_join(&path, folder, older_files[i], error));
+        if (tn_path_exists(path.text)) {
+            return TN_FAIL(error, TINE_UNSUPPORTED,
+                           "%s: tokenizer.json is needed, and there is only %s; transformers' "
+                           "AutoTokenizer writes it with save_pretrained",
+                           folder, older_files[i]);
+        }
+    }
+    return TN_FAIL(error, TINE_IO_ERROR, "%s: tokenizer.json is needed, and is not there", folder);
+}
+
+tine_status tn_tokenizer_load(tn_tokenizer **out, const char *folder, tine_error *error) {
+    *out = NULL;
+    tn_path path;
+    TN_TRY(tn_path_join(&path, folder, "tokenizer.json", error));
+    if (!tn_path_exists(path.text)) {
+        return fail_as_missing(folder, error);
+    }
+    tn_tokenizer *self = calloc(1, sizeof *self);
+    if (!self) {
+        return TN_FAIL_MEMORY(error);
+    }
+    tn_arena tree = {0};
+    const tn_json *root = NULL;
+    tine_status status = tn_json_load(&root, &tree, path.text, error);
+    if (status == TINE_OK) {
+        status = load_parts(self, root, error);
+        if (status != TINE_OK) {
+            tn_error_prefix(error, "%s", path.text);
+        }
+    }
+    tn_arena_free(&tree);
+    tn_trim_heap();
+    if (status != TINE_OK) {
+        tn_tokenizer_free(self);
+        return status;
+    }
+    *out = self;
+    return TINE_OK;
+}
+
+void tn_tokenizer_free(tn_tokenizer *self) {
+    if (self) {
+        tn_added_free(&self->added);
+        tn_normalizer_free(&self->normalizer);
+        tn_pre_tokenizer_free(&self->pre_tokenizer);
+        tn_word_model_free(&self->model);
+        free(self->frame.ids);
+        tn_decoder_free(&self->decoder);
+        free(self);
+    }
+}
+
+int32_t tn_tokenizer_size(const tn_tokenizer *self) {
+    return self->model.vocabulary.size;
+}
+
+int32_t tn_tokenizer_find(const tn_tokenizer *self, tn_str token) {
+    return tn_vocabulary_find(&self->model.vocabulary, token);
+}

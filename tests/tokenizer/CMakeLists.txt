@@ -1,0 +1,1 @@
+tine_add_driver(tokenizer_driver driver.c)
