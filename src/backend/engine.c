@@ -1,0 +1,146 @@
+/* Resolves and caches plans, and passes steps to the back end. */
+#include "backend/engine.h"
+
+#include <stdlib.h>
+
+#include "backend/problem.h"
+#include "base/memory.h"
+
+tine_status tn_engine_open(tn_engine *engine, const tn_backend *backend,
+                           const tn_device_options *options, tine_error *error) {
+    void *device = NULL;
+    TN_TRY(backend->open(&device, options, error));
+    engine->backend = backend;
+    engine->device = device;
+    return TINE_OK;
+}
+
+void tn_engine_close(tn_engine *engine) {
+    if (engine->device) {
+        engine->backend->close(engine->device);
+    }
+    free(engine->choices);
+    *engine = (tn_engine){0};
+}
+
+typedef struct scratch_search {
+    const tn_engine *engine;
+    size_t most;
+} scratch_search;
+
+static tine_status note_scratch(const tn_problem *problem, void *user, tine_error *error) {
+    scratch_search *search = user;
+    const tn_engine *engine = search->engine;
+    tn_choice candidates[TN_MAX_CANDIDATES];
+    const int count = tn_list_candidates(candidates, engine->backend, engine->device, problem);
+    if (count == 0) {
+        return TN_FAIL(error, TINE_UNSUPPORTED,
+                       "the %s back end has no %s kernel for %d rows of width %d to %d",
+                       engine->backend->name, tn_op_kind_name((tn_op_kind)problem->op),
+                       problem->rows, problem->in, problem->out);
+    }
+    for (int i = 0; i < count; i++) {
+        const tn_kernel *kernel = candidates[i].kernel;
+        const size_t bytes = kernel->scratch ? kernel->scratch(engine->device, &candidates[i]) : 0;
+        search->most = TN_MAX(search->most, bytes);
+    }
+    return TINE_OK;
+}
+
+tine_status tn_engine_scratch(size_t *out, const tn_engine *engine, const tn_program *program,
+                              const tn_limits *limits, tine_error *error) {
+    scratch_search search = {engine, 0};
+    TN_TRY(tn_visit_problems(program, limits, note_scratch, &search, error));
+    *out = search.most;
+    return TINE_OK;
+}
+
+tine_status tn_engine_prepare(tn_engine *engine, const tn_program *program, const tn_limits *limits,
+                              tine_error *error) {
+    size_t scratch_bytes = 0;
+    TN_TRY(tn_engine_scratch(&scratch_bytes, engine, program, limits, error));
+    engine->program = program;
+    engine->limits = *limits;
+    engine->choices = calloc((size_t)program->op_count * TN_MAX_PLANS, sizeof *engine->choices);
+    if (!engine->choices) {
+        return TN_FAIL_MEMORY(error);
+    }
+    for (int32_t i = 0; i < TN_MAX_PLANS; i++) {
+        engine->plans[i] =
+            (tn_plan){.choices = engine->choices + (size_t)i * program->op_count, .index = i};
+    }
+    return engine->backend->prepare(engine->device, program, &engine->limits, scratch_bytes, error);
+}
+
+void tn_engine_set_chooser(tn_engine *engine, tn_chooser chooser) {
+    engine->chooser = chooser;
+    for (int32_t i = 0; i < TN_MAX_PLANS; i++) {
+        engine->plans[i].shape = (tn_shape){0};
+        engine->last_used[i] = 0;
+    }
+}
+
+static tn_choice choose(const tn_engine *engine, const tn_problem *problem) {
+    tn_choice candidates[TN_MAX_CANDIDATES];
+    const int count = tn_list_candidates(candidates, engine->backend, engine->device, problem);
+    int index = tn_best_estimated(candidates, count, engine->device);
+    if (engine->chooser.choose) {
+        index = engine->chooser.choose(candidates, count, index, engine->chooser.user);
+    }
+    return candidates[index];
+}
+
+static void resolve(const tn_engine *engine, tn_plan *plan) {
+    const tn_program *program = engine->program;
+    for (int32_t index = 0; index < program->op_count; index++) {
+        const tn_problem problem = tn_problem_of(program, &program->ops[index], &plan->shape);
+        int32_t twin = index - 1; /* the same op of the layer before is close by */
+        while (twin >= 0 && memcmp(&plan->choices[twin].problem, &problem, sizeof problem) != 0) {
+            twin--;
+        }
+        if (problem.rows == 0) {
+            plan->choices[index] = (tn_choice){.problem = problem};
+        } else {
+            plan->choices[index] = twin >= 0 ? plan->choices[twin] : choose(engine, &problem);
+        }
+    }
+}
+
+/* The plan for a shape. A new one takes the place of the least recently used. */
+static const tn_plan *plan_for(tn_engine *engine, const tn_shape *shape) {
+    int32_t index = 0;
+    bool found = false;
+    for (int32_t i = 0; i < TN_MAX_PLANS && !found; i++) {
+        found = memcmp(&engine->plans[i].shape, shape, sizeof *shape) == 0;
+        index = found || engine->last_used[i] < engine->last_used[index] ? i : index;
+    }
+    tn_plan *plan = &engine->plans[index];
+    engine->last_used[index] = ++engine->clock;
+    if (!found) {
+        plan->shape = *shape;
+        plan->serial = engine->clock;
+        resolve(engine, plan);
+    }
+    return plan;
+}
+
+tine_status tn_engine_commit_pages(tn_engine *engine, int32_t count, tine_error *error) {
+    const tn_backend *backend = engine->backend;
+    return backend->commit_pages ? backend->commit_pages(engine->device, count, error) : TINE_OK;
+}
+
+tine_status tn_engine_submit(tn_engine *engine, const tn_step *step, tine_error *error) {
+    const tn_shape shape = tn_shape_of(step, &engine->limits);
+    return engine->backend->submit(engine->device, plan_for(engine, &shape), step, error);
+}
+
+tine_status tn_plan_launch(void *device, const tn_program *program, const tn_plan *plan,
+                           tine_error *error) {
+    for (int32_t index = 0; index < program->op_count; index++) {
+        const tn_choice *choice = &plan->choices[index];
+        if (choice->kernel) {
+            TN_TRY(choice->kernel->launch(device, &program->ops[index], choice, error));
+        }
+    }
+    return TINE_OK;
+}

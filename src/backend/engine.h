@@ -1,0 +1,45 @@
+/* A program on a device: opens the back end, and keeps a plan for each shape of step. */
+#ifndef TN_BACKEND_ENGINE_H
+#define TN_BACKEND_ENGINE_H
+
+#include "backend/backend.h"
+
+/* Picks among a problem's candidates, by index. `estimated` is the one that estimates favour. */
+typedef struct tn_chooser {
+    int (*choose)(const tn_choice *candidates, int count, int estimated, void *user);
+    void *user;
+} tn_chooser;
+
+/* Start from {0}; close it after a failure too. Slots, pages and results are reached through
+ * `backend` and `device`. */
+typedef struct tn_engine {
+    const tn_backend *backend;
+    void *device;
+    const tn_program *program;
+    tn_limits limits;
+    tn_chooser chooser; /* unset: the estimates decide */
+    tn_choice *choices; /* of all the plans */
+    tn_plan plans[TN_MAX_PLANS];
+    uint64_t last_used[TN_MAX_PLANS];
+    uint64_t clock;
+} tn_engine;
+
+tine_status tn_engine_open(tn_engine *engine, const tn_backend *backend,
+                           const tn_device_options *options, tine_error *error);
+void tn_engine_close(tn_engine *engine);
+
+/* The scratch that any candidate may need. Refuses, by name, an op that the back end lacks. */
+tine_status tn_engine_scratch(size_t *out, const tn_engine *engine, const tn_program *program,
+                              const tn_limits *limits, tine_error *error);
+
+/* The limits allow no more sequences or outputs than tokens. */
+tine_status tn_engine_prepare(tn_engine *engine, const tn_program *program, const tn_limits *limits,
+                              tine_error *error);
+
+/* Drops every plan, so that the chooser is asked again. */
+void tn_engine_set_chooser(tn_engine *engine, tn_chooser chooser);
+
+tine_status tn_engine_commit_pages(tn_engine *engine, int32_t count, tine_error *error);
+tine_status tn_engine_submit(tn_engine *engine, const tn_step *step, tine_error *error);
+
+#endif

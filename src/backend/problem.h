@@ -1,0 +1,23 @@
+/* From steps to shapes, from shapes to problems, and from problems to the kernels that fit. */
+#ifndef TN_BACKEND_PROBLEM_H
+#define TN_BACKEND_PROBLEM_H
+
+#include "backend/backend.h"
+
+tn_shape tn_shape_of(const tn_step *step, const tn_limits *limits);
+tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_shape *shape);
+
+/* Every legal kernel and config, in the table's order. Returns how many. */
+int tn_list_candidates(tn_choice out[TN_MAX_CANDIDATES], const tn_backend *backend,
+                       const void *device, const tn_problem *problem);
+
+/* The index of the candidate with the lowest estimate. */
+int tn_best_estimated(const tn_choice *candidates, int count, const void *device);
+
+typedef tine_status (*tn_problem_visitor)(const tn_problem *problem, void *user, tine_error *error);
+
+/* Visits every problem that a step within the limits can pose, some of them more than once. */
+tine_status tn_visit_problems(const tn_program *program, const tn_limits *limits,
+                              tn_problem_visitor visit, void *user, tine_error *error);
+
+#endif

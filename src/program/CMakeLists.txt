@@ -1,0 +1,1 @@
+tine_add_part(program SOURCES builder.c memory_plan.c program.c)

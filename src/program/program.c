@@ -1,0 +1,23 @@
+/* What every holder of a program needs. */
+#include "program/program.h"
+
+#include <stdlib.h>
+
+void tn_program_free(tn_program *program) {
+    free(program->ops);
+    free(program->values);
+    free(program->buffers);
+    free(program->weights);
+    free(program->rotaries);
+    *program = (tn_program){0};
+}
+
+const char *tn_op_kind_name(tn_op_kind kind) {
+    static const char *const names[] = {
+        [TN_OP_EMBED] = "embed",
+        [TN_OP_LINEAR] = "linear",
+        [TN_OP_ATTENTION] = "attention",
+        [TN_OP_SAMPLE] = "sample",
+    };
+    return names[kind];
+}

@@ -1,0 +1,1 @@
+tine_add_test(test_base test_base.c)

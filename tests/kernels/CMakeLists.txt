@@ -1,0 +1,6 @@
+add_library(kernel_compare OBJECT compare.c)
+target_link_libraries(kernel_compare PRIVATE tine_test_support PkgConfig::CMOCKA)
+tine_add_device_test(test_kernels DEVICES cpu cuda SOURCES test_kernels.c)
+tine_add_device_test(test_sampling DEVICES ref cpu cuda SOURCES test_sampling.c)
+target_link_libraries(test_kernels PRIVATE kernel_compare)
+target_link_libraries(test_sampling PRIVATE kernel_compare)
