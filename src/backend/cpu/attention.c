@@ -1,0 +1,231 @@
+/* The attention op: rotary angles, and how a step's queries and keys are cut into tasks.
+ *
+ * The step's keys and values are cached first. Then each task takes a block of one sequence's
+ * queries for one KV head through one split of the keys. Splits are merged last. */
+#include <math.h>
+
+#include "backend/cpu/device.h"
+
+enum {
+    BLOCK_GROUPS, /* the config's parameters */
+    SPLITS,
+};
+
+enum {
+    MAX_SPLITS = 16,
+    MAX_PARTIAL_BYTES = 4 << 20,
+    RUN_ROWS = 16, /* of the step, in a task that only prepares */
+    /* Splits change a result's last bits, so their choice must not follow the real thread count. */
+    NOMINAL_THREADS = 16,
+};
+
+typedef struct attention_job {
+    const tn_cpu_device *device;
+    tn_cpu_attention attention;
+    tn_cpu_queries *blocks; /* the same for every KV head */
+    int32_t block_count;
+    float *workspaces; /* by thread */
+    size_t workspace_floats;
+} attention_job;
+
+static int32_t run_count(const tn_cpu_device *device) {
+    return TN_DIVIDE_UP(device->step->token_count, RUN_ROWS);
+}
+
+static int32_t run_end(const tn_cpu_device *device, int32_t run) {
+    return TN_MIN((run + 1) * RUN_ROWS, device->step->token_count);
+}
+
+static void compute_run_of_turns(void *context, int32_t task, int32_t thread) {
+    (void)thread;
+    const tn_cpu_device *device = context;
+    const int32_t index = task / run_count(device);
+    const int32_t run = task % run_count(device);
+    const tn_rotary *rotary = &device->program->rotaries[index];
+    const int32_t half = rotary->size / 2;
+    for (int32_t row = run * RUN_ROWS; row < run_end(device, run); row++) {
+        const float *frequencies = rotary->frequencies[device->row_sequences[row]->rotary_table];
+        const float position = (float)tn_cpu_position(device, row);
+        float *turns = device->turns[index] + (size_t)row * rotary->size;
+        for (int32_t i = 0; i < half; i++) {
+            const float angle = position * frequencies[i];
+            turns[i] = cosf(angle) * rotary->scale;
+            turns[half + i] = sinf(angle) * rotary->scale;
+        }
+    }
+}
+
+void tn_cpu_compute_turns(tn_cpu_device *device) {
+    tn_pool_run(device->pool, device->program->rotary_count * run_count(device),
+                compute_run_of_turns, device);
+}
+
+static void remember_run(void *context, int32_t task, int32_t thread) {
+    (void)thread;
+    const attention_job *job = context;
+    const tn_cpu_device *device = job->device;
+    const int32_t run = task % run_count(device);
+    for (int32_t row = run * RUN_ROWS; row < run_end(device, run); row++) {
+        device->routines->remember(&job->attention, device->row_sequences[row], row,
+                                   task / run_count(device));
+    }
+}
+
+static void attend_block(void *context, int32_t task, int32_t thread) {
+    const attention_job *job = context;
+    const int32_t block = task / job->attention.splits;
+    tn_cpu_queries queries = job->blocks[block % job->block_count];
+    queries.kv_head = block / job->block_count;
+    job->device->routines->attend(&job->attention, &queries, task % job->attention.splits,
+                                  job->workspaces + thread * job->workspace_floats);
+}
+
+static void merge_row(void *context, int32_t row, int32_t thread) {
+    (void)thread;
+    const attention_job *job = context;
+    job->device->routines->merge(&job->attention, row);
+}
+
+static int32_t block_queries(const tn_cpu_device *device, const tn_config *config) {
+    return config->parameter[BLOCK_GROUPS] * device->routines->group_rows;
+}
+
+static int32_t queries_of_kv_head(const tn_problem *problem) {
+    return problem->rows * (problem->heads / problem->kv_heads);
+}
+
+static size_t partial_bytes(const tn_problem *problem, int32_t splits) {
+    const size_t floats =
+        (size_t)problem->rows * problem->heads * splits * (problem->head_size + 2);
+    return splits > 1 ? TN_ROUND_UP(floats * sizeof(float), TN_CPU_LINE) : 0;
+}
+
+static size_t workspace_floats(const tn_cpu_device *device, const tn_choice *choice) {
+    return block_queries(device, &choice->config) * tn_cpu_query_floats(choice->problem.head_size);
+}
+
+/* The threads' workspaces, the partials, then the list of blocks. */
+static size_t scratch(const void *state, const tn_choice *choice) {
+    const tn_cpu_device *device = state;
+    const tn_problem *problem = &choice->problem;
+    const size_t blocks =
+        queries_of_kv_head(problem) / block_queries(device, &choice->config) + problem->sequences;
+    return device->threads * workspace_floats(device, choice) * sizeof(float) +
+           partial_bytes(problem, choice->config.parameter[SPLITS]) +
+           blocks * sizeof(tn_cpu_queries);
+}
+
+static void list_blocks(attention_job *job, int32_t most) {
+    const tn_step *step = job->device->step;
+    const tn_attention *op = job->attention.op;
+    for (int32_t i = 0; i < step->sequence_count; i++) {
+        const int32_t queries = step->sequences[i].row_count * (op->heads / op->kv_heads);
+        for (int32_t first = 0; first < queries; first += most) {
+            job->blocks[job->block_count++] = (tn_cpu_queries){
+                .sequence = &step->sequences[i],
+                .first = first,
+                .count = TN_MIN(queries - first, most),
+            };
+        }
+    }
+}
+
+static tn_cpu_attention bind(const tn_cpu_device *device, const tn_op *op) {
+    const tn_attention *attention = &op->attention;
+    const bool turns = attention->rotary != TN_NONE;
+    return (tn_cpu_attention){
+        .op = attention,
+        .query_norm = tn_cpu_bind_norm(device, &attention->query_norm),
+        .key_norm = tn_cpu_bind_norm(device, &attention->key_norm),
+        .input = tn_cpu_value(device, op->input),
+        .output = tn_cpu_value(device, op->output),
+        .turns = turns ? device->turns[attention->rotary] : NULL,
+        .turn_size = turns ? device->program->rotaries[attention->rotary].size : 0,
+        .cache = device->cache.start +
+                 (size_t)attention->kv_offset * TN_CPU_PAGE_TOKENS * sizeof(uint16_t),
+        .page_bytes = device->page_bytes,
+    };
+}
+
+static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
+                          tine_error *error) {
+    (void)error;
+    const tn_cpu_device *device = state;
+    const int32_t splits = choice->config.parameter[SPLITS];
+    attention_job job = {
+        .device = device,
+        .attention = bind(device, op),
+        .workspaces = (float *)device->scratch.start,
+        .workspace_floats = workspace_floats(device, choice),
+    };
+    job.attention.splits = splits;
+    job.attention.partials = job.workspaces + device->threads * job.workspace_floats;
+    job.blocks = (tn_cpu_queries *)((char *)job.attention.partials +
+                                    partial_bytes(&choice->problem, splits));
+    list_blocks(&job, block_queries(device, &choice->config));
+
+    const int32_t kv_heads = op->attention.kv_heads;
+    tn_pool_run(device->pool, kv_heads * run_count(device), remember_run, &job);
+    tn_pool_run(device->pool, kv_heads * job.block_count * splits, attend_block, &job);
+    if (splits > 1) {
+        tn_pool_run(device->pool, device->step->token_count, merge_row, &job);
+    }
+    return TINE_OK;
+}
+
+static int configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
+                   const tn_problem *problem) {
+    (void)kernel;
+    const tn_cpu_device *device = state;
+    const int32_t queries =
+        problem->decode ? problem->heads / problem->kv_heads : queries_of_kv_head(problem);
+    const int32_t pages = TN_DIVIDE_UP(problem->context, TN_CPU_PAGE_TOKENS);
+    int count = 0;
+    for (int32_t groups = 1; groups <= 16; groups *= 4) {
+        for (int32_t splits = 1; splits <= TN_MIN(pages, MAX_SPLITS); splits *= 2) {
+            if (partial_bytes(problem, splits) <= MAX_PARTIAL_BYTES) {
+                out[count++] = (tn_config){{groups, splits}};
+            }
+        }
+        if (groups * device->routines->group_rows >= queries) {
+            break;
+        }
+    }
+    return count;
+}
+
+static double estimate(const void *state, const tn_choice *choice) {
+    const tn_cpu_device *device = state;
+    const tn_problem *problem = &choice->problem;
+    const int32_t splits = choice->config.parameter[SPLITS];
+    const int32_t queries = TN_DIVIDE_UP(queries_of_kv_head(problem), problem->sequences);
+    const int32_t blocks = TN_DIVIDE_UP(queries, block_queries(device, &choice->config));
+    const double rows = (double)queries / blocks;
+    const double numbers = 2.0 * problem->head_size * problem->context / splits;
+    const tn_cpu_product *product = &device->routines->layouts[TN_F16]->products[TN_CPU_WIDENED];
+
+    const double arithmetic =
+        rows * numbers / (product->multiply_adds_a_cycle * TN_CPU_CYCLES_A_SECOND);
+    const double traffic = numbers * sizeof(uint16_t) / TN_CPU_MEMORY_BYTES_A_SECOND;
+    /* Starting and ending a query costs about as much as a page of keys. */
+    const double ends = arithmetic * splits * TN_CPU_PAGE_TOKENS / problem->context;
+    const double task = TN_MAX(arithmetic, traffic) + TN_MIN(arithmetic, traffic) / 4 + ends +
+                        5 * TN_CPU_TASK_SECONDS;
+    const double tasks = (double)problem->sequences * problem->kv_heads * blocks * splits;
+    const double merge = splits > 1 ? (double)partial_bytes(problem, splits) / problem->rows /
+                                          TN_CPU_MEMORY_BYTES_A_SECOND
+                                    : 0;
+    return (task * (tasks + NOMINAL_THREADS / 2.0) +
+            merge * TN_MAX(problem->rows, NOMINAL_THREADS)) /
+           device->threads;
+}
+
+const tn_kernel tn_cpu_attention_kernel = {
+    .name = "attention",
+    .op = TN_OP_ATTENTION,
+    .parameter_names = {"block_groups", "splits"},
+    .configs = configs,
+    .estimate = estimate,
+    .scratch = scratch,
+    .launch = launch,
+};

@@ -1,0 +1,71 @@
+/* Measures how fast the pool's threads can read the weights, and multiply. */
+#include "backend/cpu/device.h"
+#include "base/system.h"
+
+enum {
+    PIECE_BYTES = 512 << 10,
+    MAX_PIECES = 4096,
+    ROUNDS_IN_TASK = 10000,
+    TASKS_FOR_THREAD = 64,
+};
+
+#define SECONDS_FOR_EACH 0.3
+
+typedef struct trial {
+    const tn_cpu_device *device;
+    const tn_cpu_product *product;
+    size_t piece_bytes;
+} trial;
+
+static void read_piece(void *context, int32_t piece, int32_t thread) {
+    (void)thread;
+    const trial *work = context;
+    work->device->routines->stream(work->device->packed.start + piece * work->piece_bytes,
+                                   work->piece_bytes);
+}
+
+static void exercise(void *context, int32_t task, int32_t thread) {
+    (void)task;
+    (void)thread;
+    ((const trial *)context)->product->exercise(ROUNDS_IN_TASK);
+}
+
+/* The best of several tries, in tasks a second. */
+static double fastest_rate(trial *work, int32_t tasks, tn_task_fn run) {
+    double best = 0;
+    double now = tn_seconds();
+    const double deadline = now + SECONDS_FOR_EACH;
+    while (now < deadline) {
+        const double start = now;
+        tn_pool_run(work->device->pool, tasks, run, work);
+        now = tn_seconds();
+        best = TN_MAX(best, tasks / TN_MAX(now - start, 1e-9));
+    }
+    return best;
+}
+
+/* The fastest product of the format that holds most of the matrices' bytes. */
+static const tn_cpu_product *main_product(const tn_cpu_device *device) {
+    size_t bytes[TN_FORMAT_COUNT] = {0};
+    tn_format most = TN_F32;
+    for (int32_t i = 0; i < device->program->weight_count; i++) {
+        const tn_weight *weight = &device->program->weights[i];
+        if (weight->uses & TN_USE_MATRIX) {
+            bytes[weight->format] += tn_weight_bytes(weight);
+            most = bytes[weight->format] > bytes[most] ? weight->format : most;
+        }
+    }
+    const tn_cpu_product *products = device->routines->layouts[most]->products;
+    return &products[products[TN_CPU_NATIVE].word_columns > 0 ? TN_CPU_NATIVE : TN_CPU_WIDENED];
+}
+
+tine_status tn_cpu_measure_ceilings(tn_ceilings *out, void *state, tine_error *error) {
+    (void)error;
+    const tn_cpu_device *device = state;
+    trial work = {device, main_product(device), TN_MIN(device->packed.bytes, PIECE_BYTES)};
+    const int32_t pieces = (int32_t)TN_MIN(device->packed.bytes / work.piece_bytes, MAX_PIECES);
+    out->read_bytes_per_second = (double)work.piece_bytes * fastest_rate(&work, pieces, read_piece);
+    out->operations_per_second = 2 * work.product->exercise(ROUNDS_IN_TASK) *
+                                 fastest_rate(&work, TASKS_FOR_THREAD * device->threads, exercise);
+    return TINE_OK;
+}

@@ -1,0 +1,91 @@
+/* The state of the cpu back end, and the parts that share it. */
+#ifndef TN_CPU_DEVICE_H
+#define TN_CPU_DEVICE_H
+
+#include "backend/backend.h"
+#include "backend/cpu/routines.h"
+#include "backend/host_sampler.h"
+#include "base/threads.h"
+
+/* A typical core, for estimates. */
+#define TN_CPU_CYCLES_A_SECOND 3e9
+#define TN_CPU_MEMORY_BYTES_A_SECOND 20e9
+#define TN_CPU_SHARED_CACHE_BYTES_A_SECOND 50e9
+#define TN_CPU_OWN_CACHE_BYTES (768 << 10)
+#define TN_CPU_TASK_SECONDS 0.2e-6
+
+/* Address space that is resident only where it has been touched. */
+typedef struct tn_cpu_region {
+    char *start;
+    size_t bytes;
+} tn_cpu_region;
+
+typedef struct tn_cpu_device {
+    const char *target;
+    const tn_cpu_routines *routines;
+    const tn_listener *listener;
+    tn_pool *pool;
+    int32_t threads;
+
+    const tn_program *program;
+    tn_limits limits;
+    tn_arena arena;
+    tn_cpu_region packed; /* all the weights */
+    tn_cpu_region values; /* all the buffers; every value is float32 */
+    tn_cpu_region scratch;
+    tn_cpu_region cache; /* the KV, page after page */
+    size_t page_bytes;
+    tn_cpu_weight *weights; /* by weight */
+    float **buffers;        /* by buffer */
+    tn_host_sampler *sampler;
+
+    const tn_step *step;
+    const tn_step_sequence **row_sequences; /* by row of the step */
+    float **turns;                          /* by rotary: [rows][cosines, then sines] */
+    tn_sample *samples;
+} tn_cpu_device;
+
+extern const tn_kernel tn_cpu_embed_kernel;
+extern const tn_kernel tn_cpu_widened_linear_kernel;
+extern const tn_kernel tn_cpu_native_linear_kernel;
+extern const tn_kernel tn_cpu_attention_kernel;
+extern const tn_kernel tn_cpu_sample_kernel;
+
+/* Newest first, and ends with NULL. */
+extern const char *const tn_cpu_targets[];
+
+/* Sets the device's target and routines to the best that the processor has, up to `newest`. */
+tine_status tn_cpu_choose_target(tn_cpu_device *device, const char *newest, tine_error *error);
+
+tine_status tn_cpu_reserve(tn_cpu_region *out, size_t bytes, bool huge, const char *purpose,
+                           tine_error *error);
+tine_status tn_cpu_pack_weights(tn_cpu_device *device, tine_error *error);
+tine_status tn_cpu_measure_ceilings(tn_ceilings *out, void *state, tine_error *error);
+
+/* Fills `turns` for the step. */
+void tn_cpu_compute_turns(tn_cpu_device *device);
+
+static inline float *tn_cpu_value(const tn_cpu_device *device, int32_t value) {
+    return value == TN_NONE ? NULL : device->buffers[device->program->values[value].buffer];
+}
+
+static inline const float *tn_cpu_vector(const tn_cpu_device *device, int32_t weight) {
+    return weight == TN_NONE ? NULL : (const float *)device->weights[weight].data;
+}
+
+static inline tn_cpu_norm tn_cpu_bind_norm(const tn_cpu_device *device, const tn_norm *norm) {
+    return (tn_cpu_norm){
+        .kind = norm->kind,
+        .epsilon = norm->epsilon,
+        .weight = norm->kind != TN_NORM_NONE ? tn_cpu_vector(device, norm->weight) : NULL,
+        .bias = norm->kind == TN_NORM_LAYER ? tn_cpu_vector(device, norm->bias) : NULL,
+    };
+}
+
+/* The position in its sequence of one of the step's rows. */
+static inline int32_t tn_cpu_position(const tn_cpu_device *device, int32_t row) {
+    const tn_step_sequence *sequence = device->row_sequences[row];
+    return sequence->position + row - sequence->first_row;
+}
+
+#endif

@@ -1,0 +1,38 @@
+/* Panels of float16: a step is one column. */
+#ifndef TN_CPU_LAYOUTS_F16_H
+#define TN_CPU_LAYOUTS_F16_H
+
+#include "backend/cpu/skeletons/panel.h"
+
+enum {
+    F16_STEP_BYTES = 2 * PANEL,
+};
+
+static void f16_pack(char *panel, const char *rows, int32_t columns) {
+    interleave_rows(panel, rows, tn_format_bytes(TN_F16, columns), 2);
+}
+
+static inline vec f16_read(const char *step, int word, int row) {
+    (void)word;
+    return vec_load_f16(step + 2 * row);
+}
+
+static const tile_reader f16_reader = {1, f16_read, multiply_add_floats};
+
+static void f16_add_row(float *out, const char *panel, int32_t row, int32_t columns) {
+    add_row_with(f16_reader, F16_STEP_BYTES, out, panel, row, columns);
+}
+
+static void f16_multiply(const tn_cpu_operands *operands) {
+    multiply_with(f16_reader, operands);
+}
+
+static const tn_cpu_layout f16_layout = {
+    .step_columns = 1,
+    .step_bytes = F16_STEP_BYTES,
+    .pack = f16_pack,
+    .add_row = f16_add_row,
+    .products[TN_CPU_WIDENED] = WIDENED_PRODUCT(f16_multiply),
+};
+
+#endif

@@ -1,0 +1,195 @@
+/* The linear op, for any number of rows.
+ *
+ * The input is first normed and stored as row groups. Then each task multiplies a block of those
+ * groups by a strip of the weight's panels, over all the columns, and finishes that part of the
+ * output. A strip comes from memory once for a block, and from the core's cache after that. */
+#include "backend/cpu/device.h"
+
+enum {
+    STRIP_PANELS, /* the config's parameters */
+    BLOCK_GROUPS,
+};
+
+enum {
+    STREAM_AHEAD_BYTES = 1024,
+};
+
+typedef struct linear_job {
+    const tn_cpu_routines *routines;
+    const tn_cpu_product *product;
+    const tn_cpu_weight *weight;
+    tn_cpu_norm norm;
+    tn_cpu_epilogue epilogue;
+    const float *input;
+    int32_t columns;
+    int32_t chunks; /* in an encoded row */
+    int32_t rows;
+    int32_t groups;
+    int32_t blocks;
+    int32_t strips;
+    int32_t strip_panels;
+    float *encoded; /* the row groups */
+    float *normed;  /* a row for each thread */
+} linear_job;
+
+static const tn_cpu_product *product_for(const tn_cpu_device *device, const tn_kernel *kernel,
+                                         const tn_problem *problem) {
+    const tn_cpu_product_kind *kind = kernel->variant;
+    return &device->routines->layouts[problem->format]->products[*kind];
+}
+
+static int32_t chunks_in_row(const tn_cpu_product *product, int32_t columns) {
+    return TN_DIVIDE_UP(columns, product->word_columns * TN_CPU_PANEL);
+}
+
+static void encode_group(void *context, int32_t group, int32_t thread) {
+    const linear_job *job = context;
+    const int32_t first_row = tn_cpu_cut(job->rows, job->groups, group);
+    const int32_t rows = tn_cpu_cut(job->rows, job->groups, group + 1) - first_row;
+    const size_t words = (size_t)job->chunks * TN_CPU_PANEL;
+    const size_t padded = words * job->product->word_columns;
+    float *normed = job->normed + thread * padded;
+    memset(normed + job->columns, 0, (padded - job->columns) * sizeof(float));
+    const tn_step_output *gather = job->epilogue.gather;
+    for (int32_t i = 0; i < rows; i++) {
+        const size_t source = gather ? gather[first_row + i].row : first_row + i;
+        job->routines->normalize(normed, job->input + source * job->columns, job->columns,
+                                 &job->norm);
+        job->product->encode(job->encoded + first_row * words + i * TN_CPU_PANEL,
+                             (size_t)rows * TN_CPU_PANEL, normed, job->chunks);
+    }
+}
+
+static void multiply_block(void *context, int32_t task, int32_t thread) {
+    (void)thread;
+    const linear_job *job = context;
+    const tn_cpu_weight *weight = job->weight;
+    const int32_t first_panel = task % job->strips * job->strip_panels;
+    const int32_t first_group = tn_cpu_cut(job->groups, job->blocks, task / job->strips);
+    const int32_t groups =
+        tn_cpu_cut(job->groups, job->blocks, task / job->strips + 1) - first_group;
+
+    _Alignas(
+        TN_CPU_LINE) float sums[TN_CPU_MAX_STRIP_PANELS * TN_CPU_MAX_GROUP_ROWS * TN_CPU_PANEL];
+    tn_cpu_operands operands = {
+        .sums = sums,
+        .panels = weight->data + first_panel * weight->panel_bytes,
+        .panel_stride = weight->panel_bytes,
+        .step_stride = weight->layout->step_bytes,
+        .panel_count = TN_MIN(weight->panel_count - first_panel, job->strip_panels),
+        .words = TN_DIVIDE_UP(job->columns, job->product->word_columns),
+        .ahead_stride = TN_DIVIDE_UP(weight->layout->step_bytes, groups),
+    };
+    /* A lone group streams its own strip. Several each fetch a share of the next one. */
+    const char *ahead = operands.panels + (groups == 1 ? STREAM_AHEAD_BYTES
+                                                       : job->strip_panels * weight->panel_bytes);
+    for (int32_t i = 0; i < groups; i++) {
+        const int32_t first_row = tn_cpu_cut(job->rows, job->groups, first_group + i);
+        operands.rows = tn_cpu_cut(job->rows, job->groups, first_group + i + 1) - first_row;
+        operands.input = job->encoded + (size_t)first_row * job->chunks * TN_CPU_PANEL;
+        operands.ahead = ahead + weight->panel_bytes * i / groups;
+        job->product->multiply(&operands);
+        job->routines->finish(&job->epilogue, &operands, first_row, first_panel);
+    }
+}
+
+static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
+                          tine_error *error) {
+    (void)error;
+    const tn_cpu_device *device = state;
+    const tn_step *step = device->step;
+    const tn_linear *linear = &op->linear;
+    linear_job job = {
+        .routines = device->routines,
+        .product = product_for(device, choice->kernel, &choice->problem),
+        .weight = &device->weights[linear->weight],
+        .norm = tn_cpu_bind_norm(device, &linear->norm),
+        .input = tn_cpu_value(device, op->input),
+        .columns = choice->problem.in,
+        .rows = tn_op_is_per_output(device->program, op) ? step->output_count : step->token_count,
+        .strip_panels = choice->config.parameter[STRIP_PANELS],
+        .encoded = (float *)device->scratch.start,
+    };
+    job.epilogue = (tn_cpu_epilogue){
+        .output = tn_cpu_value(device, op->output),
+        .width = choice->problem.out,
+        .bias = tn_cpu_vector(device, linear->bias),
+        .residual = tn_cpu_value(device, linear->residual),
+        .gather = linear->gathers ? step->outputs : NULL,
+        .activation = linear->activation,
+        .gated = linear->gated,
+    };
+    job.chunks = chunks_in_row(job.product, job.columns);
+    job.groups = TN_DIVIDE_UP(job.rows, device->routines->group_rows);
+    job.blocks = TN_DIVIDE_UP(job.groups, choice->config.parameter[BLOCK_GROUPS]);
+    job.strips = TN_DIVIDE_UP(job.weight->panel_count, job.strip_panels);
+    job.normed = job.encoded + (size_t)job.rows * job.chunks * TN_CPU_PANEL;
+    tn_pool_run(device->pool, job.groups, encode_group, &job);
+    tn_pool_run(device->pool, job.blocks * job.strips, multiply_block, &job);
+    return TINE_OK;
+}
+
+static size_t scratch(const void *state, const tn_choice *choice) {
+    const tn_cpu_device *device = state;
+    const tn_cpu_product *product = product_for(device, choice->kernel, &choice->problem);
+    const size_t row_bytes = (size_t)chunks_in_row(product, choice->problem.in) * TN_CPU_LINE;
+    return row_bytes * (choice->problem.rows + (size_t)device->threads * product->word_columns);
+}
+
+static int configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
+                   const tn_problem *problem) {
+    const tn_cpu_device *device = state;
+    if (product_for(device, kernel, problem)->word_columns == 0) {
+        return 0;
+    }
+    const int32_t groups = TN_DIVIDE_UP(problem->rows, device->routines->group_rows);
+    int count = 0;
+    for (int32_t panels = 2; panels <= TN_CPU_MAX_STRIP_PANELS; panels *= 2) {
+        out[count++] = (tn_config){{panels, groups}};
+        for (int32_t block = 32; block >= 4; block /= 2) {
+            if (block < groups) {
+                out[count++] = (tn_config){{panels, block}};
+            }
+        }
+    }
+    return count;
+}
+
+static double estimate(const void *state, const tn_choice *choice) {
+    const tn_cpu_device *device = state;
+    const tn_problem *problem = &choice->problem;
+    const tn_cpu_product *product = product_for(device, choice->kernel, problem);
+    const int32_t groups = TN_DIVIDE_UP(problem->rows, device->routines->group_rows);
+    const int32_t blocks = TN_DIVIDE_UP(groups, choice->config.parameter[BLOCK_GROUPS]);
+    const int32_t strip_rows = choice->config.parameter[STRIP_PANELS] * TN_CPU_PANEL;
+    const int32_t strips = TN_DIVIDE_UP(problem->out * (problem->gated ? 2 : 1), strip_rows);
+    const double rows = (double)problem->rows / blocks;
+
+    const double strip_bytes = (double)tn_format_bytes(problem->format, problem->in) * strip_rows;
+    const double block_bytes = rows * chunks_in_row(product, problem->in) * TN_CPU_LINE;
+    const double arithmetic =
+        rows * strip_rows * problem->in / (product->multiply_adds_a_cycle * TN_CPU_CYCLES_A_SECOND);
+    const double memory = strip_bytes / TN_CPU_MEMORY_BYTES_A_SECOND;
+    double spilled = 0;
+    if (groups > 1 && 2 * strip_bytes + block_bytes > TN_CPU_OWN_CACHE_BYTES) {
+        spilled += block_bytes;
+    }
+    if (2 * strip_bytes > TN_CPU_OWN_CACHE_BYTES) {
+        spilled += strip_bytes * ((double)groups / blocks - 1);
+    }
+    const double traffic = memory + spilled / TN_CPU_SHARED_CACHE_BYTES_A_SECOND;
+    const double task = TN_MAX(arithmetic, traffic) + TN_MIN(arithmetic, traffic) / 4;
+    const int32_t turns = TN_DIVIDE_UP(blocks * strips, device->threads);
+    return turns * (task + TN_CPU_TASK_SECONDS);
+}
+
+#define LINEAR_KERNEL(kernel_name, kind)                                                           \
+    {                                                                                              \
+        .name = (kernel_name), .op = TN_OP_LINEAR,                                                 \
+        .parameter_names = {"strip_panels", "block_groups"},                                       \
+        .variant = &(const tn_cpu_product_kind){kind}, .configs = configs, .estimate = estimate,   \
+        .scratch = scratch, .launch = launch,                                                      \
+    }
+
+const tn_kernel tn_cpu_widened_linear_kernel = LINEAR_KERNEL("linear_widened", TN_CPU_WIDENED);
+const tn_kernel tn_cpu_native_linear_kernel = LINEAR_KERNEL("linear_native", TN_CPU_NATIVE);

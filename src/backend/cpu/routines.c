@@ -1,0 +1,22 @@
+/* Puts the skeletons and layouts together. It is compiled once for each instruction set, with
+ * TN_CPU_ROUTINES as the name of the result. */
+#include "backend/cpu/routines.h"
+
+#include "backend/cpu/layouts/bf16.h"
+#include "backend/cpu/layouts/f16.h"
+#include "backend/cpu/layouts/f32.h"
+#include "backend/cpu/skeletons/attention.h"
+#include "backend/cpu/skeletons/epilogue.h"
+#include "backend/cpu/skeletons/norm.h"
+#include "backend/cpu/skeletons/stream.h"
+
+const tn_cpu_routines TN_CPU_ROUTINES = {
+    .group_rows = GROUP_ROWS,
+    .layouts = {[TN_F32] = &f32_layout, [TN_F16] = &f16_layout, [TN_BF16] = &bf16_layout},
+    .normalize = normalize,
+    .finish = finish,
+    .remember = remember,
+    .attend = attend,
+    .merge = merge,
+    .stream = stream,
+};

@@ -1,0 +1,160 @@
+/* The routines that are built once for each instruction set, and the data that they work on.
+ *
+ * Every multiplication, in linear ops and attention alike, is of a row group by some panels:
+ *
+ * - A *panel* is 16 rows of a matrix, stored column after column, so that a vector holds one column
+ *   of several rows. Each sum then has a lane to itself and adds its terms in column order, which
+ *   makes its bits the same however the work is cut up.
+ * - A *row group* is as many input rows as fit the registers, stored as [chunks][rows][16 words].
+ *   A word is a float32, or what a layout's native dot takes in its place.
+ * - The sums are [panels][rows][16], which is a row group again.
+ */
+#ifndef TN_CPU_ROUTINES_H
+#define TN_CPU_ROUTINES_H
+
+#include "backend/step.h"
+#include "base/memory.h"
+#include "program/program.h"
+
+enum {
+    TN_CPU_PANEL = 16, /* rows in a panel, and words in a chunk */
+    TN_CPU_LINE = 64,  /* bytes in a cache line, and in a chunk */
+    TN_CPU_MAX_GROUP_ROWS = 12,
+    TN_CPU_MAX_STRIP_PANELS = 8,
+    TN_CPU_PAGE_TOKENS = 64,
+};
+
+/* sums = input x panels */
+typedef struct tn_cpu_operands {
+    float *sums;
+    const float *input;
+    const char *panels;
+    size_t panel_stride; /* in bytes */
+    size_t step_stride;  /* bytes from one step of a panel's columns to the next */
+    int32_t rows;
+    int32_t panel_count;
+    int32_t words;   /* in a row of the input */
+    bool accumulate; /* adds to the sums */
+    /* Memory to fetch meanwhile, as if it were panels with this `step_stride`. */
+    const char *ahead;
+    size_t ahead_stride;
+} tn_cpu_operands;
+
+/* One way to multiply by a layout's panels. */
+typedef struct tn_cpu_product {
+    int32_t word_columns;          /* columns in a word of the input; 0: there is no such product */
+    int32_t multiply_adds_a_cycle; /* on one core of a typical processor */
+    /* Writes a float32 row, padded with zeros, as `chunks` chunks `stride` words apart. */
+    void (*encode)(float *out, size_t stride, const float *row, int32_t chunks);
+    void (*multiply)(const tn_cpu_operands *operands);
+    /* Runs the product's instruction on registers alone, and returns the multiply-adds done. */
+    double (*exercise)(int32_t rounds);
+} tn_cpu_product;
+
+typedef enum tn_cpu_product_kind {
+    TN_CPU_WIDENED, /* weights become float32 in registers */
+    TN_CPU_NATIVE,  /* the input is rounded for a dot instruction */
+    TN_CPU_PRODUCT_KINDS
+} tn_cpu_product_kind;
+
+/* How a format's panels are stored: as steps of a few columns each. */
+typedef struct tn_cpu_layout {
+    int32_t step_columns;
+    int32_t step_bytes;
+    /* Makes a panel of 16 rows, as tn_weight_read gives them. The panel starts as zeros. */
+    void (*pack)(char *panel, const char *rows, int32_t columns);
+    /* Adds one row of a panel to `out`. */
+    void (*add_row)(float *out, const char *panel, int32_t row, int32_t columns);
+    tn_cpu_product products[TN_CPU_PRODUCT_KINDS];
+} tn_cpu_layout;
+
+/* A packed weight. If it is gated, a panel of gate rows and one of up rows take turns. A vector
+ * has no layout, and is float32 with room to read a chunk past its end. */
+typedef struct tn_cpu_weight {
+    const tn_cpu_layout *layout;
+    char *data;
+    size_t panel_bytes;
+    int32_t panel_count;
+} tn_cpu_weight;
+
+typedef struct tn_cpu_norm {
+    tn_norm_kind kind;
+    float epsilon;
+    const float *weight;
+    const float *bias; /* or NULL */
+} tn_cpu_norm;
+
+/* What turns a linear op's sums into its output. */
+typedef struct tn_cpu_epilogue {
+    float *output;
+    int32_t width;
+    const float *bias;            /* or NULL */
+    const float *residual;        /* or NULL */
+    const tn_step_output *gather; /* the residual's rows, or NULL */
+    tn_activation activation;
+    bool gated;
+} tn_cpu_epilogue;
+
+/* One attention op at one step. In a page, each KV head has its keys, as float16 panels with a
+ * row for each token, and then its values, as float16 [tokens, head_size]. */
+typedef struct tn_cpu_attention {
+    const tn_attention *op;
+    tn_cpu_norm query_norm;
+    tn_cpu_norm key_norm;
+    const float *input;
+    float *output;
+    const float *turns; /* [rows][cosines, then sines] */
+    int32_t turn_size;  /* 0 without a rotary */
+    char *cache;        /* the op's part of page 0 */
+    size_t page_bytes;
+    int32_t splits;
+    float *partials; /* [rows][heads][splits][head_size + 2], if there are several splits */
+} tn_cpu_attention;
+
+/* Queries of one sequence that use one KV head. They are numbered by row, then by head. */
+typedef struct tn_cpu_queries {
+    const tn_step_sequence *sequence;
+    int32_t kv_head;
+    int32_t first;
+    int32_t count;
+} tn_cpu_queries;
+
+/* The floats of workspace that `attend` needs for each query. */
+static inline size_t tn_cpu_query_floats(int32_t head_size) {
+    return 2 * (size_t)TN_ROUND_UP(head_size, TN_CPU_PANEL) + 2 * TN_CPU_PANEL;
+}
+
+typedef struct tn_cpu_routines {
+    int32_t group_rows; /* the most in a row group */
+    const tn_cpu_layout *layouts[TN_FORMAT_COUNT];
+
+    /* Copies a row if the norm is none. */
+    void (*normalize)(float *out, const float *in, int32_t width, const tn_cpu_norm *norm);
+    /* Writes the output for the sums of `operands`, which start at that row and panel. */
+    void (*finish)(const tn_cpu_epilogue *epilogue, const tn_cpu_operands *operands,
+                   int32_t first_row, int32_t first_panel);
+
+    /* Caches one KV head of one of a sequence's rows. */
+    void (*remember)(const tn_cpu_attention *attention, const tn_step_sequence *sequence,
+                     int32_t row, int32_t kv_head);
+    /* Attends to one split of the keys. It writes the output, or partials if there are several. */
+    void (*attend)(const tn_cpu_attention *attention, const tn_cpu_queries *queries, int32_t split,
+                   float *workspace);
+    /* Joins the partials of one of the step's rows. */
+    void (*merge)(const tn_cpu_attention *attention, int32_t row);
+
+    /* Reads whole cache lines as fast as it can. */
+    void (*stream)(const char *bytes, size_t count);
+} tn_cpu_routines;
+
+extern const tn_cpu_routines tn_cpu_portable_routines;
+extern const tn_cpu_routines tn_cpu_avx2_routines; /* these three only on x86-64 */
+extern const tn_cpu_routines tn_cpu_avx512_routines;
+extern const tn_cpu_routines tn_cpu_avx512_bf16_routines;
+
+/* Where part `index` starts, when `total` things are cut into `parts` nearly equal runs. */
+static inline int32_t tn_cpu_cut(int32_t total, int32_t parts, int32_t index) {
+    return (int32_t)((int64_t)total * index / parts);
+}
+
+#endif

@@ -1,0 +1,40 @@
+/* The vector layer for AVX2 with FMA and F16C. */
+#ifndef TN_CPU_VECTOR_AVX2_H
+#define TN_CPU_VECTOR_AVX2_H
+
+#include <immintrin.h>
+
+enum {
+    LANES = 8,
+    REGISTERS = 16,
+    GROUP_ROWS = 6,
+    MULTIPLY_ADDS_A_CYCLE = 16,
+};
+
+typedef float vec __attribute__((vector_size(32)));
+
+INLINE vec vec_fma(vec a, vec b, vec c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE vec vec_max(vec a, vec b) {
+    return _mm256_max_ps(a, b);
+}
+
+INLINE vec vec_min(vec a, vec b) {
+    return _mm256_min_ps(a, b);
+}
+
+INLINE bool vec_any_above(vec a, vec b) {
+    return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GT_OQ)) != 0;
+}
+
+INLINE vec vec_load_f16(const void *from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
+}
+
+INLINE void vec_store_f16(void *to, vec value) {
+    _mm_storeu_si128(to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+}
+
+#endif
