@@ -26,6 +26,20 @@ static tine_status enter_in_vocabulary(tn_added_token *token, tn_vocabulary *voc
     return TINE_OK;
 }
 
+static tine_status normalize_content(loader *l, tn_added_token *token) {
+    /* Traced as if it were a message, the token shows which bytes are not its own. */
+    uint8_t own[TN_MAX_TOKEN_BYTES];
+    memset(own, 1, token->content.length);
+    tn_traced content = {.text = token->content, .from_message = own};
+    TN_TRY(tn_normalize(&content, l->normalizer, &l->scratch, l->error));
+    const size_t length = content.text.length;
+    while (token->prepended + 1 < length && !content.from_message[token->prepended]) {
+        token->prepended++;
+    }
+    token->content = (tn_str){tn_arena_copy(&l->added->strings, content.text.data, length), length};
+    return token->content.data ? TINE_OK : TN_FAIL_MEMORY(l->error);
+}
+
 static tine_status read_token(loader *l, const tn_json *json) {
     tine_error *error = l->error;
     tn_added_token token = {0};
@@ -43,14 +57,10 @@ static tine_status read_token(loader *l, const tn_json *json) {
     }
     TN_TRY(enter_in_vocabulary(&token, l->vocabulary, error));
     if (normalized) {
-        tn_traced content = {.text = token.content};
-        TN_TRY(tn_normalize(&content, l->normalizer, &l->scratch, error));
-        token.content.data =
-            tn_arena_copy(&l->added->strings, content.text.data, content.text.length);
-        token.content.length = content.text.length;
+        TN_TRY(normalize_content(l, &token));
     }
     tn_added_set *set = normalized ? &l->added->normalized : &l->added->raw;
-    if (!token.content.data || !TN_RESERVE(set->tokens, set->capacity, set->count + 1)) {
+    if (!TN_RESERVE(set->tokens, set->capacity, set->count + 1)) {
         return TN_FAIL_MEMORY(error);
     }
     set->tokens[set->count++] = token;
@@ -61,8 +71,16 @@ static tn_str content_of(const void *tokens, int32_t index) {
     return ((const tn_added_token *)tokens)[index].content;
 }
 
+static int compare_ids(const void *a, const void *b) {
+    return ((const tn_added_token *)a)->id - ((const tn_added_token *)b)->id;
+}
+
 static tine_status index_set(tn_added_set *set, const tn_vocabulary *vocabulary,
                              tine_error *error) {
+    if (set->count == 0) {
+        return TINE_OK;
+    }
+    qsort(set->tokens, set->count, sizeof *set->tokens, compare_ids);
     for (size_t i = 0; i < set->count; i++) {
         tn_added_token *token = &set->tokens[i];
         /* A token that is listed twice is a control token if either entry says so. */
@@ -110,13 +128,19 @@ void tn_added_free(tn_added *added) {
     tn_arena_free(&added->strings);
 }
 
+const tn_added_token *tn_added_by_id(const tn_added_set *set, int32_t id) {
+    const tn_added_token key = {.id = id};
+    return set->count > 0 ? bsearch(&key, set->tokens, set->count, sizeof key, compare_ids) : NULL;
+}
+
 /* The longest token at `start` that may act there, or NULL. */
 static const tn_added_token *longest_at(const tn_added_search *search, size_t start) {
     const tn_added_token *longest = NULL;
     tn_trie_walk walk = {.node = TN_TRIE_ROOT, .at = start};
     while (tn_trie_next(&walk, &search->set->trie, search->text.text)) {
         const tn_added_token *token = &search->set->tokens[walk.value];
-        if (!token->is_control || !tn_traced_touches_message(search->text, start, walk.at)) {
+        if (!token->is_control ||
+            !tn_traced_touches_message(search->text, start + token->prepended, walk.at)) {
             longest = token;
         }
     }
@@ -169,7 +193,11 @@ tine_status tn_added_next(tn_traced *before, int32_t *id, tn_added_search *searc
         }
         *id = token->id;
         search->scanned = end;
-        search->taken = token->strips_right ? tn_skip_spaces(text, TN_MAX(taken, end)) : end;
+        search->taken = end;
+        if (token->strips_right) {
+            search->taken = search->spaces_end =
+                tn_skip_spaces(text, TN_MAX(search->spaces_end, end));
+        }
         return TINE_OK;
     }
     *before = tn_traced_slice(search->text, taken, text.length);

@@ -7,7 +7,8 @@
 #include "text/tokenizer/vocabulary.h"
 
 typedef struct tn_added_token {
-    tn_str content; /* normalised, in the set of normalised tokens */
+    tn_str content;   /* normalised, in the set of normalised tokens */
+    size_t prepended; /* bytes at its start that the normaliser made up, such as a space marker */
     int32_t id;
     bool single_word;
     bool strips_left;
@@ -16,7 +17,7 @@ typedef struct tn_added_token {
 } tn_added_token;
 
 typedef struct tn_added_set {
-    tn_added_token *tokens;
+    tn_added_token *tokens; /* in order of id */
     size_t count;
     size_t capacity;
     bool has_control;
@@ -36,14 +37,18 @@ tine_status tn_added_load(tn_added *added, tn_vocabulary *vocabulary,
                           const tn_normalizer *normalizer, const tn_json *root, tine_error *error);
 void tn_added_free(tn_added *added);
 
+/* The set's token with that id, or NULL. */
+const tn_added_token *tn_added_by_id(const tn_added_set *set, int32_t id);
+
 /* A pass through a text. Set the first four fields. */
 typedef struct tn_added_search {
     const tn_added_set *set;
     tn_traced text;
     tn_matcher *matcher;
     tine_error *error;
-    size_t scanned; /* where to look next */
-    size_t taken;   /* the end of the latest token, with the spaces that it strips */
+    size_t scanned;    /* where to look next */
+    size_t taken;      /* the end of the latest token, with the spaces that it strips */
+    size_t spaces_end; /* of the latest run that was stripped, so that none is read twice */
 } tn_added_search;
 
 /* Finds the next token, leftmost then longest, and the text before it. Past the last token, `id`

@@ -105,6 +105,11 @@ static bool replace(tn_rewriter *rewriter, const tn_charsmap *map, size_t start,
     const char *replacement = look_up(map, tn_slice(rewriter->source.text, start, end));
     if (replacement) {
         tn_rewrite(rewriter, start, end, tn_str_of(replacement));
+        /* To the tokenizers library, what follows a dropped first character is still first. */
+        tn_traced *source = &rewriter->source;
+        if (rewriter->draft->text.length == 0 && end == source->lead && end < source->text.length) {
+            source->lead += tn_char_length(source->text.data[end]);
+        }
     }
     return replacement != NULL;
 }

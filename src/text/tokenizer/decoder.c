@@ -6,6 +6,10 @@
 #include "text/tokenizer/fields.h"
 #include "text/tokenizer/pre_tokenizer.h"
 
+enum {
+    MAX_GROWTH = 4096
+};
+
 static tine_status read_step(void *part, int type, const tn_json *json, tine_error *error) {
     tn_decoder *self = part;
     if (!TN_RESERVE(self->steps, self->capacity, self->count + 1)) {
@@ -41,6 +45,25 @@ static tine_status read_step(void *part, int type, const tn_json *json, tine_err
     }
 }
 
+/* Decoding cannot refuse, so replacements that could multiply a text beyond reason fail here. */
+static tine_status check_growth(const tn_decoder *self, tine_error *error) {
+    size_t growth = 1;
+    for (size_t i = 0; i < self->count; i++) {
+        const tn_decoder_step *step = &self->steps[i];
+        if (step->type == TN_DECODE_REPLACE) {
+            const size_t added = step->content.length;
+            growth *= step->pattern.regex
+                          ? added + 1
+                          : TN_MAX(TN_DIVIDE_UP(added, step->pattern.literal.length), 1);
+        }
+        if (growth > MAX_GROWTH) {
+            return TN_FAIL(error, TINE_UNSUPPORTED,
+                           "decoder: its steps can make a text over %d times longer", MAX_GROWTH);
+        }
+    }
+    return TINE_OK;
+}
+
 tine_status tn_decoder_load(tn_decoder *self, const tn_json *root, tine_error *error) {
     static const char *const types[] = {
         [TN_DECODE_BYTE_LEVEL] = "ByteLevel",
@@ -54,8 +77,11 @@ tine_status tn_decoder_load(tn_decoder *self, const tn_json *root, tine_error *e
         NULL,
     };
     static const tn_part_syntax syntax = {"decoder", "decoders", types, read_step};
-    return tn_json_get(root, syntax.key) ? tn_field_steps(self, root, &syntax, error)
-                                         : read_step(self, TN_DECODE_JOIN_WITH_SPACES, NULL, error);
+    if (!tn_json_get(root, syntax.key)) {
+        return read_step(self, TN_DECODE_JOIN_WITH_SPACES, NULL, error);
+    }
+    TN_TRY(tn_field_steps(self, root, &syntax, error));
+    return check_growth(self, error);
 }
 
 void tn_decoder_free(tn_decoder *self) {

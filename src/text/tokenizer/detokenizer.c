@@ -20,7 +20,7 @@ typedef struct stage {
 } stage;
 
 struct tn_detokenizer {
-    const tn_vocabulary *vocabulary;
+    const tn_tokenizer *tokenizer;
     bool keep_control_tokens;
     tn_matcher matcher;
     tn_buffer *out; /* during a call */
@@ -303,7 +303,7 @@ tine_status tn_detokenizer_new(tn_detokenizer **out, const tn_tokenizer *tokeniz
     if (!d) {
         return TN_FAIL_MEMORY(error);
     }
-    d->vocabulary = &tokenizer->model.vocabulary;
+    d->tokenizer = tokenizer;
     d->keep_control_tokens = options.keep_control_tokens;
     bool joined = false; /* earlier steps have made the whole text one token */
     for (size_t i = 0; i < decoder->count; i++) {
@@ -332,12 +332,15 @@ void tn_detokenizer_free(tn_detokenizer *d) {
 }
 
 void tn_detokenizer_push(tn_buffer *out, tn_detokenizer *d, int32_t id) {
-    if (!tn_vocabulary_has(d->vocabulary, id) ||
-        (!d->keep_control_tokens && tn_vocabulary_is_control(d->vocabulary, id))) {
+    const tn_vocabulary *vocabulary = &d->tokenizer->model.vocabulary;
+    if (!tn_vocabulary_has(vocabulary, id) ||
+        (!d->keep_control_tokens && tn_vocabulary_is_control(vocabulary, id))) {
         return;
     }
     d->out = out;
-    feed(d, d->stages, tn_vocabulary_spelling(d->vocabulary, id));
+    /* A normalised added token gives back the form that it matched. */
+    const tn_added_token *added = tn_added_by_id(&d->tokenizer->added.normalized, id);
+    feed(d, d->stages, added ? added->content : tn_vocabulary_spelling(vocabulary, id));
     close_token(d, d->stages);
     report_failure(d);
 }

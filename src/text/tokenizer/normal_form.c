@@ -6,6 +6,7 @@
 #include <utf8proc.h>
 
 #include "base/memory.h"
+#include "text/tokenizer/unicode_age.h"
 
 enum {
     LONGEST_DECOMPOSITION = 18
@@ -23,7 +24,8 @@ typedef struct cluster {
 } cluster;
 
 static int combining_class(int32_t code) {
-    return utf8proc_get_property(code)->combining_class;
+    const int value = utf8proc_get_property(code)->combining_class;
+    return value != 0 && tn_char_is_after_unicode_9(code) ? 0 : value;
 }
 
 static bool continues_cluster(int32_t code) {
@@ -94,6 +96,10 @@ static bool normalize(cluster *c, tn_rewriter *rewriter, tn_normal_form form) {
         size_t count = 1;
         if (code >= 0x80) {
             count = (size_t)utf8proc_decompose_char(code, parts, TN_COUNT(parts), options, NULL);
+        }
+        if (parts[0] != code && tn_char_is_after_unicode_9(code)) {
+            parts[0] = code;
+            count = 1;
         }
         if (!continues_cluster(parts[0]) && !flush(c, rewriter, form, start)) {
             return false;

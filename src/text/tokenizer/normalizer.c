@@ -9,10 +9,7 @@
 #include "text/tokenizer/normal_form.h"
 
 enum {
-    LONGEST_MAPPING = 3,
-    /* How much longer than its input a normaliser may make a text. NFKC can reach 11 times. */
-    MAX_GROWTH = 64,
-    GROWTH_ALLOWANCE = 1 << 16,
+    LONGEST_MAPPING = 3
 };
 
 /* Writes what a character becomes, and returns how many characters that is. */
@@ -244,6 +241,7 @@ static tine_status apply(tn_rewriter *rewriter, const step *rule, tn_matcher *ma
         apply_strip(rewriter, rule);
         return TINE_OK;
     case REPLACE:
+        rewriter->aligns_to_end = true;
         while (tn_search_next(&search)) {
             tn_rewrite(rewriter, search.start, search.end, rule->content);
         }
@@ -268,9 +266,10 @@ static tine_status apply(tn_rewriter *rewriter, const step *rule, tn_matcher *ma
 
 tine_status tn_normalize(tn_traced *text, const tn_normalizer *self, tn_normalizer_scratch *scratch,
                          tine_error *error) {
+    const size_t limit = tn_growth_limit(text->text.length);
     int spare = 0; /* the draft that does not hold the text */
     for (size_t i = 0; i < self->count && text->text.length > 0; i++) {
-        tn_rewriter rewriter = {.source = *text, .draft = &scratch->drafts[spare]};
+        tn_rewriter rewriter = {.source = *text, .draft = &scratch->drafts[spare], .limit = limit};
         TN_TRY(apply(&rewriter, &self->steps[i], &scratch->matcher, error));
         TN_TRY(tn_rewriter_finish(text, &rewriter, error));
         spare ^= rewriter.edited;

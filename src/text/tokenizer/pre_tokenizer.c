@@ -270,7 +270,8 @@ static tine_status run_step(tn_pre_job *job, size_t index, const tn_traced *piec
             return TN_FAIL_MEMORY(job->error);
         }
     }
-    tn_rewriter rewriter = {.source = *piece, .draft = &job->drafts[index]};
+    tn_rewriter rewriter = {
+        .source = *piece, .draft = &job->drafts[index], .limit = piece->text.length + job->room};
     if (rule->kind == MARK_SPACES) {
         mark_spaces(&rewriter, rule);
     } else {
@@ -278,11 +279,13 @@ static tine_status run_step(tn_pre_job *job, size_t index, const tn_traced *piec
     }
     tn_traced edited;
     TN_TRY(tn_rewriter_finish(&edited, &rewriter, job->error));
+    job->room -= edited.text.length - piece->text.length;
     return pass_on(job, index + 1, &edited, 0, edited.text.length);
 }
 
 tine_status tn_pre_tokenize(tn_pre_job *job, tn_traced text) {
     text.from_message = NULL; /* no step asks */
+    job->room = tn_growth_limit(text.text.length);
     return pass_on(job, 0, &text, 0, text.text.length);
 }
 

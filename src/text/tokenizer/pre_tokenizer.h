@@ -18,7 +18,7 @@ tine_status tn_pre_tokenizer_load(tn_pre_tokenizer *pre_tokenizer, const tn_json
                                   tine_error *error);
 void tn_pre_tokenizer_free(tn_pre_tokenizer *pre_tokenizer);
 
-/* Set all but `drafts`. */
+/* Set the first five fields. */
 typedef struct tn_pre_job {
     const tn_pre_tokenizer *pre_tokenizer;
     tine_status (*take_word)(void *user, tn_str word);
@@ -26,6 +26,7 @@ typedef struct tn_pre_job {
     tn_matcher *matcher;
     tine_error *error;
     tn_draft *drafts; /* one for each step */
+    size_t room;      /* how many more bytes the steps may add to the text */
 } tn_pre_job;
 
 /* Hands over each word, in order. None is empty. */

@@ -40,11 +40,13 @@ void tn_rewrite(tn_rewriter *rewriter, size_t start, size_t end, tn_str replacem
         tn_buffer_truncate(&draft->text, 0);
         tn_buffer_truncate(&draft->from_message, 0);
     }
+    if (draft->text.length > rewriter->limit) {
+        return;
+    }
     keep_until(rewriter, start);
     rewriter->done = end;
     tn_buffer_append(&draft->text, replacement);
-    /* New text stands where the last byte that it replaces stood. */
-    if (TN_MAX(end, 1) <= rewriter->source.lead) {
+    if ((rewriter->aligns_to_end ? TN_MAX(end, 1) - 1 : start) < rewriter->source.lead) {
         rewriter->lead = draft->text.length;
     }
     if (rewriter->source.from_message) {
@@ -76,6 +78,11 @@ tine_status tn_rewriter_finish(tn_traced *out, tn_rewriter *rewriter, tine_error
     const tn_draft *draft = rewriter->draft;
     if (draft->text.failed || draft->from_message.failed) {
         return TN_FAIL_MEMORY(error);
+    }
+    if (draft->text.length > rewriter->limit) {
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT,
+                       "the tokenizer's steps make the text longer than %zu bytes",
+                       rewriter->limit);
     }
     *out = (tn_traced){
         .text = tn_buffer_str(&draft->text),

@@ -21,6 +21,12 @@ static inline tn_traced tn_traced_slice(tn_traced whole, size_t start, size_t en
 
 bool tn_traced_touches_message(tn_traced whole, size_t start, size_t end);
 
+/* How long the steps of one part may make a text. NFKC reaches 11 times; a file whose steps each
+ * double it must not use up memory. */
+static inline size_t tn_growth_limit(size_t length) {
+    return 64 * length + 4096;
+}
+
 /* Holds edited text. Start from {0}. */
 typedef struct tn_draft {
     tn_buffer text;
@@ -29,11 +35,13 @@ typedef struct tn_draft {
 
 void tn_draft_free(tn_draft *draft);
 
-/* Set `source` and `draft`, which must not hold the source. */
+/* Set the first three fields. `draft` must not hold the source. */
 typedef struct tn_rewriter {
     tn_traced source;
     tn_draft *draft;
-    size_t done; /* bytes of the source */
+    size_t limit;       /* on the edited text's length */
+    bool aligns_to_end; /* new text stems from the last byte that it replaces, not the first */
+    size_t done;        /* bytes of the source */
     size_t lead;
     bool edited;
 } tn_rewriter;

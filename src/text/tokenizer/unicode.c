@@ -3,6 +3,8 @@
 
 #include <utf8proc.h>
 
+#include "text/tokenizer/unicode_age.h"
+
 static bool in_categories(int32_t code, utf8proc_category_t first, utf8proc_category_t last) {
     const utf8proc_category_t category = utf8proc_category(code);
     return category >= first && category <= last;
@@ -17,21 +19,29 @@ bool tn_char_is_number(int32_t code) {
     return in_categories(code, UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO);
 }
 
+/* The next four go by older versions of Unicode. The single codes have changed category since. */
+
 bool tn_char_is_punctuation(int32_t code) {
-    return in_categories(code, UTF8PROC_CATEGORY_PC,
-                         code < 0x80 ? UTF8PROC_CATEGORY_SO : UTF8PROC_CATEGORY_PO);
+    const utf8proc_category_t last = code < 0x80 ? UTF8PROC_CATEGORY_SO : UTF8PROC_CATEGORY_PO;
+    return (in_categories(code, UTF8PROC_CATEGORY_PC, last) && !tn_char_is_after_unicode_8(code)) ||
+           code == 0x166d || code == 0x111c9;
 }
 
 bool tn_char_is_mark(int32_t code) {
-    return in_categories(code, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME);
+    return (in_categories(code, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME) &&
+            !tn_char_is_after_unicode_9(code)) ||
+           code == 0x1cf2 || code == 0x1cf3;
 }
 
 bool tn_char_is_nonspacing_mark(int32_t code) {
-    return in_categories(code, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_MN);
+    return (in_categories(code, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_MN) &&
+            !tn_char_is_after_unicode_8(code)) ||
+           code == 0x1734;
 }
 
 bool tn_char_is_other(int32_t code) {
-    return in_categories(code, UTF8PROC_CATEGORY_CC, UTF8PROC_CATEGORY_CO);
+    return in_categories(code, UTF8PROC_CATEGORY_CC, UTF8PROC_CATEGORY_CO) &&
+           !tn_char_is_after_unicode_8(code);
 }
 
 size_t tn_skip_spaces(tn_str text, size_t at) {

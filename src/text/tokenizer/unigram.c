@@ -1,4 +1,5 @@
 /* Unigram: the pieces whose scores have the highest sum, found by the Viterbi algorithm. */
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -8,11 +9,41 @@
 
 #define UNKNOWN_PENALTY 10.0 /* below the lowest score */
 
+enum {
+    MOST_EXACT_PLACES = 22
+}; /* 1e22 is the last power of ten that a double holds */
+
+typedef unsigned __int128 wide;
+
 typedef struct unigram {
     tn_trie trie;
     double *scores;
     double unknown_score;
 } unigram;
+
+/* The tokenizers library reads a number as its digits, rounded to a double, over a power of ten.
+ * With 17 digits that can be off in the last place, which then settles ties such as "aa" + "a"
+ * against "a" + "aa". This finds the digits again: files hold the fewest that identify a number. */
+static double as_the_library_reads(double score) {
+    int exponent = 0;
+    const uint64_t mantissa = (uint64_t)ldexp(frexp(fabs(score), &exponent), DBL_MANT_DIG);
+    const int shift = DBL_MANT_DIG - exponent; /* |score| is mantissa / 2^shift */
+    if (shift <= 0 || shift >= 128) {
+        return score;
+    }
+    const wide one = (wide)1 << shift;
+    wide power = 1;
+    for (int places = 0; places <= MOST_EXACT_PLACES; places++, power *= 10) {
+        const wide scaled = mantissa * power;
+        const wide rest = scaled & (one - 1);
+        if (2 * TN_MIN(rest, one - rest) < power) {
+            const uint64_t digits = (uint64_t)(scaled >> shift);
+            const bool rounds_up = 2 * rest > one || (2 * rest == one && digits % 2 == 1);
+            return copysign((double)(digits + rounds_up) / (double)power, score);
+        }
+    }
+    return score;
+}
 
 static tine_status read_piece(tn_word_model *model, const tn_json *piece, int32_t id,
                               tine_error *error) {
@@ -22,6 +53,7 @@ static tine_status read_piece(tn_word_model *model, const tn_json *piece, int32_
         !tn_json_number(&self->scores[id], &piece->items[1]) || !isfinite(self->scores[id])) {
         return TN_FAIL(error, TINE_BAD_FILE, "expected a token and its score");
     }
+    self->scores[id] = as_the_library_reads(self->scores[id]);
     self->unknown_score = TN_MIN(self->unknown_score, self->scores[id] - UNKNOWN_PENALTY);
     return tn_vocabulary_add(&model->vocabulary, piece->items[0].string, id, TN_TOKEN_IN_MODEL,
                              error);
