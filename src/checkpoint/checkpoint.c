@@ -1,0 +1,85 @@
+/* Finds a checkpoint's files, and refuses containers that Tine does not read. */
+#include "checkpoint/checkpoint.h"
+
+#include <dirent.h>
+
+#include "checkpoint/safetensors.h"
+
+/* Otherwise a folder with weights of another kind would pass for one with none. */
+static tine_status refuse_other_weights(const char *folder, tine_error *error) {
+    static const char *const endings[] = {".safetensors", ".gguf", "pytorch_model.bin",
+                                          "pytorch_model.bin.index.json"};
+    DIR *listing = opendir(folder);
+    tine_status status = TINE_OK;
+    for (const struct dirent *entry; listing && status == TINE_OK && (entry = readdir(listing));) {
+        for (size_t i = 0; i < TN_COUNT(endings); i++) {
+            if (tn_str_ends_with(tn_str_of(entry->d_name), tn_str_of(endings[i]))) {
+                status = TN_FAIL(error, TINE_UNSUPPORTED,
+                                 "%s has %s, but Tine needs model.safetensors, or shards with "
+                                 "their model.safetensors.index.json",
+                                 folder, entry->d_name);
+            }
+        }
+    }
+    if (listing) {
+        closedir(listing);
+    }
+    return status;
+}
+
+static tine_status refuse_side_quantisation(tn_checkpoint *checkpoint, tine_error *error) {
+    const char *name = "hf_quant_config.json";
+    const tn_json *side = NULL;
+    TN_TRY(tn_json_load_optional(&side, &checkpoint->arena, checkpoint->folder, name, error));
+    if (!side) {
+        return TINE_OK;
+    }
+    const tn_json *method = tn_json_get(tn_json_get(side, "quantization"), "quant_algo");
+    return TN_FAIL(error, TINE_UNSUPPORTED, "%s/%s: quantisation \"%.100s\" is not supported",
+                   checkpoint->folder, name,
+                   tn_json_is(method, TN_JSON_STRING) ? method->string.data : "modelopt");
+}
+
+static tine_status open_folder(tn_checkpoint *checkpoint, const char *folder, tine_error *error) {
+    tn_arena *arena = &checkpoint->arena;
+    checkpoint->folder = tn_arena_copy(arena, folder, strlen(folder));
+    if (!checkpoint->folder) {
+        return TN_FAIL_MEMORY(error);
+    }
+    const char *generation_name = "generation_config.json";
+    TN_TRY(tn_path_join(&checkpoint->config_path, folder, "config.json", error));
+    TN_TRY(tn_path_join(&checkpoint->generation_path, folder, generation_name, error));
+    TN_TRY(tn_json_load(&checkpoint->config, arena, checkpoint->config_path.text, error));
+    TN_TRY(tn_json_load_optional(&checkpoint->generation, arena, folder, generation_name, error));
+    TN_TRY(refuse_side_quantisation(checkpoint, error));
+    TN_TRY(tn_safetensors_open(&checkpoint->tensors, folder, error));
+    checkpoint->has_weights = checkpoint->tensors.mapping_count > 0;
+    return checkpoint->has_weights ? TINE_OK : refuse_other_weights(folder, error);
+}
+
+tine_status tn_checkpoint_open(tn_checkpoint *checkpoint, const char *path, tine_error *error) {
+    if (tn_path_is_folder(path)) {
+        return open_folder(checkpoint, path, error);
+    }
+    if (tn_path_exists(path) && !tn_str_ends_with(tn_str_of(path), tn_str_of(".json"))) {
+        return TN_FAIL(error, TINE_UNSUPPORTED,
+                       "%s is neither a checkpoint's folder nor its config.json", path);
+    }
+    TN_TRY(tn_json_load(&checkpoint->config, &checkpoint->arena, path, error));
+    strncat(checkpoint->config_path.text, path, sizeof checkpoint->config_path.text - 1);
+    return TINE_OK;
+}
+
+void tn_checkpoint_close(tn_checkpoint *checkpoint) {
+    tn_tensors_free(&checkpoint->tensors);
+    tn_arena_free(&checkpoint->arena);
+}
+
+tn_fields tn_checkpoint_fields(const tn_checkpoint *checkpoint, tine_error *failure) {
+    return (tn_fields){checkpoint->config, checkpoint->config_path.text, "", failure};
+}
+
+tn_fields tn_checkpoint_text_fields(const tn_checkpoint *checkpoint, tine_error *failure) {
+    const tn_fields top = tn_checkpoint_fields(checkpoint, failure);
+    return tn_field_is_set(&top, "text_config") ? tn_field_object(&top, "text_config") : top;
+}

@@ -1,0 +1,11 @@
+/* The safetensors container: one file, or shards and their index. */
+#ifndef TN_CHECKPOINT_SAFETENSORS_H
+#define TN_CHECKPOINT_SAFETENSORS_H
+
+#include "checkpoint/tensors.h"
+
+/* Adds and sorts the folder's tensors. If it has neither model.safetensors nor an index, nothing
+ * is mapped. */
+tine_status tn_safetensors_open(tn_tensors *tensors, const char *folder, tine_error *error);
+
+#endif

@@ -1,0 +1,47 @@
+/* The tensors of a checkpoint, by name, whatever container they came from. */
+#ifndef TN_CHECKPOINT_TENSORS_H
+#define TN_CHECKPOINT_TENSORS_H
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "format/format.h"
+
+#define TN_MAX_RANK 8
+
+typedef struct tn_tensor {
+    const char *name;
+    const char *file;
+    const char *stored_type; /* as the container names it */
+    tn_format format;        /* TN_FORMAT_COUNT if Tine has none for the type */
+    int32_t rank;
+    int64_t shape[TN_MAX_RANK];
+    tn_str bytes; /* in the mapped file */
+    bool accounted_for;
+} tn_tensor;
+
+/* Start from {0}. */
+typedef struct tn_tensors {
+    tn_arena arena;
+    tn_tensor *items; /* by name, once sorted */
+    size_t count;
+    size_t capacity;
+    tn_str *mappings;
+    size_t mapping_count;
+    size_t mapping_capacity;
+} tn_tensors;
+
+/* Maps a file for as long as the tensors live. */
+tine_status tn_tensors_map(tn_str *out, tn_tensors *tensors, const char *path, tine_error *error);
+
+/* Called once all are added. Refuses a name that is there twice. */
+tine_status tn_tensors_sort(tn_tensors *tensors, tine_error *error);
+
+/* The first tensor whose name starts with `prefix`; the others follow it. NULL if none does. */
+tn_tensor *tn_tensors_under(const tn_tensors *tensors, const char *prefix);
+tn_tensor *tn_tensors_find(const tn_tensors *tensors, const char *name);
+
+/* Whether two hold the same type, shape and bytes. Neither stays resident. */
+bool tn_tensors_equal(const tn_tensor *a, const tn_tensor *b);
+void tn_tensors_free(tn_tensors *tensors);
+
+#endif

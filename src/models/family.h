@@ -1,0 +1,30 @@
+/* From a checkpoint to a program, by way of the family that its config names. */
+#ifndef TN_MODELS_FAMILY_H
+#define TN_MODELS_FAMILY_H
+
+#include "models/loader.h"
+
+typedef struct tn_family {
+    const char *name; /* the config's model_type */
+    void (*build)(tn_loader *loader, const void *variant);
+    const void *variant; /* for families that share a builder */
+} tn_family;
+
+/* Each ends with a family that has no name. */
+extern const tn_family tn_llama_families[];
+extern const tn_family tn_gpt2_families[];
+
+typedef struct tn_architecture {
+    const char *family;
+    int32_t layers;
+    int32_t hidden_size;
+    int32_t context; /* the most that the checkpoint allows */
+    tn_program program;
+} tn_architecture;
+
+/* With `seeded`, weights are made up in the config's dtype. Otherwise they point into the
+ * checkpoint, every tensor of which must be used or knowingly skipped. */
+tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoint, bool seeded,
+                                  tine_error *error);
+
+#endif

@@ -1,0 +1,92 @@
+/* GPT-2: layer norms, learnt positions, and weights stored as [in, out]. */
+#include <math.h>
+
+#include "models/blocks.h"
+#include "models/family.h"
+
+typedef struct shape {
+    int32_t heads;
+    int32_t inner;
+    float epsilon;
+    tn_activation activation;
+    bool scales_by_size;
+    bool scales_by_layer;
+} shape;
+
+/* transformers takes the usual name of a field in place of GPT-2's own. */
+static const char *spelling(const tn_fields *config, const char *own, const char *usual) {
+    return tn_field_is_set(config, usual) ? usual : own;
+}
+
+static shape read_shape(tn_loader *loader) {
+    const tn_fields *config = &loader->config;
+    const char *width_key = spelling(config, "n_embd", "hidden_size");
+    const char *heads_key = spelling(config, "n_head", "num_attention_heads");
+    loader->layers = tn_field_integer(config, spelling(config, "n_layer", "num_hidden_layers"),
+                                      TN_REQUIRED, 1, TN_MAX_LAYERS);
+    loader->hidden_size = tn_field_integer(config, width_key, TN_REQUIRED, 1, TN_MAX_WIDTH / 4);
+    loader->context =
+        tn_read_context(config, spelling(config, "n_positions", "max_position_embeddings"), 1024);
+    shape sizes = {0};
+    sizes.heads = tn_field_integer(config, heads_key, TN_REQUIRED, 1, TN_MAX_HEADS);
+    sizes.inner = tn_field_integer(config, "n_inner", 4 * loader->hidden_size, 1, TN_MAX_WIDTH);
+    sizes.epsilon = tn_read_epsilon(config, "layer_norm_epsilon", 1e-5);
+    sizes.activation = tn_read_activation(config, "activation_function", "gelu_new");
+    sizes.scales_by_size = tn_field_boolean(config, "scale_attn_weights", true);
+    sizes.scales_by_layer = tn_field_boolean(config, "scale_attn_by_inverse_layer_idx", false);
+    if (loader->hidden_size % sizes.heads != 0) {
+        tn_field_fail(config, TINE_BAD_FILE, heads_key, "is %d, which does not divide %s, %d",
+                      sizes.heads, width_key, loader->hidden_size);
+    }
+    tn_check_head_size(config, width_key, loader->hidden_size / sizes.heads);
+    if (tn_field_boolean(config, "add_cross_attention", false)) {
+        tn_field_fail(config, TINE_UNSUPPORTED, "add_cross_attention", "is not supported");
+    }
+    return sizes;
+}
+
+static tn_linear bind_conv1d(tn_loader *loader, const char *module, int32_t in, int32_t out) {
+    return tn_bind_linear(loader,
+                          (tn_projection){in, {{module, out}}, .bias = true, .transposed = true});
+}
+
+static tn_decoder_layer bind_layer(tn_loader *loader, const shape *sizes, int32_t index) {
+    const int32_t hidden = loader->hidden_size;
+    const int32_t head_size = hidden / sizes->heads;
+    const double scale = (sizes->scales_by_size ? 1 / sqrt(head_size) : 1) /
+                         (sizes->scales_by_layer ? index + 1 : 1);
+    tn_decoder_layer layer = {
+        .attention = {sizes->heads, sizes->heads, head_size, .scale = (float)scale,
+                      .rotary = TN_NONE},
+    };
+    tn_loader_enter_layer(loader, "h", index);
+    layer.project_in = bind_conv1d(loader, "attn.c_attn", hidden, 3 * hidden);
+    layer.project_in.norm = tn_bind_norm(loader, "ln_1", TN_NORM_LAYER, hidden, sizes->epsilon);
+    layer.project_out = bind_conv1d(loader, "attn.c_proj", hidden, hidden);
+    layer.up = bind_conv1d(loader, "mlp.c_fc", hidden, sizes->inner);
+    layer.up.norm = tn_bind_norm(loader, "ln_2", TN_NORM_LAYER, hidden, sizes->epsilon);
+    layer.up.activation = sizes->activation;
+    layer.down = bind_conv1d(loader, "mlp.c_proj", sizes->inner, hidden);
+    tn_loader_skip(loader, "attn.bias"); /* these two are the causal mask */
+    tn_loader_skip(loader, "attn.masked_bias");
+    return layer;
+}
+
+static void build(tn_loader *loader, const void *variant) {
+    static const char *const roots[] = {"transformer.", "", NULL};
+    (void)variant;
+    const shape sizes = read_shape(loader);
+    tn_loader_find_root(loader, roots, "h.");
+    const tn_vocabulary vocabulary = tn_bind_vocabulary(loader, "wte", true);
+    const int32_t positions = tn_bind_table(loader, "wpe", loader->context, loader->hidden_size);
+    int32_t stream = tn_build_embed(&loader->builder, (tn_embed){vocabulary.table, positions});
+    for (int32_t index = 0; index < loader->layers; index++) {
+        stream = tn_add_decoder_layer(loader, stream, index, bind_layer(loader, &sizes, index));
+    }
+    tn_loader_enter_root(loader);
+    const tn_norm norm =
+        tn_bind_norm(loader, "ln_f", TN_NORM_LAYER, loader->hidden_size, sizes.epsilon);
+    tn_add_language_head(loader, stream, norm, vocabulary.head);
+}
+
+const tn_family tn_gpt2_families[] = {{"gpt2", build, NULL}, {0}};

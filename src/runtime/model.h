@@ -1,0 +1,20 @@
+/* A loaded model. */
+#ifndef TN_RUNTIME_MODEL_H
+#define TN_RUNTIME_MODEL_H
+
+#include "runtime/placement.h"
+#include "runtime/scheduler.h"
+
+struct tine_model {
+    tn_listener listener;
+    tn_checkpoint checkpoint;
+    tn_architecture architecture;
+    tn_placement placement;
+    tine_tokenizer *tokenizer; /* or NULL, and then `no_tokenizer` says why */
+    tine_error no_tokenizer;
+    tn_defaults defaults;
+    tn_engine engine;
+    tn_scheduler *scheduler;
+};
+
+#endif

@@ -1,0 +1,188 @@
+/* Plans a model's memory on a device. */
+#include "runtime/placement.h"
+
+#include <stdio.h>
+
+#include "base/system.h"
+
+enum {
+    USUAL_SEQUENCES = 16,
+    MOST_SEQUENCES = 1024,
+    MOST_THREADS = 1024,
+    LARGEST_CHUNK = 16384,
+    SHORTEST_USEFUL_CONTEXT = 512,
+    SAMPLER_BYTES_PER_TOKEN = 8,
+};
+
+/* The rest is left to the driver, the allocator and the program around the library. */
+#define USABLE_SHARE 0.95
+#define GIGABYTE 1e9
+
+static tine_status check_options(const tine_load_options *options, int32_t trained_context,
+                                 tine_error *error) {
+    const struct {
+        const char *name;
+        int32_t value;
+        int32_t most;
+    } ranges[] = {
+        {"threads", options->threads, MOST_THREADS},
+        {"context", options->context, trained_context},
+        {"max_sequences", options->max_sequences, MOST_SEQUENCES},
+        {"prefill_chunk", options->prefill_chunk, LARGEST_CHUNK},
+    };
+    for (size_t i = 0; i < TN_COUNT(ranges); i++) {
+        if (ranges[i].value < 0 || ranges[i].value > ranges[i].most) {
+            return TN_FAIL(error, TINE_INVALID_ARGUMENT,
+                           "%s is %d; for this model it must be from 1 to %d", ranges[i].name,
+                           ranges[i].value, ranges[i].most);
+        }
+    }
+    return TINE_OK;
+}
+
+static void describe_weights(tine_model_info *info, const tn_program *program) {
+    int64_t bytes[TN_FORMAT_COUNT] = {0};
+    for (int32_t i = 0; i < program->weight_count; i++) {
+        const tn_weight *weight = &program->weights[i];
+        bytes[weight->format] += (int64_t)tn_weight_bytes(weight);
+        info->weight_bytes += (int64_t)tn_weight_bytes(weight);
+        info->parameters += (int64_t)weight->rows * weight->columns;
+    }
+    for (;;) {
+        int most = 0;
+        for (int format = 0; format < TN_FORMAT_COUNT; format++) {
+            most = bytes[format] > bytes[most] ? format : most;
+        }
+        if (bytes[most] == 0) {
+            return;
+        }
+        const size_t used = strlen(info->formats);
+        snprintf(info->formats + used, sizeof info->formats - used, "%s%s", used ? ", " : "",
+                 tn_format_name((tn_format)most));
+        bytes[most] = 0;
+    }
+}
+
+static tine_status estimate_work(int64_t *out, const tn_engine *engine, const tn_program *program,
+                                 const tn_limits *limits, tine_error *error) {
+    size_t bytes = 0;
+    TN_TRY(tn_engine_scratch(&bytes, engine, program, limits, error));
+    for (int32_t i = 0; i < program->buffer_count; i++) {
+        const size_t rows = program->buffers[i].per_output ? limits->outputs : limits->tokens;
+        bytes += rows * program->buffers[i].width * sizeof(float);
+    }
+    bytes += (size_t)limits->sequences * program->vocabulary * SAMPLER_BYTES_PER_TOKEN;
+    *out = (int64_t)bytes;
+    return TINE_OK;
+}
+
+static int64_t context_that_fits(const tine_model_info *info) {
+    const double room = USABLE_SHARE * (double)info->free_bytes - (double)info->weight_bytes -
+                        (double)info->work_bytes;
+    return room > 0 ? (int64_t)room / info->kv_bytes_per_token : 0;
+}
+
+static tine_status plan(tn_placement *out, const tn_engine *engine,
+                        const tn_architecture *architecture, const tine_load_options *options,
+                        tine_error *error) {
+    const tn_backend *backend = engine->backend;
+    const tn_program *program = &architecture->program;
+    tn_device_info device = {0};
+    backend->describe(&device, engine->device);
+    tine_model_info *info = &out->info;
+    *info = (tine_model_info){
+        .size = sizeof *info,
+        .task = "generation",
+        .threads = options->threads,
+        .layers = architecture->layers,
+        .hidden_size = architecture->hidden_size,
+        .vocabulary_size = program->vocabulary,
+        .trained_context = architecture->context,
+        .kv_bytes_per_token = (int64_t)program->kv_width * backend->kv_number_bytes,
+        .free_bytes = device.free_bytes,
+        .peak_bytes = device.peak_bytes,
+    };
+    snprintf(info->family, sizeof info->family, "%s", architecture->family);
+    snprintf(info->device, sizeof info->device, "%s", backend->name);
+    snprintf(info->device_name, sizeof info->device_name, "%s", device.name);
+    describe_weights(info, program);
+
+    tn_limits *limits = &out->limits;
+    limits->context = options->context ? options->context : architecture->context;
+    limits->sequences = options->max_sequences ? options->max_sequences : USUAL_SEQUENCES;
+    limits->outputs = limits->sequences;
+    out->prefill_chunk = options->prefill_chunk ? options->prefill_chunk : backend->prefill_chunk;
+    limits->tokens = TN_MAX(out->prefill_chunk, limits->sequences);
+    TN_TRY(estimate_work(&info->work_bytes, engine, program, limits, error));
+
+    const int64_t pages = context_that_fits(info) / backend->page_tokens;
+    const int64_t room = pages * backend->page_tokens;
+    if (!options->context && room >= SHORTEST_USEFUL_CONTEXT) {
+        limits->context = (int32_t)TN_MIN(limits->context, room);
+    }
+    const int64_t pages_each = TN_DIVIDE_UP(limits->context, backend->page_tokens);
+    limits->pages = (int32_t)TN_MIN(pages, TN_MIN(pages_each * limits->sequences, INT32_MAX));
+    info->context = limits->context;
+    info->fits = limits->context <= room;
+    info->needed_bytes =
+        info->weight_bytes + info->work_bytes + info->kv_bytes_per_token * limits->context;
+    return TINE_OK;
+}
+
+typedef struct placing {
+    const tn_architecture *architecture;
+    tine_load_options options;
+    const tn_listener *listener;
+} placing;
+
+static tine_status place_on(tn_placement *out, tn_engine *engine, tine_device device,
+                            const placing *job, tine_error *error) {
+    const tn_backend *backend = tn_backend_for(device);
+    if (!backend) {
+        return device == TINE_DEVICE_CUDA
+                   ? TN_FAIL(error, TINE_UNSUPPORTED, "this build of Tine has no CUDA back end")
+                   : TN_FAIL(error, TINE_INVALID_ARGUMENT, "there is no device %d", (int)device);
+    }
+    const tn_device_options options = {.threads = job->options.threads, .listener = job->listener};
+    TN_TRY(tn_engine_open(engine, backend, &options, error));
+    return plan(out, engine, job->architecture, &job->options, error);
+}
+
+tine_status tn_place(tn_placement *out, tn_engine *engine, const tn_architecture *architecture,
+                     const tine_load_options *options, const tn_listener *listener,
+                     tine_error *error) {
+    TN_TRY(check_options(options, architecture->context, error));
+    placing job = {architecture, *options, listener};
+    job.options.threads = options->threads ? options->threads : tn_usable_cores();
+    if (options->device != TINE_DEVICE_AUTO) {
+        return place_on(out, engine, options->device, &job, error);
+    }
+    tine_error cause;
+    tine_status status = place_on(out, engine, TINE_DEVICE_CUDA, &job, &cause);
+    if (status == TINE_OK) {
+        if (out->info.fits) {
+            return TINE_OK;
+        }
+        status = tn_refuse_placement(&out->info, &cause);
+    }
+    if (engine->device || status != TINE_UNSUPPORTED) { /* there is a GPU, so say why it is idle */
+        tn_warn(listener, "using the CPU: %s", cause.message);
+    }
+    tn_engine_close(engine);
+    return place_on(out, engine, TINE_DEVICE_CPU, &job, error);
+}
+
+tine_status tn_refuse_placement(const tine_model_info *info, tine_error *error) {
+    const int64_t context = context_that_fits(info) / 64 * 64; /* whole pages on any device */
+    char advice[64] = "no context would fit";
+    if (context > 0) {
+        snprintf(advice, sizeof advice, "a context of %lld would fit", (long long)context);
+    }
+    return TN_FAIL(error, TINE_OUT_OF_MEMORY,
+                   "the model does not fit on %s: it needs %.2f GB for weights, %.2f GB for work "
+                   "and %.2f GB for a context of %d, and %.2f GB is free; %s",
+                   info->device, (double)info->weight_bytes / GIGABYTE,
+                   (double)info->work_bytes / GIGABYTE,
+                   (double)info->kv_bytes_per_token * info->context / GIGABYTE, info->context,
+                   (double)info->free_bytes / GIGABYTE, advice);
+}

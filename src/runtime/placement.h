@@ -1,0 +1,23 @@
+/* Which device a model goes on, and how much of it the model may take. */
+#ifndef TN_RUNTIME_PLACEMENT_H
+#define TN_RUNTIME_PLACEMENT_H
+
+#include "backend/engine.h"
+#include "models/family.h"
+
+typedef struct tn_placement {
+    tn_limits limits;
+    int32_t prefill_chunk;
+    tine_model_info info;
+} tn_placement;
+
+/* Opens `engine` on the device that the options ask for, and plans memory there. A model that does
+ * not fit is no failure here: `info.fits` says so. */
+tine_status tn_place(tn_placement *out, tn_engine *engine, const tn_architecture *architecture,
+                     const tine_load_options *options, const tn_listener *listener,
+                     tine_error *error);
+
+/* Says that the model does not fit, with the numbers and what would. */
+tine_status tn_refuse_placement(const tine_model_info *info, tine_error *error);
+
+#endif

@@ -1,0 +1,181 @@
+/* The public tokenizer: a checkpoint's template and token pipeline, joined. */
+#include "runtime/prompt.h"
+
+#include <stdlib.h>
+
+#include "base/system.h"
+
+tine_status tine_tokenizer_load(tine_tokenizer **out, const char *folder, tine_error *error) {
+    *out = NULL;
+    tine_tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
+    if (!tokenizer) {
+        return TN_FAIL_MEMORY(error);
+    }
+    tine_status status = tn_tokenizer_load(&tokenizer->tokens, folder, error);
+    if (status == TINE_OK) {
+        status = tn_chat_load(&tokenizer->chat, folder, error);
+    }
+    if (status != TINE_OK) {
+        tine_tokenizer_free(tokenizer);
+        return status;
+    }
+    tn_trim_heap();
+    *out = tokenizer;
+    return TINE_OK;
+}
+
+void tine_tokenizer_free(tine_tokenizer *tokenizer) {
+    if (tokenizer) {
+        tn_tokenizer_free(tokenizer->tokens);
+        tn_chat_free(tokenizer->chat);
+        free(tokenizer);
+    }
+}
+
+bool tine_tokenizer_has_chat_template(const tine_tokenizer *tokenizer) {
+    return tn_chat_has_template(tokenizer->chat);
+}
+
+static tine_status message_field(tn_json *out, const char *text, const char *name,
+                                 tine_error *error) {
+    if (!text) {
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT, "%s is NULL", name);
+    }
+    *out = (tn_json){TN_JSON_STRING, .string = tn_str_of(text)};
+    return tn_utf8_check(out->string, name, error);
+}
+
+/* The chat request that holds just these messages. */
+static tine_status request_of(const tn_json **out, tn_arena *arena, const tine_prompt *prompt,
+                              tine_error *error) {
+    static const tn_str request_keys[] = {{"messages", 8}};
+    static const tn_str message_keys[] = {{"role", 4}, {"content", 7}};
+    const size_t count = prompt->message_count;
+    tn_json *messages =
+        count < UINT32_MAX ? tn_arena_alloc(arena, 3 * count + 2, sizeof **out) : NULL;
+    if (!messages) {
+        return TN_FAIL_MEMORY(error);
+    }
+    tn_json *next = messages + count;
+    for (size_t i = 0; i < count; i++, next += 2) {
+        if (message_field(&next[0], prompt->messages[i].role, "role", error) != TINE_OK ||
+            message_field(&next[1], prompt->messages[i].content, "content", error) != TINE_OK) {
+            tn_error_prefix(error, "messages[%zu]", i);
+            return TINE_INVALID_ARGUMENT;
+        }
+        messages[i] = (tn_json){TN_JSON_OBJECT, 2, .items = next, .keys = message_keys};
+    }
+    next[0] = (tn_json){TN_JSON_ARRAY, (uint32_t)count, .items = messages};
+    next[1] = (tn_json){TN_JSON_OBJECT, 1, .items = next, .keys = request_keys};
+    *out = &next[1];
+    return TINE_OK;
+}
+
+static tine_status parse_request(const tn_json **out, tn_arena *arena, const char *json,
+                                 tine_error *error) {
+    tine_error cause;
+    const tine_status status = tn_json_parse(out, arena, tn_str_of(json), &cause);
+    if (status == TINE_BAD_FILE) {
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT, "the chat request: %s", cause.message);
+    }
+    return status == TINE_OK ? TINE_OK : TN_FAIL_MEMORY(error);
+}
+
+static tine_status encode_chat(tn_tokens *ids, tn_buffer *text, const tine_tokenizer *tokenizer,
+                               const tine_prompt *prompt, tine_error *error) {
+    tn_arena arena = {0};
+    tn_chat_prompt rendered = {0};
+    const tn_json *request = NULL;
+    tine_status status = prompt->chat_json
+                             ? parse_request(&request, &arena, prompt->chat_json, error)
+                             : request_of(&request, &arena, prompt, error);
+    if (status == TINE_OK) {
+        status = tn_chat_render(&rendered, tokenizer->chat, request, error);
+    }
+    if (status == TINE_OK) { /* the template writes BOS itself, so there is no post-processing */
+        const tn_encode_input input = {tn_buffer_str(&rendered.text),
+                                       (const uint8_t *)rendered.from_message.data, false};
+        status = tn_tokenizer_encode(ids, tokenizer->tokens, &input, error);
+    }
+    if (text) {
+        *text = rendered.text;
+    } else {
+        tn_buffer_free(&rendered.text);
+    }
+    tn_buffer_free(&rendered.from_message);
+    tn_arena_free(&arena);
+    return status;
+}
+
+tine_status tn_prompt_encode(tn_tokens *ids, tn_buffer *text, const tine_tokenizer *tokenizer,
+                             const tine_prompt *prompt, tine_error *error) {
+    if (!!prompt->messages + !!prompt->chat_json + !!prompt->text + !!prompt->tokens != 1) {
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT,
+                       "a prompt has exactly one of messages, chat_json, text and tokens");
+    }
+    if (prompt->tokens) {
+        if (!TN_RESERVE(ids->ids, ids->capacity, TN_MAX(prompt->token_count, 1))) {
+            return TN_FAIL_MEMORY(error);
+        }
+        ids->count = prompt->token_count;
+        memcpy(ids->ids, prompt->tokens, ids->count * sizeof *ids->ids);
+        return TINE_OK;
+    }
+    if (tn_prompt_is_chat(prompt)) {
+        return encode_chat(ids, text, tokenizer, prompt, error);
+    }
+    const tn_encode_input input = {{prompt->text, prompt->text_length}, .post_process = true};
+    if (text) {
+        tn_buffer_append(text, input.text);
+    }
+    return tn_tokenizer_encode(ids, tokenizer->tokens, &input, error);
+}
+
+tine_status tn_check_token(int32_t id, int32_t vocabulary, const char *what, tine_error *error) {
+    if (id < 0 || id >= vocabulary) {
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT,
+                       "%s has token id %d, but the vocabulary's ids are 0 to %d", what, id,
+                       vocabulary - 1);
+    }
+    return TINE_OK;
+}
+
+static tine_status decode(tn_buffer *text, const tn_tokenizer *tokenizer, const tn_tokens *ids,
+                          tine_error *error) {
+    for (size_t i = 0; i < ids->count; i++) {
+        TN_TRY(tn_check_token(ids->ids[i], tn_tokenizer_size(tokenizer), "the prompt", error));
+    }
+    tn_detokenizer *detokenizer = NULL;
+    const tn_detokenizer_options options = {.keep_control_tokens = true};
+    TN_TRY(tn_detokenizer_new(&detokenizer, tokenizer, options, error));
+    for (size_t i = 0; i < ids->count; i++) {
+        tn_detokenizer_push(text, detokenizer, ids->ids[i]);
+    }
+    tn_detokenizer_finish(text, detokenizer);
+    tn_detokenizer_free(detokenizer);
+    return TINE_OK;
+}
+
+tine_status tine_tokenize(tine_encoding *out, const tine_tokenizer *tokenizer,
+                          const tine_prompt *prompt, tine_error *error) {
+    tn_tokens ids = {0};
+    tn_buffer text = {0};
+    tine_status status = tn_prompt_encode(&ids, &text, tokenizer, prompt, error);
+    if (status == TINE_OK && prompt->tokens) {
+        status = decode(&text, tokenizer->tokens, &ids, error);
+    }
+    if (status == TINE_OK && !tn_buffer_extend(&text, 0)) {
+        status = TN_FAIL_MEMORY(error);
+    }
+    *out = (tine_encoding){text.data, text.length, ids.ids, ids.count};
+    if (status != TINE_OK) {
+        tine_encoding_free(out);
+    }
+    return status;
+}
+
+void tine_encoding_free(tine_encoding *encoding) {
+    free(encoding->text);
+    free(encoding->tokens);
+    *encoding = (tine_encoding){0};
+}

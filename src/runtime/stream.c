@@ -1,0 +1,88 @@
+/* The public face of a request: a stream of events, pulled or sent to a callback. */
+#include "runtime/model.h"
+
+struct tine_stream {
+    tn_scheduler *scheduler;
+    tn_sequence *sequence;
+    tn_queued_event *lent; /* owns what `event` points to */
+    tine_event event;
+};
+
+tine_status tine_stream_open(tine_stream **out, tine_model *model, const tine_request *request,
+                             tine_error *error) {
+    const tn_sequence_rules rules = {
+        .defaults = &model->defaults,
+        .tokenizer = model->tokenizer,
+        .no_tokenizer = &model->no_tokenizer,
+        .vocabulary = model->architecture.program.vocabulary,
+        .context = model->placement.limits.context,
+        .page_tokens = model->engine.backend->page_tokens,
+    };
+    *out = NULL;
+    tn_sequence *sequence = NULL;
+    TN_TRY(tn_sequence_new(&sequence, request, &rules, error));
+    tine_stream *stream = calloc(1, sizeof *stream);
+    if (!stream) {
+        tn_sequence_release(sequence);
+        return TN_FAIL_MEMORY(error);
+    }
+    stream->scheduler = model->scheduler;
+    stream->sequence = sequence;
+    stream->event.prompt_tokens = sequence->answer.prompt_tokens;
+    tn_scheduler_add(model->scheduler, sequence);
+    *out = stream;
+    return TINE_OK;
+}
+
+/* Events that were made but not read are dropped, so the counts are those of the last one read. */
+static tine_event cancellation_after(const tine_event *last) {
+    return (tine_event){
+        .kind = TINE_EVENT_DONE,
+        .finish = TINE_FINISH_CANCELLED,
+        .text = "",
+        .token = -1,
+        .logprob = NAN,
+        .prompt_tokens = last->prompt_tokens,
+        .prefilled_tokens = last->prefilled_tokens,
+        .generated_tokens = last->generated_tokens,
+    };
+}
+
+tine_status tine_stream_next(const tine_event **out, tine_stream *stream, tine_error *error) {
+    *out = NULL;
+    if (stream->event.kind == TINE_EVENT_DONE) {
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT, "the stream has ended");
+    }
+    free(stream->lent);
+    TN_TRY(tn_scheduler_next(&stream->lent, stream->scheduler, stream->sequence, error));
+    stream->event = stream->lent ? stream->lent->event : cancellation_after(&stream->event);
+    *out = &stream->event;
+    return TINE_OK;
+}
+
+void tine_stream_cancel(tine_stream *stream) {
+    stream->sequence->cancelled = true;
+}
+
+void tine_stream_close(tine_stream *stream) {
+    if (stream) {
+        tn_scheduler_drop(stream->scheduler, stream->sequence);
+        free(stream->lent);
+        free(stream);
+    }
+}
+
+tine_status tine_generate(tine_model *model, const tine_request *request, tine_event_fn on_event,
+                          void *user, tine_error *error) {
+    tine_stream *stream = NULL;
+    tine_status status = tine_stream_open(&stream, model, request, error);
+    while (status == TINE_OK && stream->event.kind != TINE_EVENT_DONE) {
+        const tine_event *event = NULL;
+        status = tine_stream_next(&event, stream, error);
+        if (status == TINE_OK && !on_event(event, user)) {
+            tine_stream_cancel(stream);
+        }
+    }
+    tine_stream_close(stream);
+    return status;
+}
