@@ -1,0 +1,1 @@
+tine_add_driver(dump_logits dump_logits.c)
