@@ -60,7 +60,7 @@ typedef struct tine_prompt {
     /* A chat-completions request. Read are "messages", "tools", "chat_template_kwargs" and
      * "add_generation_prompt". */
     const char *chat_json;
-    const char *text; /* gains the tokens that the tokenizer adds, such as BOS */
+    const char *text;   /* gains the tokens that the tokenizer adds, such as BOS */
     size_t text_length; /* in bytes; the text may hold NULs */
     const int32_t *tokens;
     size_t token_count;
@@ -99,7 +99,7 @@ typedef enum tine_device {
 /* Hears how far a load is, from 0 to 1, on the loading thread. Returns false to cancel it. */
 typedef bool (*tine_progress_fn)(double fraction, void *user);
 
-/* Hears of something that did not stop a call but that its user should know. */
+/* Hears of something that did not stop a load but that its user should know. */
 typedef void (*tine_warning_fn)(const char *message, void *user);
 
 typedef struct tine_load_options {
@@ -131,6 +131,7 @@ typedef struct tine_model_info {
     int32_t vocabulary_size;
     int32_t trained_context; /* the most that the checkpoint allows */
     int32_t context;         /* the most that these options and this device allow */
+    int32_t prefill_chunk;
     int64_t parameters;
     int64_t weight_bytes;
     int64_t kv_bytes_per_token;
@@ -171,7 +172,7 @@ typedef struct tine_speed_limit {
 } tine_speed_limit;
 
 /* Measures the device, for under a second, and works out the limits for a prompt of `prompt`
- * tokens and for `batch` sequences that decode at `depth`. No request may be running. */
+ * tokens and for `batch` sequences that decode at `depth`. Running requests wait meanwhile. */
 TINE_API tine_status tine_model_speed_limit(tine_speed_limit *out, tine_model *model,
                                             int32_t prompt, int32_t depth, int32_t batch,
                                             tine_error *error);
@@ -193,7 +194,7 @@ typedef struct tine_request {
     int32_t max_tokens;       /* unset, or more than fits: until the context is full */
     float temperature;        /* 0 is greedy; else 1 */
     int32_t top_k;            /* 0 keeps all; else 0 */
-    float top_p;              /* above 0, up to 1; else 1 */
+    float top_p;              /* 0 to 1; else 1 */
     float min_p;              /* 0 to 1; else 0 */
     float repetition_penalty; /* above 0, on tokens of the prompt and the answer; else 1 */
     float presence_penalty;   /* on tokens of the answer; else 0 */
@@ -263,7 +264,8 @@ TINE_API tine_status tine_stream_open(tine_stream **out, tine_model *model,
 TINE_API tine_status tine_stream_next(const tine_event **out, tine_stream *stream,
                                       tine_error *error);
 
-/* Ends the request within a step. Safe from any thread and from a signal handler. */
+/* Ends the request within a step. The next event is TINE_EVENT_DONE, whose counts include the
+ * tokens that were made but not read. Safe from any thread and from a signal handler. */
 TINE_API void tine_stream_cancel(tine_stream *stream);
 
 /* Cancels the request if it is still running, and frees the stream. */

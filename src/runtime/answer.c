@@ -102,10 +102,20 @@ tn_queued_event *tn_answer_take(tn_answer *answer) {
     return node;
 }
 
-void tn_answer_free(tn_answer *answer) {
+static void drop_events(tn_answer *answer) {
     while (answer->first) {
         free(tn_answer_take(answer));
     }
+}
+
+void tn_answer_cancel(tn_answer *answer) {
+    drop_events(answer);
+    answer->over = false;
+    queue(answer, (tine_event){.kind = TINE_EVENT_DONE, .finish = TINE_FINISH_CANCELLED}, NULL, 0);
+}
+
+void tn_answer_free(tn_answer *answer) {
+    drop_events(answer);
     tn_detokenizer_free(answer->detokenizer);
     tn_buffer_free(&answer->held);
 }

@@ -35,6 +35,9 @@ void tn_answer_add(tn_answer *answer, const tn_sample *sample);
 void tn_answer_finish(tn_answer *answer, tine_finish finish);
 void tn_answer_fail(tn_answer *answer, const tine_error *cause);
 
+/* Drops the unread events, and leaves just one, which says so. */
+void tn_answer_cancel(tn_answer *answer);
+
 /* The oldest event, for the caller to free; NULL if there is none. */
 tn_queued_event *tn_answer_take(tn_answer *answer);
 void tn_answer_free(tn_answer *answer);

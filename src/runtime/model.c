@@ -77,7 +77,8 @@ static tine_status load(tine_model *model, const char *path, const tine_load_opt
         tn_engine_prepare(&model->engine, &model->architecture.program, &placement->limits, error));
     TN_TRY(tn_report_progress(&model->listener, 1, error));
     model->listener = (tn_listener){0}; /* the callbacks were lent for the load alone */
-    return tn_scheduler_new(&model->scheduler, &model->engine, placement->prefill_chunk, error);
+    return tn_scheduler_new(&model->scheduler, &model->engine, placement->info.prefill_chunk,
+                            error);
 }
 
 tine_status tine_model_load(tine_model **out, const char *path, const tine_load_options *options,

@@ -111,8 +111,8 @@ static tine_status plan(tn_placement *out, const tn_engine *engine,
     limits->context = options->context ? options->context : architecture->context;
     limits->sequences = options->max_sequences ? options->max_sequences : USUAL_SEQUENCES;
     limits->outputs = limits->sequences;
-    out->prefill_chunk = options->prefill_chunk ? options->prefill_chunk : backend->prefill_chunk;
-    limits->tokens = TN_MAX(out->prefill_chunk, limits->sequences);
+    info->prefill_chunk = options->prefill_chunk ? options->prefill_chunk : backend->prefill_chunk;
+    limits->tokens = TN_MAX(info->prefill_chunk, limits->sequences);
     TN_TRY(estimate_work(&info->work_bytes, engine, program, limits, error));
 
     const int64_t pages = context_that_fits(info) / backend->page_tokens;

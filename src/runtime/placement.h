@@ -7,7 +7,6 @@
 
 typedef struct tn_placement {
     tn_limits limits;
-    int32_t prefill_chunk;
     tine_model_info info;
 } tn_placement;
 

@@ -257,12 +257,12 @@ tine_status tn_scheduler_next(tn_queued_event **out, tn_scheduler *scheduler, tn
             drive(scheduler);
         }
     }
-    const bool cancelled = sequence->cancelled;
-    *out = cancelled ? NULL : tn_answer_take(answer);
+    if (sequence->cancelled) {
+        tn_answer_cancel(answer);
+    }
+    *out = tn_answer_take(answer);
     pthread_mutex_unlock(&scheduler->lock);
-    return *out || cancelled
-               ? TINE_OK
-               : TN_FAIL(error, answer->failure.status, "%s", answer->failure.message);
+    return *out ? TINE_OK : TN_FAIL(error, answer->failure.status, "%s", answer->failure.message);
 }
 
 void tn_scheduler_drop(tn_scheduler *scheduler, tn_sequence *sequence) {

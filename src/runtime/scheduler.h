@@ -53,8 +53,7 @@ void tn_scheduler_free(tn_scheduler *scheduler);
 
 void tn_scheduler_add(tn_scheduler *scheduler, tn_sequence *sequence);
 
-/* Drives or waits until the sequence has an event, and gives it to the caller to free. Gives NULL
- * if the sequence is cancelled. */
+/* Drives or waits until the sequence has an event, and gives it to the caller to free. */
 tine_status tn_scheduler_next(tn_queued_event **out, tn_scheduler *scheduler, tn_sequence *sequence,
                               tine_error *error);
 

@@ -4,9 +4,12 @@
 struct tine_stream {
     tn_scheduler *scheduler;
     tn_sequence *sequence;
-    tn_queued_event *lent; /* owns what `event` points to */
-    tine_event event;
+    tn_queued_event *lent;
 };
+
+static bool has_ended(const tine_stream *stream) {
+    return stream->lent && stream->lent->event.kind == TINE_EVENT_DONE;
+}
 
 tine_status tine_stream_open(tine_stream **out, tine_model *model, const tine_request *request,
                              tine_error *error) {
@@ -28,35 +31,19 @@ tine_status tine_stream_open(tine_stream **out, tine_model *model, const tine_re
     }
     stream->scheduler = model->scheduler;
     stream->sequence = sequence;
-    stream->event.prompt_tokens = sequence->answer.prompt_tokens;
     tn_scheduler_add(model->scheduler, sequence);
     *out = stream;
     return TINE_OK;
 }
 
-/* Events that were made but not read are dropped, so the counts are those of the last one read. */
-static tine_event cancellation_after(const tine_event *last) {
-    return (tine_event){
-        .kind = TINE_EVENT_DONE,
-        .finish = TINE_FINISH_CANCELLED,
-        .text = "",
-        .token = -1,
-        .logprob = NAN,
-        .prompt_tokens = last->prompt_tokens,
-        .prefilled_tokens = last->prefilled_tokens,
-        .generated_tokens = last->generated_tokens,
-    };
-}
-
 tine_status tine_stream_next(const tine_event **out, tine_stream *stream, tine_error *error) {
     *out = NULL;
-    if (stream->event.kind == TINE_EVENT_DONE) {
+    if (has_ended(stream)) {
         return TN_FAIL(error, TINE_INVALID_ARGUMENT, "the stream has ended");
     }
     free(stream->lent);
     TN_TRY(tn_scheduler_next(&stream->lent, stream->scheduler, stream->sequence, error));
-    stream->event = stream->lent ? stream->lent->event : cancellation_after(&stream->event);
-    *out = &stream->event;
+    *out = &stream->lent->event;
     return TINE_OK;
 }
 
@@ -76,7 +63,7 @@ tine_status tine_generate(tine_model *model, const tine_request *request, tine_e
                           void *user, tine_error *error) {
     tine_stream *stream = NULL;
     tine_status status = tine_stream_open(&stream, model, request, error);
-    while (status == TINE_OK && stream->event.kind != TINE_EVENT_DONE) {
+    while (status == TINE_OK && !has_ended(stream)) {
         const tine_event *event = NULL;
         status = tine_stream_next(&event, stream, error);
         if (status == TINE_OK && !on_event(event, user)) {
