@@ -13,7 +13,8 @@ enum {
     LOAD,
     ENCODE,
     DECODE,
-    FIND
+    FIND,
+    FAIL_ALLOCATION
 };
 enum {
     POST_PROCESS = 1,
@@ -28,6 +29,26 @@ enum {
 };
 
 #define DELTA_END "\xff" /* never part of UTF-8 */
+
+/* The linker sends Tine's allocations here. The one that counts this down to zero fails. */
+static uint32_t allocations_to_failure;
+
+void *real_calloc(size_t count, size_t size) __asm__("__real_calloc");
+void *real_realloc(void *memory, size_t size) __asm__("__real_realloc");
+void *failing_calloc(size_t count, size_t size) __asm__("__wrap_calloc");
+void *failing_realloc(void *memory, size_t size) __asm__("__wrap_realloc");
+
+static bool should_fail(void) {
+    return allocations_to_failure > 0 && --allocations_to_failure == 0;
+}
+
+void *failing_calloc(size_t count, size_t size) {
+    return should_fail() ? NULL : real_calloc(count, size);
+}
+
+void *failing_realloc(void *memory, size_t size) {
+    return should_fail() ? NULL : real_realloc(memory, size);
+}
 
 static void append_ids(tn_buffer *answer, const int32_t *ids, size_t count) {
     tn_buffer_append(answer, (tn_str){(const char *)ids, count * sizeof *ids});
@@ -62,7 +83,7 @@ static tine_status decode(tn_buffer *answer, const tn_tokenizer *tokenizer, uint
     }
     tn_detokenizer_finish(answer, detokenizer);
     tn_detokenizer_free(detokenizer);
-    return answer->failed ? TN_FAIL_MEMORY(error) : TINE_OK;
+    return TINE_OK;
 }
 
 static tine_status obey(tn_buffer *answer, tn_tokenizer **tokenizer, uint32_t command,
@@ -77,6 +98,9 @@ static tine_status obey(tn_buffer *answer, tn_tokenizer **tokenizer, uint32_t co
         return encode(answer, *tokenizer, flags, body, error);
     case DECODE:
         return decode(answer, *tokenizer, flags, body, error);
+    case FAIL_ALLOCATION:
+        allocations_to_failure = flags;
+        return TINE_OK;
     default:
         append_ids(answer, &(int32_t){tn_tokenizer_find(*tokenizer, body)}, 1);
         return TINE_OK;
@@ -89,14 +113,15 @@ static void *serve(void *unused) {
     while (fread(request, sizeof request, 1, stdin) == 1) {
         /* A path needs its NUL. Nothing else gets one, so that ASan sees a read past the end. */
         const size_t length = request[2];
-        char *body = calloc(length + (request[0] == LOAD || length == 0), 1);
+        char *body = real_calloc(length + (request[0] == LOAD || length == 0), 1);
         if (!body || fread(body, 1, length, stdin) != length) {
             abort();
         }
         tn_buffer answer = {0};
         tine_error error;
-        const tine_status status =
+        tine_status status =
             obey(&answer, &tokenizer, request[0], request[1], (tn_str){body, length}, &error);
+        status = answer.failed ? TN_FAIL_MEMORY(&error) : status;
         const tn_str text = status == TINE_OK ? tn_buffer_str(&answer) : tn_str_of(error.message);
         fwrite((uint32_t[]){status, (uint32_t)text.length}, sizeof(uint32_t), 2, stdout);
         fwrite(text.data, 1, text.length, stdout);

@@ -1,10 +1,14 @@
-"""Huge runs, on the driver's small stack. Quadratic time would take minutes here."""
+"""Huge runs on the driver's small stack, runaway pipelines, and memory that runs out."""
 
+import itertools
 import json
+import random
 
 import pytest
+import sample_text
 from shapes import shape, tiny, transparent
 from support.locations import download
+from test_tokenizer_random import pipeline
 from tokenizer_driver import Refused
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
 
@@ -56,3 +60,26 @@ def test_text_must_be_utf8(tine):
     tine.load(tiny())
     with pytest.raises(Refused, match="not UTF-8: byte 0x9f at offset 1"):
         tine.encode(b"a\x9f")
+
+
+def survives_each_failed_allocation(tine, call):
+    expected = call()
+    for number in itertools.count(1):
+        tine.fail_allocation(number)
+        try:
+            assert call() == expected
+            break
+        except Refused as refusal:
+            assert "out of memory" in str(refusal)
+    tine.fail_allocation(0)
+    assert number > 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_each_allocation_fails_in_turn(tine, seed):
+    rng = random.Random(seed)
+    description = json.dumps(pipeline(rng))
+    text = sample_text.odd(rng, 50) + "a" * 50
+    survives_each_failed_allocation(tine, lambda: tine.load(description))
+    survives_each_failed_allocation(tine, lambda: tine.encode_chat(text, text))
+    survives_each_failed_allocation(tine, lambda: tine.deltas(range(300)))

@@ -61,7 +61,7 @@ def normalizer(rng):
             {"type": "Strip", **flags(rng, "strip_left", "strip_right")},
             {"type": "Prepend", "prepend": "▁"},
             replace(rng),
-            charsmap(),
+            dict(charsmap()),
         ]
     )
 

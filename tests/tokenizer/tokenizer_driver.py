@@ -8,7 +8,7 @@ from array import array
 
 from support.locations import BUILD
 
-LOAD, ENCODE, DECODE, FIND = range(4)
+LOAD, ENCODE, DECODE, FIND, FAIL_ALLOCATION = range(5)
 
 
 class Refused(Exception):
@@ -46,6 +46,10 @@ class Driver:
         text = description if isinstance(description, str) else json.dumps(description)
         (self.folder / "tokenizer.json").write_text(text, encoding="utf-8")
         return self.load_folder(self.folder)
+
+    def fail_allocation(self, number):
+        """Makes one later allocation fail; 1 is the next, and 0 is none."""
+        self.call(FAIL_ALLOCATION, b"", number)
 
     def find(self, token):
         return array("i", self.call(FIND, token.encode()))[0]

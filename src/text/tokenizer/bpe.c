@@ -27,6 +27,7 @@ typedef struct merge_slot {
 typedef struct bpe {
     merge_slot *slots;
     size_t slot_count;
+    uint64_t seed;
     tn_buffer prefix;   /* before each character but a word's first */
     tn_buffer suffix;   /* after its last */
     bool names_unknown; /* without an unknown token, unknown characters are dropped */
@@ -48,7 +49,7 @@ static uint32_t hash_pair(uint64_t pair) {
 
 /* The slot that holds `pair`, or the empty one where it would go. */
 static merge_slot *slot_for(const bpe *self, uint64_t pair) {
-    size_t at = (uint64_t)hash_pair(pair) * self->slot_count >> 32;
+    size_t at = (uint64_t)hash_pair(pair ^ self->seed) * self->slot_count >> 32;
     while (self->slots[at].pair != pair && self->slots[at].pair != 0) {
         at = at + 1 < self->slot_count ? at + 1 : 0;
     }
@@ -119,6 +120,7 @@ static tine_status read_merges(tn_word_model *model, const tn_json *json, tine_e
     bpe *self = model->state;
     const tn_json *merges = NULL;
     TN_TRY(tn_field_require(&merges, json, "merges", TN_JSON_ARRAY, error));
+    self->seed = model->vocabulary.seed;
     self->slot_count = 2 * (size_t)merges->count + 1;
     self->slots = calloc(self->slot_count, sizeof *self->slots);
     if (!self->slots) {

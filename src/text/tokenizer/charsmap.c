@@ -33,7 +33,7 @@ static size_t decode_base64(uint8_t *out, tn_str text) {
     size_t length = 0;
     uint32_t bits = 0;
     for (size_t i = 0; i < text.length; i++) {
-        const char *digit = memchr(digits, text.data[i], 64);
+        const char *digit = text.data[i] ? strchr(digits, text.data[i]) : NULL;
         if (!digit) {
             return SIZE_MAX;
         }

@@ -33,7 +33,7 @@ typedef struct tn_decoder {
     tn_arena strings;
 } tn_decoder;
 
-tine_status tn_decoder_load(tn_decoder *decoder, const tn_json *root, tine_error *error);
-void tn_decoder_free(tn_decoder *decoder);
+tine_status tn_decoder_load(tn_decoder *self, const tn_json *root, tine_error *error);
+void tn_decoder_free(tn_decoder *self);
 
 #endif

@@ -6,14 +6,14 @@
 #include "text/tokenizer/parts.h"
 
 /* "truncation" and "padding" are left unread on purpose: no text is ever cut silently. */
-static tine_status load_parts(tn_tokenizer *self, const tn_json *root, tine_error *error) {
-    tn_vocabulary *vocabulary = &self->model.vocabulary;
-    TN_TRY(tn_word_model_load(&self->model, root, error));
-    TN_TRY(tn_normalizer_load(&self->normalizer, root, error));
-    TN_TRY(tn_added_load(&self->added, vocabulary, &self->normalizer, root, error));
-    TN_TRY(tn_pre_tokenizer_load(&self->pre_tokenizer, root, error));
-    TN_TRY(tn_post_processor_load(&self->frame, vocabulary, root, error));
-    return tn_decoder_load(&self->decoder, root, error);
+static tine_status load_parts(tn_tokenizer *tokenizer, const tn_json *root, tine_error *error) {
+    tn_vocabulary *vocabulary = &tokenizer->model.vocabulary;
+    TN_TRY(tn_word_model_load(&tokenizer->model, root, error));
+    TN_TRY(tn_normalizer_load(&tokenizer->normalizer, root, error));
+    TN_TRY(tn_added_load(&tokenizer->added, vocabulary, &tokenizer->normalizer, root, error));
+    TN_TRY(tn_pre_tokenizer_load(&tokenizer->pre_tokenizer, root, error));
+    TN_TRY(tn_post_processor_load(&tokenizer->frame, vocabulary, root, error));
+    return tn_decoder_load(&tokenizer->decoder, root, error);
 }
 
 static tine_status fail_as_missing(const char *folder, tine_error *error) {
@@ -39,15 +39,15 @@ tine_status tn_tokenizer_load(tn_tokenizer **out, const char *folder, tine_error
     if (!tn_path_exists(path.text)) {
         return fail_as_missing(folder, error);
     }
-    tn_tokenizer *self = calloc(1, sizeof *self);
-    if (!self) {
+    tn_tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
+    if (!tokenizer) {
         return TN_FAIL_MEMORY(error);
     }
     tn_arena tree = {0};
     const tn_json *root = NULL;
     tine_status status = tn_json_load(&root, &tree, path.text, error);
     if (status == TINE_OK) {
-        status = load_parts(self, root, error);
+        status = load_parts(tokenizer, root, error);
         if (status != TINE_OK) {
             tn_error_prefix(error, "%s", path.text);
         }
@@ -55,29 +55,29 @@ tine_status tn_tokenizer_load(tn_tokenizer **out, const char *folder, tine_error
     tn_arena_free(&tree);
     tn_trim_heap();
     if (status != TINE_OK) {
-        tn_tokenizer_free(self);
+        tn_tokenizer_free(tokenizer);
         return status;
     }
-    *out = self;
+    *out = tokenizer;
     return TINE_OK;
 }
 
-void tn_tokenizer_free(tn_tokenizer *self) {
-    if (self) {
-        tn_added_free(&self->added);
-        tn_normalizer_free(&self->normalizer);
-        tn_pre_tokenizer_free(&self->pre_tokenizer);
-        tn_word_model_free(&self->model);
-        free(self->frame.ids);
-        tn_decoder_free(&self->decoder);
-        free(self);
+void tn_tokenizer_free(tn_tokenizer *tokenizer) {
+    if (tokenizer) {
+        tn_added_free(&tokenizer->added);
+        tn_normalizer_free(&tokenizer->normalizer);
+        tn_pre_tokenizer_free(&tokenizer->pre_tokenizer);
+        tn_word_model_free(&tokenizer->model);
+        free(tokenizer->frame.ids);
+        tn_decoder_free(&tokenizer->decoder);
+        free(tokenizer);
     }
 }
 
-int32_t tn_tokenizer_size(const tn_tokenizer *self) {
-    return self->model.vocabulary.size;
+int32_t tn_tokenizer_size(const tn_tokenizer *tokenizer) {
+    return tokenizer->model.vocabulary.size;
 }
 
-int32_t tn_tokenizer_find(const tn_tokenizer *self, tn_str token) {
-    return tn_vocabulary_find(&self->model.vocabulary, token);
+int32_t tn_tokenizer_find(const tn_tokenizer *tokenizer, tn_str token) {
+    return tn_vocabulary_find(&tokenizer->model.vocabulary, token);
 }

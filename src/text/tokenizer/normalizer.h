@@ -12,8 +12,8 @@ typedef struct tn_normalizer {
     tn_arena data;
 } tn_normalizer;
 
-tine_status tn_normalizer_load(tn_normalizer *normalizer, const tn_json *root, tine_error *error);
-void tn_normalizer_free(tn_normalizer *normalizer);
+tine_status tn_normalizer_load(tn_normalizer *self, const tn_json *root, tine_error *error);
+void tn_normalizer_free(tn_normalizer *self);
 
 /* One thread's working memory. Start from {0}. */
 typedef struct tn_normalizer_scratch {
@@ -24,7 +24,7 @@ typedef struct tn_normalizer_scratch {
 void tn_normalizer_scratch_free(tn_normalizer_scratch *scratch);
 
 /* Changes `text`, which then may lie in `scratch` until the next call. */
-tine_status tn_normalize(tn_traced *text, const tn_normalizer *normalizer,
-                         tn_normalizer_scratch *scratch, tine_error *error);
+tine_status tn_normalize(tn_traced *text, const tn_normalizer *self, tn_normalizer_scratch *scratch,
+                         tine_error *error);
 
 #endif

@@ -14,9 +14,8 @@ typedef struct tn_pre_tokenizer {
     bool spells_bytes;
 } tn_pre_tokenizer;
 
-tine_status tn_pre_tokenizer_load(tn_pre_tokenizer *pre_tokenizer, const tn_json *root,
-                                  tine_error *error);
-void tn_pre_tokenizer_free(tn_pre_tokenizer *pre_tokenizer);
+tine_status tn_pre_tokenizer_load(tn_pre_tokenizer *self, const tn_json *root, tine_error *error);
+void tn_pre_tokenizer_free(tn_pre_tokenizer *self);
 
 /* Set the first five fields. */
 typedef struct tn_pre_job {
@@ -40,6 +39,6 @@ typedef enum tn_prepend_scheme {
 } tn_prepend_scheme;
 
 /* Reads a Metaspace step's scheme, in its old or its new spelling. */
-tine_status tn_prepend_scheme_read(tn_prepend_scheme *out, const tn_json *step, tine_error *error);
+tine_status tn_prepend_scheme_read(tn_prepend_scheme *out, const tn_json *json, tine_error *error);
 
 #endif

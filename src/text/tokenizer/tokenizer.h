@@ -27,12 +27,13 @@ int32_t tn_tokenizer_find(const tn_tokenizer *tokenizer, tn_str token);
 typedef struct tn_encode_input {
     tn_str text; /* refused unless it is UTF-8 */
     /* NULL, or a flag for each byte of `text`: set where it came from a message. A control token
-     * (`special: true`) that touches such a byte is encoded as ordinary text. */
+     * (`special: true`) that touches such a byte is encoded as ordinary text, also where the
+     * normaliser or the model would make one of it. */
     const uint8_t *from_message;
     bool post_process; /* add the post-processor's tokens, such as BOS */
 } tn_encode_input;
 
-/* Appends the text's ids to `out`. */
+/* Appends the text's ids to `out`, or none if it fails. */
 tine_status tn_tokenizer_encode(tn_tokens *out, const tn_tokenizer *tokenizer,
                                 const tn_encode_input *input, tine_error *error);
 
