@@ -1,0 +1,1 @@
+tine_add_driver(template_driver driver.c)
