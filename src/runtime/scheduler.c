@@ -12,8 +12,8 @@ static bool allocate(tn_scheduler *scheduler, const tn_limits *limits) {
     scheduler->step_outputs = tn_arena_alloc(arena, limits->outputs, sizeof(tn_step_output));
     return scheduler->flights[0].passengers && scheduler->flights[1].passengers &&
            scheduler->step_tokens && scheduler->step_sequences && scheduler->step_outputs &&
-           tn_pool_init(&scheduler->slots, limits->sequences) &&
-           tn_pool_init(&scheduler->pages, limits->pages);
+           tn_stock_init(&scheduler->slots, limits->sequences) &&
+           tn_stock_init(&scheduler->pages, limits->pages);
 }
 
 tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine, int32_t prefill_chunk,
@@ -41,9 +41,9 @@ static void vacate(tn_scheduler *scheduler, tn_sequence *sequence) {
         return;
     }
     while (sequence->page_count > 0) {
-        tn_pool_return(&scheduler->pages, sequence->pages[--sequence->page_count]);
+        tn_stock_return(&scheduler->pages, sequence->pages[--sequence->page_count]);
     }
-    tn_pool_return(&scheduler->slots, sequence->slot);
+    tn_stock_return(&scheduler->slots, sequence->slot);
     scheduler->promised_pages -= sequence->most_pages;
     sequence->slot = -1;
 }
@@ -71,11 +71,11 @@ static void admit(tn_scheduler *scheduler) {
         if (sequence->slot >= 0) {
             continue;
         }
-        if (tn_pool_available(&scheduler->slots) == 0 ||
+        if (tn_stock_available(&scheduler->slots) == 0 ||
             sequence->most_pages > scheduler->pages.limit - scheduler->promised_pages) {
             return;
         }
-        sequence->slot = tn_pool_take(&scheduler->slots);
+        sequence->slot = tn_stock_take(&scheduler->slots);
         scheduler->promised_pages += sequence->most_pages;
         tine_error error;
         if (engine->backend->start_slot(engine->device, sequence->slot, &sequence->setup, &error)) {
@@ -105,7 +105,7 @@ static int32_t rows_ready(const tn_scheduler *scheduler, tn_sequence *sequence) 
 
 static bool provide_pages(tn_scheduler *scheduler, tn_sequence *sequence, int32_t length) {
     const int32_t wanted = TN_DIVIDE_UP(length, scheduler->engine->backend->page_tokens);
-    const int32_t reach = tn_pool_reach_after(&scheduler->pages, wanted - sequence->page_count);
+    const int32_t reach = tn_stock_reach_after(&scheduler->pages, wanted - sequence->page_count);
     tine_error error;
     if (reach > scheduler->pages.reached &&
         tn_engine_commit_pages(scheduler->engine, reach, &error) != TINE_OK) {
@@ -113,7 +113,7 @@ static bool provide_pages(tn_scheduler *scheduler, tn_sequence *sequence, int32_
         return false;
     }
     while (sequence->page_count < wanted) {
-        sequence->pages[sequence->page_count++] = tn_pool_take(&scheduler->pages);
+        sequence->pages[sequence->page_count++] = tn_stock_take(&scheduler->pages);
     }
     return true;
 }
@@ -301,8 +301,8 @@ void tn_scheduler_free(tn_scheduler *scheduler) {
     }
     pthread_cond_destroy(&scheduler->turn_ended);
     pthread_mutex_destroy(&scheduler->lock);
-    tn_pool_free(&scheduler->slots);
-    tn_pool_free(&scheduler->pages);
+    tn_stock_free(&scheduler->slots);
+    tn_stock_free(&scheduler->pages);
     tn_arena_free(&scheduler->arena);
     free(scheduler);
 }

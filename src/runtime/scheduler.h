@@ -10,7 +10,7 @@
 #include <pthread.h>
 
 #include "backend/engine.h"
-#include "runtime/pool.h"
+#include "runtime/stock.h"
 #include "runtime/sequence.h"
 
 /* A sequence's part in a step. */
@@ -35,8 +35,8 @@ typedef struct tn_scheduler {
     tine_error failure; /* a device that has failed once is not used again */
 
     tn_sequence *queue; /* those that run, then those that wait */
-    tn_pool slots;
-    tn_pool pages;
+    tn_stock slots;
+    tn_stock pages;
     int32_t promised_pages; /* the most that the running sequences can come to hold */
     tn_flight flights[2];   /* oldest first */
     int32_t flight_count;
