@@ -14,6 +14,7 @@
 enum {
     APART = 128, /* bytes between things that different threads write: two cache lines */
     SPINS_PER_CLOCK_READ = 16,
+    CLAIMED_SHARE = 4, /* a quarter */
 };
 
 /* A waiting thread spins for as long as the gap between two ops of a step, offers its core to
@@ -100,30 +101,35 @@ static void counter_await(counter *self, uint64_t wanted) {
     pthread_mutex_unlock(&self->lock);
 }
 
-/* Takes the first or the last of a member's tasks; -1 if it has none. */
-static int32_t claim(member *owner, bool first) {
+/* Runs some of a member's tasks, from the start or the end, and returns how many. It claims a share
+ * of those left, so that claims are few and yet the threads finish together. */
+static uint32_t run_some(tn_pool *pool, member *owner, bool from_start, int32_t thread) {
     uint64_t tasks = atomic_load(&owner->tasks);
     for (;;) {
         const uint32_t start = (uint32_t)tasks;
         const uint32_t end = (uint32_t)(tasks >> 32);
         if (start == end) {
-            return -1;
+            return 0;
         }
-        const uint64_t rest = first ? tasks + 1 : tasks - ((uint64_t)1 << 32);
+        const uint32_t count = TN_DIVIDE_UP(end - start, CLAIMED_SHARE);
+        const uint64_t rest = from_start ? tasks + count : tasks - ((uint64_t)count << 32);
         if (atomic_compare_exchange_weak(&owner->tasks, &tasks, rest)) {
-            return (int32_t)(first ? start : end - 1);
+            const uint32_t first = from_start ? start : end - count;
+            for (uint32_t task = first; task < first + count; task++) {
+                pool->run(pool->context, (int32_t)task, thread);
+            }
+            return count;
         }
     }
 }
 
 static void work(tn_pool *pool, int32_t thread) {
     uint64_t done = 0;
-    for (int32_t i = 0; i < pool->threads; i++) {
-        member *owner = &pool->members[(thread + i) % pool->threads];
-        for (int32_t task = claim(owner, i == 0); task >= 0; task = claim(owner, i == 0)) {
-            pool->run(pool->context, task, thread);
-            done++;
-        }
+    for (int32_t i = 0; i < pool->threads;) {
+        const uint32_t count =
+            run_some(pool, &pool->members[(thread + i) % pool->threads], i == 0, thread);
+        done += count;
+        i += count == 0;
     }
     if (done > 0) {
         counter_add(&pool->tasks_done, done);

@@ -15,14 +15,19 @@ enum {
     MAX_SPLITS = 16,
     MAX_PARTIAL_BYTES = 4 << 20,
     RUN_ROWS = 16, /* of the step, in a task that only prepares */
-    /* Splits change a result's last bits, so their choice must not follow the real thread count. */
-    NOMINAL_THREADS = 16,
+    /* What uneven ends cost, in tasks. It does not follow the thread count, because the choice of
+     * splits changes a result's last bits. */
+    IDLE_TASKS = 4,
 };
+
+/* To start a query and end it, in each split. */
+#define QUERY_SECONDS 0.2e-6
 
 typedef struct attention_job {
     const tn_cpu_device *device;
     tn_cpu_attention attention;
-    tn_cpu_queries *blocks; /* the same for every KV head */
+    tn_cpu_queries *blocks; /* the same for every run of KV heads */
+    int32_t kv_heads;       /* in a run */
     int32_t block_count;
     float *workspaces; /* by thread */
     size_t workspace_floats;
@@ -75,7 +80,8 @@ static void attend_block(void *context, int32_t task, int32_t thread) {
     const attention_job *job = context;
     const int32_t block = task / job->attention.splits;
     tn_cpu_queries queries = job->blocks[block % job->block_count];
-    queries.kv_head = block / job->block_count;
+    queries.first_kv_head = block / job->block_count * job->kv_heads;
+    queries.kv_heads = TN_MIN(job->attention.op->kv_heads - queries.first_kv_head, job->kv_heads);
     job->device->routines->attend(&job->attention, &queries, task % job->attention.splits,
                                   job->workspaces + thread * job->workspace_floats);
 }
@@ -92,6 +98,15 @@ static int32_t block_queries(const tn_cpu_device *device, const tn_config *confi
 
 static int32_t queries_of_kv_head(const tn_problem *problem) {
     return problem->rows * (problem->heads / problem->kv_heads);
+}
+
+/* With one row to a sequence, a block takes in neighbouring KV heads, whose pages adjoin. */
+static int32_t kv_heads_in_block(const tn_cpu_device *device, const tn_choice *choice) {
+    const tn_problem *problem = &choice->problem;
+    const int32_t groups =
+        TN_DIVIDE_UP(problem->heads / problem->kv_heads, device->routines->group_rows);
+    const int32_t fit = choice->config.parameter[BLOCK_GROUPS] / groups;
+    return problem->decode ? TN_MAX(TN_MIN(fit, problem->kv_heads), 1) : 1;
 }
 
 static size_t partial_bytes(const tn_problem *problem, int32_t splits) {
@@ -155,6 +170,7 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
     attention_job job = {
         .device = device,
         .attention = bind(device, op),
+        .kv_heads = kv_heads_in_block(device, choice),
         .workspaces = (float *)device->scratch.start,
         .workspace_floats = workspace_floats(device, choice),
     };
@@ -166,7 +182,8 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
 
     const int32_t kv_heads = op->attention.kv_heads;
     tn_pool_run(device->pool, kv_heads * run_count(device), remember_run, &job);
-    tn_pool_run(device->pool, kv_heads * job.block_count * splits, attend_block, &job);
+    tn_pool_run(device->pool, TN_DIVIDE_UP(kv_heads, job.kv_heads) * job.block_count * splits,
+                attend_block, &job);
     if (splits > 1) {
         tn_pool_run(device->pool, device->step->token_count, merge_row, &job);
     }
@@ -176,19 +193,14 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
 static int configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
                    const tn_problem *problem) {
     (void)kernel;
-    const tn_cpu_device *device = state;
-    const int32_t queries =
-        problem->decode ? problem->heads / problem->kv_heads : queries_of_kv_head(problem);
+    (void)state;
     const int32_t pages = TN_DIVIDE_UP(problem->context, TN_CPU_PAGE_TOKENS);
     int count = 0;
-    for (int32_t groups = 1; groups <= 16; groups *= 4) {
+    for (int32_t groups = 1; groups <= TN_CPU_MAX_BLOCK_GROUPS; groups *= 4) {
         for (int32_t splits = 1; splits <= TN_MIN(pages, MAX_SPLITS); splits *= 2) {
             if (partial_bytes(problem, splits) <= MAX_PARTIAL_BYTES) {
                 out[count++] = (tn_config){{groups, splits}};
             }
-        }
-        if (groups * device->routines->group_rows >= queries) {
-            break;
         }
     }
     return count;
@@ -197,27 +209,22 @@ static int configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_ke
 static double estimate(const void *state, const tn_choice *choice) {
     const tn_cpu_device *device = state;
     const tn_problem *problem = &choice->problem;
+    const tn_cpu_product *product = &device->routines->layouts[TN_F16]->products[TN_CPU_WIDENED];
     const int32_t splits = choice->config.parameter[SPLITS];
+    const int32_t kv_heads = kv_heads_in_block(device, choice);
     const int32_t queries = TN_DIVIDE_UP(queries_of_kv_head(problem), problem->sequences);
     const int32_t blocks = TN_DIVIDE_UP(queries, block_queries(device, &choice->config));
-    const double rows = (double)queries / blocks;
-    const double numbers = 2.0 * problem->head_size * problem->context / splits;
-    const tn_cpu_product *product = &device->routines->layouts[TN_F16]->products[TN_CPU_WIDENED];
+    const double rows = (double)kv_heads * queries / blocks;
+    const double keys = (double)problem->context / splits;
+    const double key_numbers = 2.0 * problem->head_size; /* with its value's */
 
-    const double arithmetic =
-        rows * numbers / (product->multiply_adds_a_cycle * TN_CPU_CYCLES_A_SECOND);
-    const double traffic = numbers * sizeof(uint16_t) / TN_CPU_MEMORY_BYTES_A_SECOND;
-    /* Starting and ending a query costs about as much as a page of keys. */
-    const double ends = arithmetic * splits * TN_CPU_PAGE_TOKENS / problem->context;
-    const double task = TN_MAX(arithmetic, traffic) + TN_MIN(arithmetic, traffic) / 4 + ends +
-                        5 * TN_CPU_TASK_SECONDS;
-    const double tasks = (double)problem->sequences * problem->kv_heads * blocks * splits;
-    const double merge = splits > 1 ? (double)partial_bytes(problem, splits) / problem->rows /
-                                          TN_CPU_MEMORY_BYTES_A_SECOND
-                                    : 0;
-    return (task * (tasks + NOMINAL_THREADS / 2.0) +
-            merge * TN_MAX(problem->rows, NOMINAL_THREADS)) /
-           device->threads;
+    /* A lone KV head's pages are short runs of memory, which are read more slowly. */
+    const double bytes = (kv_heads + 0.2) * keys * key_numbers * sizeof(uint16_t);
+    const double task =
+        tn_cpu_task_seconds(product, rows * keys * key_numbers, bytes, true) + rows * QUERY_SECONDS;
+    const double tasks =
+        (double)problem->sequences * TN_DIVIDE_UP(problem->kv_heads, kv_heads) * blocks * splits;
+    return task * (tasks + IDLE_TASKS) / device->threads;
 }
 
 const tn_kernel tn_cpu_attention_kernel = {

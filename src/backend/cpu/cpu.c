@@ -118,7 +118,7 @@ static tine_status reserve_cache(tn_cpu_device *device, tine_error *error) {
         bytes += PAGE_SKEW;
     }
     device->page_bytes = bytes;
-    /* Attention may read a panel past the last value. */
+    /* Attention may read a step past the last value. */
     return tn_cpu_reserve(&device->cache, bytes * device->limits.pages + TN_CPU_LINE, true,
                           "the KV cache", error);
 }

@@ -7,12 +7,11 @@
 #include "backend/host_sampler.h"
 #include "base/threads.h"
 
-/* A typical core, for estimates. */
+/* What one typical core has, for estimates. */
 #define TN_CPU_CYCLES_A_SECOND 3e9
 #define TN_CPU_MEMORY_BYTES_A_SECOND 20e9
-#define TN_CPU_SHARED_CACHE_BYTES_A_SECOND 50e9
 #define TN_CPU_OWN_CACHE_BYTES (768 << 10)
-#define TN_CPU_TASK_SECONDS 0.2e-6
+#define TN_CPU_SHARED_CACHE_BYTES (2 << 20)
 
 /* Address space that is resident only where it has been touched. */
 typedef struct tn_cpu_region {
@@ -64,6 +63,15 @@ tine_status tn_cpu_measure_ceilings(tn_ceilings *out, void *state, tine_error *e
 
 /* Fills `turns` for the step. */
 void tn_cpu_compute_turns(tn_cpu_device *device);
+
+/* An estimate for one core. Arithmetic and reading overlap in part, and more so with prefetches. */
+static inline double tn_cpu_task_seconds(const tn_cpu_product *product, double multiply_adds,
+                                         double bytes, bool fetches) {
+    const double arithmetic =
+        multiply_adds / (product->multiply_adds_a_cycle * TN_CPU_CYCLES_A_SECOND);
+    const double reading = bytes / TN_CPU_MEMORY_BYTES_A_SECOND * (fetches ? 1.15 : 1);
+    return TN_MAX(arithmetic, reading) + TN_MIN(arithmetic, reading) * (fetches ? 0.1 : 0.4);
+}
 
 static inline float *tn_cpu_value(const tn_cpu_device *device, int32_t value) {
     return value == TN_NONE ? NULL : device->buffers[device->program->values[value].buffer];

@@ -1,17 +1,16 @@
 /* The linear op, for any number of rows.
  *
  * The input is first normed and stored as row groups. Then each task multiplies a block of those
- * groups by a strip of the weight's panels, over all the columns, and finishes that part of the
- * output. A strip comes from memory once for a block, and from the core's cache after that. */
+ * groups by one of the weight's bands, over all the columns, and finishes that part of the output.
+ * A band comes from memory once for a block, and from the core's cache after that. */
 #include "backend/cpu/device.h"
 
+/* The config's parameters. */
 enum {
-    STRIP_PANELS, /* the config's parameters */
     BLOCK_GROUPS,
-};
-
-enum {
-    STREAM_AHEAD_BYTES = 1024,
+    /* 1: fetch the next band while multiplying by this one. That keeps memory busy during the
+     * arithmetic, but where there is little of that, the hardware's own prefetcher does better. */
+    FETCHES,
 };
 
 typedef struct linear_job {
@@ -26,8 +25,7 @@ typedef struct linear_job {
     int32_t rows;
     int32_t groups;
     int32_t blocks;
-    int32_t strips;
-    int32_t strip_panels;
+    bool fetches;
     float *encoded; /* the row groups */
     float *normed;  /* a row for each thread */
 } linear_job;
@@ -39,14 +37,14 @@ static const tn_cpu_product *product_for(const tn_cpu_device *device, const tn_k
 }
 
 static int32_t chunks_in_row(const tn_cpu_product *product, int32_t columns) {
-    return TN_DIVIDE_UP(columns, product->word_columns * TN_CPU_PANEL);
+    return TN_DIVIDE_UP(columns, product->word_columns * TN_CPU_CHUNK);
 }
 
 static void encode_group(void *context, int32_t group, int32_t thread) {
     const linear_job *job = context;
     const int32_t first_row = tn_cpu_cut(job->rows, job->groups, group);
     const int32_t rows = tn_cpu_cut(job->rows, job->groups, group + 1) - first_row;
-    const size_t words = (size_t)job->chunks * TN_CPU_PANEL;
+    const size_t words = (size_t)job->chunks * TN_CPU_CHUNK;
     const size_t padded = words * job->product->word_columns;
     float *normed = job->normed + thread * padded;
     memset(normed + job->columns, 0, (padded - job->columns) * sizeof(float));
@@ -55,8 +53,8 @@ static void encode_group(void *context, int32_t group, int32_t thread) {
         const size_t source = gather ? gather[first_row + i].row : first_row + i;
         job->routines->normalize(normed, job->input + source * job->columns, job->columns,
                                  &job->norm);
-        job->product->encode(job->encoded + first_row * words + i * TN_CPU_PANEL,
-                             (size_t)rows * TN_CPU_PANEL, normed, job->chunks);
+        job->product->encode(job->encoded + first_row * words + i * TN_CPU_CHUNK,
+                             (size_t)rows * TN_CPU_CHUNK, normed, job->chunks);
     }
 }
 
@@ -64,32 +62,29 @@ static void multiply_block(void *context, int32_t task, int32_t thread) {
     (void)thread;
     const linear_job *job = context;
     const tn_cpu_weight *weight = job->weight;
-    const int32_t first_panel = task % job->strips * job->strip_panels;
-    const int32_t first_group = tn_cpu_cut(job->groups, job->blocks, task / job->strips);
-    const int32_t groups =
-        tn_cpu_cut(job->groups, job->blocks, task / job->strips + 1) - first_group;
+    const int32_t band = task % weight->band_count;
+    const int32_t block = task / weight->band_count;
+    const int32_t first_group = tn_cpu_cut(job->groups, job->blocks, block);
+    const int32_t groups = tn_cpu_cut(job->groups, job->blocks, block + 1) - first_group;
 
-    _Alignas(
-        TN_CPU_LINE) float sums[TN_CPU_MAX_STRIP_PANELS * TN_CPU_MAX_GROUP_ROWS * TN_CPU_PANEL];
+    _Alignas(TN_CPU_LINE) float sums[TN_CPU_MAX_GROUP_ROWS * TN_CPU_BAND];
     tn_cpu_operands operands = {
         .sums = sums,
-        .panels = weight->data + first_panel * weight->panel_bytes,
-        .panel_stride = weight->panel_bytes,
+        .band = weight->data + band * weight->band_bytes,
         .step_stride = weight->layout->step_bytes,
-        .panel_count = TN_MIN(weight->panel_count - first_panel, job->strip_panels),
         .words = TN_DIVIDE_UP(job->columns, job->product->word_columns),
-        .ahead_stride = TN_DIVIDE_UP(weight->layout->step_bytes, groups),
+        .ahead = weight->data + band * weight->band_bytes,
     };
-    /* A lone group streams its own strip. Several each fetch a share of the next one. */
-    const char *ahead = operands.panels + (groups == 1 ? STREAM_AHEAD_BYTES
-                                                       : job->strip_panels * weight->panel_bytes);
     for (int32_t i = 0; i < groups; i++) {
         const int32_t first_row = tn_cpu_cut(job->rows, job->groups, first_group + i);
         operands.rows = tn_cpu_cut(job->rows, job->groups, first_group + i + 1) - first_row;
-        operands.input = job->encoded + (size_t)first_row * job->chunks * TN_CPU_PANEL;
-        operands.ahead = ahead + weight->panel_bytes * i / groups;
+        operands.input = job->encoded + (size_t)first_row * job->chunks * TN_CPU_CHUNK;
+        if (job->fetches && band + 1 < weight->band_count) {
+            operands.ahead = operands.band + weight->band_bytes + weight->band_bytes * i / groups;
+            operands.ahead_stride = TN_DIVIDE_UP(operands.step_stride, groups);
+        }
         job->product->multiply(&operands);
-        job->routines->finish(&job->epilogue, &operands, first_row, first_panel);
+        job->routines->finish(&job->epilogue, sums, first_row, operands.rows, band);
     }
 }
 
@@ -107,7 +102,7 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
         .input = tn_cpu_value(device, op->input),
         .columns = choice->problem.in,
         .rows = tn_op_is_per_output(device->program, op) ? step->output_count : step->token_count,
-        .strip_panels = choice->config.parameter[STRIP_PANELS],
+        .fetches = choice->config.parameter[FETCHES],
         .encoded = (float *)device->scratch.start,
     };
     job.epilogue = (tn_cpu_epilogue){
@@ -122,10 +117,10 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
     job.chunks = chunks_in_row(job.product, job.columns);
     job.groups = TN_DIVIDE_UP(job.rows, device->routines->group_rows);
     job.blocks = TN_DIVIDE_UP(job.groups, choice->config.parameter[BLOCK_GROUPS]);
-    job.strips = TN_DIVIDE_UP(job.weight->panel_count, job.strip_panels);
-    job.normed = job.encoded + (size_t)job.rows * job.chunks * TN_CPU_PANEL;
+
+    job.normed = job.encoded + (size_t)job.rows * job.chunks * TN_CPU_CHUNK;
     tn_pool_run(device->pool, job.groups, encode_group, &job);
-    tn_pool_run(device->pool, job.blocks * job.strips, multiply_block, &job);
+    tn_pool_run(device->pool, job.blocks * job.weight->band_count, multiply_block, &job);
     return TINE_OK;
 }
 
@@ -144,12 +139,13 @@ static int configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_ke
     }
     const int32_t groups = TN_DIVIDE_UP(problem->rows, device->routines->group_rows);
     int count = 0;
-    for (int32_t panels = 2; panels <= TN_CPU_MAX_STRIP_PANELS; panels *= 2) {
-        out[count++] = (tn_config){{panels, groups}};
-        for (int32_t block = 32; block >= 4; block /= 2) {
-            if (block < groups) {
-                out[count++] = (tn_config){{panels, block}};
-            }
+    out[count++] = (tn_config){{[BLOCK_GROUPS] = groups, [FETCHES] = 1}};
+    if (groups <= 2) {
+        out[count++] = (tn_config){{[BLOCK_GROUPS] = groups, [FETCHES] = 0}};
+    }
+    for (int32_t block = 32; block >= 2; block /= 2) {
+        if (block < groups) {
+            out[count++] = (tn_config){{[BLOCK_GROUPS] = block, [FETCHES] = 1}};
         }
     }
     return count;
@@ -161,32 +157,24 @@ static double estimate(const void *state, const tn_choice *choice) {
     const tn_cpu_product *product = product_for(device, choice->kernel, problem);
     const int32_t groups = TN_DIVIDE_UP(problem->rows, device->routines->group_rows);
     const int32_t blocks = TN_DIVIDE_UP(groups, choice->config.parameter[BLOCK_GROUPS]);
-    const int32_t strip_rows = choice->config.parameter[STRIP_PANELS] * TN_CPU_PANEL;
-    const int32_t strips = TN_DIVIDE_UP(problem->out * (problem->gated ? 2 : 1), strip_rows);
+    const int32_t bands = TN_DIVIDE_UP(problem->out * (problem->gated ? 2 : 1), TN_CPU_BAND);
     const double rows = (double)problem->rows / blocks;
-
-    const double strip_bytes = (double)tn_format_bytes(problem->format, problem->in) * strip_rows;
+    const double band_bytes = (double)tn_format_bytes(problem->format, problem->in) * TN_CPU_BAND;
     const double block_bytes = rows * chunks_in_row(product, problem->in) * TN_CPU_LINE;
-    const double arithmetic =
-        rows * strip_rows * problem->in / (product->multiply_adds_a_cycle * TN_CPU_CYCLES_A_SECOND);
-    const double memory = strip_bytes / TN_CPU_MEMORY_BYTES_A_SECOND;
-    double spilled = 0;
-    if (groups > 1 && 2 * strip_bytes + block_bytes > TN_CPU_OWN_CACHE_BYTES) {
-        spilled += block_bytes;
+
+    double task = tn_cpu_task_seconds(product, rows * TN_CPU_BAND * problem->in, band_bytes,
+                                      choice->config.parameter[FETCHES]);
+    if (groups > 1 && block_bytes + 2 * band_bytes > TN_CPU_OWN_CACHE_BYTES) {
+        /* The block is read again for each band, from a cache that has less room for each core. */
+        const bool shared = block_bytes <= TN_CPU_SHARED_CACHE_BYTES;
+        task += block_bytes / TN_CPU_MEMORY_BYTES_A_SECOND / (shared ? 8 : 2);
     }
-    if (2 * strip_bytes > TN_CPU_OWN_CACHE_BYTES) {
-        spilled += strip_bytes * ((double)groups / blocks - 1);
-    }
-    const double traffic = memory + spilled / TN_CPU_SHARED_CACHE_BYTES_A_SECOND;
-    const double task = TN_MAX(arithmetic, traffic) + TN_MIN(arithmetic, traffic) / 4;
-    const int32_t turns = TN_DIVIDE_UP(blocks * strips, device->threads);
-    return turns * (task + TN_CPU_TASK_SECONDS);
+    return TN_DIVIDE_UP(blocks * bands, device->threads) * task;
 }
 
 #define LINEAR_KERNEL(kernel_name, kind)                                                           \
     {                                                                                              \
-        .name = (kernel_name), .op = TN_OP_LINEAR,                                                 \
-        .parameter_names = {"strip_panels", "block_groups"},                                       \
+        .name = (kernel_name), .op = TN_OP_LINEAR, .parameter_names = {"block_groups", "fetches"}, \
         .variant = &(const tn_cpu_product_kind){kind}, .configs = configs, .estimate = estimate,   \
         .scratch = scratch, .launch = launch,                                                      \
     }

@@ -2,13 +2,18 @@
  * TN_CPU_ROUTINES as the name of the result. */
 #include "backend/cpu/routines.h"
 
-#include "backend/cpu/layouts/bf16.h"
 #include "backend/cpu/layouts/f16.h"
 #include "backend/cpu/layouts/f32.h"
 #include "backend/cpu/skeletons/attention.h"
 #include "backend/cpu/skeletons/epilogue.h"
 #include "backend/cpu/skeletons/norm.h"
 #include "backend/cpu/skeletons/stream.h"
+
+#ifdef HAS_BF16_DOT
+#include "backend/cpu/layouts/bf16_dot.h"
+#else
+#include "backend/cpu/layouts/bf16.h"
+#endif
 
 const tn_cpu_routines TN_CPU_ROUTINES = {
     .group_rows = GROUP_ROWS,

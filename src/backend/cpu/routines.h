@@ -1,13 +1,14 @@
 /* The routines that are built once for each instruction set, and the data that they work on.
  *
- * Every multiplication, in linear ops and attention alike, is of a row group by some panels:
+ * Every multiplication, in linear ops and attention alike, is of a row group by a band:
  *
- * - A *panel* is 16 rows of a matrix, stored column after column, so that a vector holds one column
- *   of several rows. Each sum then has a lane to itself and adds its terms in column order, which
+ * - A *band* is 32 rows of a matrix, stored in steps of a column or a few. So it is read as one
+ *   sequential stream, which hardware prefetchers follow best, and a vector holds one column of
+ *   several rows. Each sum then has a lane to itself and adds its terms in column order, which
  *   makes its bits the same however the work is cut up.
  * - A *row group* is as many input rows as fit the registers, stored as [chunks][rows][16 words].
  *   A word is a float32, or what a layout's native dot takes in its place.
- * - The sums are [panels][rows][16], which is a row group again.
+ * - The sums are [2][rows][16], which is two chunks of a row group again.
  */
 #ifndef TN_CPU_ROUTINES_H
 #define TN_CPU_ROUTINES_H
@@ -17,30 +18,29 @@
 #include "program/program.h"
 
 enum {
-    TN_CPU_PANEL = 16, /* rows in a panel, and words in a chunk */
+    TN_CPU_BAND = 32,  /* rows */
+    TN_CPU_CHUNK = 16, /* words */
     TN_CPU_LINE = 64,  /* bytes in a cache line, and in a chunk */
     TN_CPU_MAX_GROUP_ROWS = 12,
-    TN_CPU_MAX_STRIP_PANELS = 8,
+    TN_CPU_MAX_BLOCK_GROUPS = 16, /* row groups in one call of `attend` */
     TN_CPU_PAGE_TOKENS = 64,
 };
 
-/* sums = input x panels */
+/* sums = input x band */
 typedef struct tn_cpu_operands {
     float *sums;
     const float *input;
-    const char *panels;
-    size_t panel_stride; /* in bytes */
-    size_t step_stride;  /* bytes from one step of a panel's columns to the next */
+    const char *band;
+    size_t step_stride; /* in bytes */
     int32_t rows;
-    int32_t panel_count;
     int32_t words;   /* in a row of the input */
     bool accumulate; /* adds to the sums */
-    /* Memory to fetch meanwhile, as if it were panels with this `step_stride`. */
+    /* Memory to fetch meanwhile, and how many bytes of it with each step. */
     const char *ahead;
     size_t ahead_stride;
 } tn_cpu_operands;
 
-/* One way to multiply by a layout's panels. */
+/* One way to multiply by a layout's bands. */
 typedef struct tn_cpu_product {
     int32_t word_columns;          /* columns in a word of the input; 0: there is no such product */
     int32_t multiply_adds_a_cycle; /* on one core of a typical processor */
@@ -57,24 +57,24 @@ typedef enum tn_cpu_product_kind {
     TN_CPU_PRODUCT_KINDS
 } tn_cpu_product_kind;
 
-/* How a format's panels are stored: as steps of a few columns each. */
+/* How a format is stored: the size of a band's steps, and what reads and writes them. */
 typedef struct tn_cpu_layout {
     int32_t step_columns;
     int32_t step_bytes;
-    /* Makes a panel of 16 rows, as tn_weight_read gives them. The panel starts as zeros. */
-    void (*pack)(char *panel, const char *rows, int32_t columns);
-    /* Adds one row of a panel to `out`. */
-    void (*add_row)(float *out, const char *panel, int32_t row, int32_t columns);
+    /* Makes a band of 32 rows, as tn_weight_read gives them. The band starts as zeros. */
+    void (*pack)(char *band, const char *rows, int32_t columns);
+    /* Adds one row of a band to `out`. */
+    void (*add_row)(float *out, const char *band, int32_t row, int32_t columns);
     tn_cpu_product products[TN_CPU_PRODUCT_KINDS];
 } tn_cpu_layout;
 
-/* A packed weight. If it is gated, a panel of gate rows and one of up rows take turns. A vector
+/* A packed weight. If it is gated, each band is 16 gate rows and their 16 up rows. A vector
  * has no layout, and is float32 with room to read a chunk past its end. */
 typedef struct tn_cpu_weight {
     const tn_cpu_layout *layout;
     char *data;
-    size_t panel_bytes;
-    int32_t panel_count;
+    size_t band_bytes;
+    int32_t band_count;
 } tn_cpu_weight;
 
 typedef struct tn_cpu_norm {
@@ -95,8 +95,9 @@ typedef struct tn_cpu_epilogue {
     bool gated;
 } tn_cpu_epilogue;
 
-/* One attention op at one step. In a page, each KV head has its keys, as float16 panels with a
- * row for each token, and then its values, as float16 [tokens, head_size]. */
+/* One attention op at one step. In a page, each KV head has its keys, as float16 bands with a
+ * row for each token, and then its values, as float16 bands with a column for each token. The last
+ * band of values has only the rows that the head size leaves it. */
 typedef struct tn_cpu_attention {
     const tn_attention *op;
     tn_cpu_norm query_norm;
@@ -111,17 +112,19 @@ typedef struct tn_cpu_attention {
     float *partials; /* [rows][heads][splits][head_size + 2], if there are several splits */
 } tn_cpu_attention;
 
-/* Queries of one sequence that use one KV head. They are numbered by row, then by head. */
+/* The same queries of one sequence, for each of a run of KV heads. A KV head's queries are numbered
+ * by row, then by head. */
 typedef struct tn_cpu_queries {
     const tn_step_sequence *sequence;
-    int32_t kv_head;
+    int32_t first_kv_head;
+    int32_t kv_heads;
     int32_t first;
     int32_t count;
 } tn_cpu_queries;
 
 /* The floats of workspace that `attend` needs for each query. */
 static inline size_t tn_cpu_query_floats(int32_t head_size) {
-    return 2 * (size_t)TN_ROUND_UP(head_size, TN_CPU_PANEL) + 2 * TN_CPU_PANEL;
+    return 2 * (size_t)TN_ROUND_UP(head_size, TN_CPU_BAND) + 2 * TN_CPU_CHUNK;
 }
 
 typedef struct tn_cpu_routines {
@@ -130,9 +133,9 @@ typedef struct tn_cpu_routines {
 
     /* Copies a row if the norm is none. */
     void (*normalize)(float *out, const float *in, int32_t width, const tn_cpu_norm *norm);
-    /* Writes the output for the sums of `operands`, which start at that row and panel. */
-    void (*finish)(const tn_cpu_epilogue *epilogue, const tn_cpu_operands *operands,
-                   int32_t first_row, int32_t first_panel);
+    /* Writes the output for the sums of a row group and a band. */
+    void (*finish)(const tn_cpu_epilogue *epilogue, const float *sums, int32_t first_row,
+                   int32_t rows, int32_t band);
 
     /* Caches one KV head of one of a sequence's rows. */
     void (*remember)(const tn_cpu_attention *attention, const tn_step_sequence *sequence,

@@ -7,8 +7,8 @@ typedef struct token_job {
 } token_job;
 
 static void add_table_row(float *out, const tn_cpu_weight *table, int32_t row, int32_t width) {
-    table->layout->add_row(out, table->data + row / TN_CPU_PANEL * table->panel_bytes,
-                           row % TN_CPU_PANEL, width);
+    table->layout->add_row(out, table->data + row / TN_CPU_BAND * table->band_bytes,
+                           row % TN_CPU_BAND, width);
 }
 
 static void embed_row(void *context, int32_t row, int32_t thread) {

@@ -1,15 +1,15 @@
-/* Panels of float16: a step is one column. */
+/* Bands of float16: a step is one column. */
 #ifndef TN_CPU_LAYOUTS_F16_H
 #define TN_CPU_LAYOUTS_F16_H
 
-#include "backend/cpu/skeletons/panel.h"
+#include "backend/cpu/skeletons/band.h"
 
 enum {
-    F16_STEP_BYTES = 2 * PANEL,
+    F16_STEP_BYTES = 2 * BAND,
 };
 
-static void f16_pack(char *panel, const char *rows, int32_t columns) {
-    interleave_rows(panel, rows, tn_format_bytes(TN_F16, columns), 2);
+static void f16_pack(char *band, const char *rows, int32_t columns) {
+    interleave_rows(band, rows, tn_format_bytes(TN_F16, columns), 2, in_order);
 }
 
 static inline vec f16_read(const char *step, int word, int row) {
@@ -17,10 +17,10 @@ static inline vec f16_read(const char *step, int word, int row) {
     return vec_load_f16(step + 2 * row);
 }
 
-static const tile_reader f16_reader = {1, f16_read, multiply_add_floats};
+static const tile_reader f16_reader = {1, F16_STEP_BYTES, f16_read, multiply_add_floats};
 
-static void f16_add_row(float *out, const char *panel, int32_t row, int32_t columns) {
-    add_row_with(f16_reader, F16_STEP_BYTES, out, panel, row, columns);
+static void f16_add_row(float *out, const char *band, int32_t row, int32_t columns) {
+    add_row_with(f16_reader, out, band, row, columns);
 }
 
 static void f16_multiply(const tn_cpu_operands *operands) {

@@ -1,15 +1,15 @@
-/* Panels of float32: a step is one column. */
+/* Bands of float32: a step is one column. */
 #ifndef TN_CPU_LAYOUTS_F32_H
 #define TN_CPU_LAYOUTS_F32_H
 
-#include "backend/cpu/skeletons/panel.h"
+#include "backend/cpu/skeletons/band.h"
 
 enum {
-    F32_STEP_BYTES = 4 * PANEL,
+    F32_STEP_BYTES = 4 * BAND,
 };
 
-static void f32_pack(char *panel, const char *rows, int32_t columns) {
-    interleave_rows(panel, rows, tn_format_bytes(TN_F32, columns), 4);
+static void f32_pack(char *band, const char *rows, int32_t columns) {
+    interleave_rows(band, rows, tn_format_bytes(TN_F32, columns), 4, in_order);
 }
 
 static inline vec f32_read(const char *step, int word, int row) {
@@ -17,10 +17,10 @@ static inline vec f32_read(const char *step, int word, int row) {
     return vec_load(step + 4 * row);
 }
 
-static const tile_reader f32_reader = {1, f32_read, multiply_add_floats};
+static const tile_reader f32_reader = {1, F32_STEP_BYTES, f32_read, multiply_add_floats};
 
-static void f32_add_row(float *out, const char *panel, int32_t row, int32_t columns) {
-    add_row_with(f32_reader, F32_STEP_BYTES, out, panel, row, columns);
+static void f32_add_row(float *out, const char *band, int32_t row, int32_t columns) {
+    add_row_with(f32_reader, out, band, row, columns);
 }
 
 static void f32_multiply(const tn_cpu_operands *operands) {

@@ -12,10 +12,13 @@ enum {
     PAGE_TOKENS = TN_CPU_PAGE_TOKENS,
     KV_BYTES = sizeof(uint16_t),
     LARGEST_KV = 65504,
+    STREAMING_ROWS = 2,
 };
 
 /* A row group of queries on its way through the keys. Scores are in powers of two. */
 typedef struct query_group {
+    const tn_step_sequence *sequence;
+    int32_t kv_head;
     int32_t first; /* query */
     int32_t rows;
     float *queries;
@@ -32,20 +35,22 @@ static inline int32_t first_visible(const tn_attention *op, int32_t position) {
     return op->window > 0 ? TN_MAX(position - op->window + 1, 0) : 0;
 }
 
-static inline int32_t position_of(const tn_attention *op, const tn_cpu_queries *queries,
+static inline int32_t position_of(const tn_attention *op, const tn_step_sequence *sequence,
                                   int32_t query) {
-    return queries->sequence->position + query / heads_in_group(op);
+    return sequence->position + query / heads_in_group(op);
 }
 
-/* The bytes of one head's keys in a page, and so the distance to its values. */
-static inline size_t key_bytes(const tn_attention *op) {
-    return (size_t)op->head_size * PAGE_TOKENS * KV_BYTES;
+static inline uint16_t *keys_in_page(const tn_cpu_attention *attention,
+                                     const tn_step_sequence *sequence, int32_t page,
+                                     int32_t kv_head) {
+    uint16_t *start =
+        (uint16_t *)(attention->cache + sequence->pages[page] * attention->page_bytes);
+    return start + (size_t)kv_head * 2 * attention->op->head_size * PAGE_TOKENS;
 }
 
-static inline char *keys_in_page(const tn_cpu_attention *attention,
-                                 const tn_step_sequence *sequence, int32_t page, int32_t kv_head) {
-    return attention->cache + sequence->pages[page] * attention->page_bytes +
-           2 * key_bytes(attention->op) * kv_head;
+/* The rows in the band of values that starts at element `at` of a head. */
+static inline int32_t value_rows(const tn_attention *op, int32_t at) {
+    return TN_MIN(op->head_size - at, BAND);
 }
 
 static void rotate(float *restrict first, float *restrict second, const float *turns,
@@ -89,59 +94,64 @@ static void remember(const tn_cpu_attention *attention, const tn_step_sequence *
     const int32_t size = op->head_size;
     const int32_t position = sequence->position + row - sequence->first_row;
     const int32_t token = position % PAGE_TOKENS;
-    char *keys = keys_in_page(attention, sequence, position / PAGE_TOKENS, kv_head);
+    uint16_t *keys = keys_in_page(attention, sequence, position / PAGE_TOKENS, kv_head);
 
     float key[TN_MAX_HEAD_SIZE];
     uint16_t halves[TN_MAX_HEAD_SIZE] = {0};
     prepare_head(key, attention, row, op->heads + kv_head);
     narrow(halves, key, size);
-    uint16_t *lane = (uint16_t *)keys + token / PANEL * PANEL * size + token % PANEL;
+    uint16_t *lane = keys + token / BAND * BAND * size + token % BAND;
     for (int32_t i = 0; i < size; i++) {
-        lane[i * PANEL] = halves[i];
+        lane[i * BAND] = halves[i];
     }
+    uint16_t *values = keys + size * PAGE_TOKENS;
     narrow(halves, input_head(attention, row, op->heads + op->kv_heads + kv_head), size);
-    memcpy(keys + key_bytes(op) + token * size * KV_BYTES, halves, (size_t)size * KV_BYTES);
+    for (int32_t at = 0; at < size; at += BAND) {
+        const size_t rows = value_rows(op, at);
+        memcpy(values + at * PAGE_TOKENS + token * rows, halves + at, rows * KV_BYTES);
+    }
 }
 
-static query_group group_at(const tn_attention *op, const tn_cpu_queries *queries, int32_t groups,
-                            int32_t index, float *workspace) {
-    const int32_t start = tn_cpu_cut(queries->count, groups, index);
-    const int32_t rows = tn_cpu_cut(queries->count, groups, index + 1) - start;
-    const int32_t floats = rows * TN_ROUND_UP(op->head_size, PANEL);
-    float *base = workspace + start * tn_cpu_query_floats(op->head_size);
-    return (query_group){
-        .first = queries->first + start,
-        .rows = rows,
-        .queries = base,
-        .sums = base + floats,
-        .totals = base + 2 * floats,
-        .highest = base + 2 * floats + rows * PANEL,
-    };
+/* Cuts the queries into row groups, one KV head after another, and returns how many. */
+static int32_t list_groups(query_group *out, const tn_attention *op, const tn_cpu_queries *queries,
+                           float *workspace) {
+    const int32_t parts = TN_DIVIDE_UP(queries->count, GROUP_ROWS);
+    for (int32_t i = 0; i < queries->kv_heads * parts; i++) {
+        const int32_t start = tn_cpu_cut(queries->count, parts, i % parts);
+        const int32_t rows = tn_cpu_cut(queries->count, parts, i % parts + 1) - start;
+        const int32_t floats = rows * TN_ROUND_UP(op->head_size, BAND);
+        out[i] = (query_group){
+            .sequence = queries->sequence,
+            .kv_head = queries->first_kv_head + i / parts,
+            .first = queries->first + start,
+            .rows = rows,
+            .queries = workspace,
+            .sums = workspace + floats,
+            .totals = workspace + 2 * floats,
+            .highest = workspace + 2 * floats + rows * CHUNK,
+        };
+        workspace += rows * tn_cpu_query_floats(op->head_size);
+    }
+    return queries->kv_heads * parts;
 }
 
-static void start_group(const query_group *group, const tn_cpu_attention *attention,
-                        const tn_cpu_queries *queries) {
+static void start_group(const query_group *group, const tn_cpu_attention *attention) {
     const tn_attention *op = attention->op;
     const int32_t heads = heads_in_group(op);
     const float scale = op->scale * (float)M_LOG2E;
     float head[TN_MAX_HEAD_SIZE] = {0};
     for (int32_t row = 0; row < group->rows; row++) {
         const int32_t query = group->first + row;
-        prepare_head(head, attention, queries->sequence->first_row + query / heads,
-                     queries->kv_head * heads + query % heads);
+        prepare_head(head, attention, group->sequence->first_row + query / heads,
+                     group->kv_head * heads + query % heads);
         for (int32_t i = 0; i < op->head_size; i++) {
             head[i] *= scale;
         }
-        encode_floats(group->queries + row * PANEL, (size_t)group->rows * PANEL, head,
-                      TN_DIVIDE_UP(op->head_size, PANEL));
+        encode_floats(group->queries + row * CHUNK, (size_t)group->rows * CHUNK, head,
+                      TN_DIVIDE_UP(op->head_size, CHUNK));
         group->highest[row] = -FLT_MAX;
     }
     memset(group->sums, 0, (size_t)(group->highest - group->sums) * sizeof(float));
-}
-
-/* Where word `at` of a row is, in a row group. */
-INLINE float *word_of(float *group, int32_t rows, int32_t row, int32_t at) {
-    return group + ((uint32_t)at / PANEL * rows + row) * PANEL + (uint32_t)at % PANEL;
 }
 
 /* Hides all of a row's `count` scores but those from `start` to before `end`. */
@@ -150,7 +160,7 @@ static void mask_scores(float *scores, int32_t rows, int32_t row, int32_t count,
     for (int32_t at = 0; at < count; at += LANES) {
         const vec token = vec_lane_numbers() + (float)at;
         const vec_bits visible = (vec_bits)((token >= (float)start) & (token < (float)end));
-        float *score = word_of(scores, rows, row, at);
+        float *score = scores + word_at(rows, row, at);
         vec_store(score, vec_select(visible, vec_load(score), vec_of(-INFINITY)));
     }
 }
@@ -158,10 +168,10 @@ static void mask_scores(float *scores, int32_t rows, int32_t row, int32_t count,
 static void raise_highest(const query_group *group, int32_t row, int32_t head_size, float highest) {
     const vec factor = vec_exp2(vec_of(group->highest[row] - highest));
     for (int32_t at = 0; at < head_size; at += LANES) {
-        float *sum = word_of(group->sums, group->rows, row, at);
+        float *sum = group->sums + word_at(group->rows, row, at);
         vec_store(sum, vec_load(sum) * factor);
     }
-    float *total = group->totals + row * PANEL;
+    float *total = group->totals + row * CHUNK;
     vec_store(total, vec_load(total) * factor);
     group->highest[row] = highest;
 }
@@ -172,78 +182,104 @@ INLINE void weigh_scores(const query_group *group, int32_t row, int32_t head_siz
     const int32_t rows = group->rows;
     vec highest = vec_of(group->highest[row]);
     for (int32_t at = 0; at < count; at += LANES) {
-        highest = vec_max(vec_load(word_of(scores, rows, row, at)), highest);
+        highest = vec_max(vec_load(scores + word_at(rows, row, at)), highest);
     }
     if (vec_any_above(highest, vec_of(group->highest[row]))) {
         raise_highest(group, row, head_size, vec_highest(highest));
     }
     highest = vec_of(group->highest[row]);
-    vec total = vec_load(group->totals + row * PANEL);
+    vec total = vec_load(group->totals + row * CHUNK);
     for (int32_t at = 0; at < count; at += LANES) {
-        float *score = word_of(scores, rows, row, at);
+        float *score = scores + word_at(rows, row, at);
         const vec weight = vec_exp2(vec_load(score) - highest);
         vec_store(score, weight);
         total += weight;
     }
-    vec_store(group->totals + row * PANEL, total);
+    vec_store(group->totals + row * CHUNK, total);
 }
 
-/* `ahead` is the keys that will be wanted next. */
+/* A group's visit to one page, of which it sees the tokens from `start` to before `end`. */
+typedef struct visit {
+    const uint16_t *keys;
+    int32_t start; /* at a band */
+    int32_t end;
+    const uint16_t *ahead; /* the keys that are wanted next, and their values after them */
+    size_t ahead_stride;
+} visit;
+
+static void score_keys(float *scores, const query_group *group, int32_t size, const visit *page) {
+    for (int32_t token = page->start; token < page->end; token += BAND) {
+        f16_multiply(&(tn_cpu_operands){
+            .sums = scores + (token - page->start) * group->rows,
+            .input = group->queries,
+            .band = (const char *)(page->keys + token * size),
+            .step_stride = F16_STEP_BYTES,
+            .rows = group->rows,
+            .words = size,
+            .ahead = (const char *)(page->ahead + token * size),
+            .ahead_stride = page->ahead_stride,
+        });
+    }
+}
+
+/* A narrow band's steps overlap, and its extra sums are never used. */
+static void add_values(const query_group *group, const tn_attention *op, const float *weights,
+                       const visit *page) {
+    for (int32_t at = 0; at < op->head_size; at += BAND) {
+        const int32_t offset =
+            (op->head_size + at) * PAGE_TOKENS + page->start * value_rows(op, at);
+        f16_multiply(&(tn_cpu_operands){
+            .sums = group->sums + at * group->rows,
+            .input = weights,
+            .band = (const char *)(page->keys + offset),
+            .step_stride = (size_t)value_rows(op, at) * KV_BYTES,
+            .rows = group->rows,
+            .words = page->end - page->start,
+            .accumulate = true,
+            .ahead = (const char *)(page->ahead + offset),
+            .ahead_stride = page->ahead_stride,
+        });
+    }
+}
+
+/* `ahead` is the keys to fetch meanwhile, or NULL. */
 static void attend_to_page(const query_group *group, const tn_cpu_attention *attention,
-                           const tn_cpu_queries *queries, int32_t page, const char *ahead) {
+                           int32_t index, const uint16_t *ahead) {
     const tn_attention *op = attention->op;
-    const int32_t size = op->head_size;
-    const int32_t first_position = position_of(op, queries, group->first);
-    const int32_t last_position = position_of(op, queries, group->first + group->rows - 1);
-    /* The group sees this page's tokens from `start`, which is at a panel, to before `end`. */
-    const int32_t origin = page * PAGE_TOKENS;
-    const int32_t start = TN_MAX(first_visible(op, first_position) - origin, 0) / PANEL * PANEL;
-    const int32_t end = TN_MIN(last_position + 1 - origin, PAGE_TOKENS);
-    if (start >= end) {
+    const int32_t first_position = position_of(op, group->sequence, group->first);
+    const int32_t last_position = position_of(op, group->sequence, group->first + group->rows - 1);
+    const int32_t origin = index * PAGE_TOKENS;
+    const uint16_t *keys = keys_in_page(attention, group->sequence, index, group->kv_head);
+
+    const visit page = {
+        .keys = keys,
+        .start = TN_MAX(first_visible(op, first_position) - origin, 0) / BAND * BAND,
+        .end = TN_MIN(last_position + 1 - origin, PAGE_TOKENS),
+        .ahead = ahead ? ahead : keys,
+        .ahead_stride = ahead ? F16_STEP_BYTES : 0,
+    };
+    if (page.start >= page.end) {
         return;
     }
-    const size_t skipped = (size_t)start * size * KV_BYTES;
-    const char *keys = keys_in_page(attention, queries->sequence, page, queries->kv_head) + skipped;
-    const int32_t count = TN_ROUND_UP(end - start, PANEL);
-
     _Alignas(TN_CPU_LINE) float scores[GROUP_ROWS * PAGE_TOKENS];
-    f16_multiply(&(tn_cpu_operands){
-        .sums = scores,
-        .input = group->queries,
-        .panels = keys,
-        .panel_stride = (size_t)size * F16_STEP_BYTES,
-        .step_stride = F16_STEP_BYTES,
-        .rows = group->rows,
-        .panel_count = count / PANEL,
-        .words = size,
-        .ahead = keys + key_bytes(op),
-        .ahead_stride = F16_STEP_BYTES,
-    });
-    const int32_t base = origin + start;
+    score_keys(scores, group, op->head_size, &page);
+    const int32_t base = origin + page.start;
+    const int32_t count = TN_ROUND_UP(page.end - page.start, CHUNK);
     if (base < first_visible(op, last_position) || base + count > first_position + 1) {
         for (int32_t row = 0; row < group->rows; row++) {
-            const int32_t position = position_of(op, queries, group->first + row);
+            const int32_t position = position_of(op, group->sequence, group->first + row);
             mask_scores(scores, group->rows, row, count, first_visible(op, position) - base,
                         position + 1 - base);
         }
     }
     for (int32_t row = 0; row < group->rows; row++) {
-        weigh_scores(group, row, size, scores, count);
+        if (count == PAGE_TOKENS) { /* the usual case, compiled without loops */
+            weigh_scores(group, row, op->head_size, scores, PAGE_TOKENS);
+        } else {
+            weigh_scores(group, row, op->head_size, scores, count);
+        }
     }
-    /* A last, partial panel reads on into the next token's values, for sums that nobody uses. */
-    f16_multiply(&(tn_cpu_operands){
-        .sums = group->sums,
-        .input = scores,
-        .panels = keys + key_bytes(op),
-        .panel_stride = F16_STEP_BYTES,
-        .step_stride = (size_t)size * KV_BYTES,
-        .rows = group->rows,
-        .panel_count = TN_DIVIDE_UP(size, PANEL),
-        .words = end - start,
-        .accumulate = true,
-        .ahead = ahead,
-        .ahead_stride = (size_t)size * KV_BYTES,
-    });
+    add_values(group, op, scores, &page);
 }
 
 /* A partial is the weighted sum of values, then the total of the weights, then the highest score.
@@ -253,16 +289,15 @@ static inline float *partial_at(const tn_cpu_attention *attention, size_t head, 
            (head * attention->splits + split) * (attention->op->head_size + 2);
 }
 
-static void end_group(const query_group *group, const tn_cpu_attention *attention,
-                      const tn_cpu_queries *queries, int32_t split) {
+static void end_group(const query_group *group, const tn_cpu_attention *attention, int32_t split) {
     const tn_attention *op = attention->op;
     const int32_t size = op->head_size;
     const int32_t heads = heads_in_group(op);
     for (int32_t row = 0; row < group->rows; row++) {
         const int32_t query = group->first + row;
-        const size_t head = (size_t)(queries->sequence->first_row + query / heads) * op->heads +
-                            queries->kv_head * heads + query % heads;
-        const float total = vec_sum(vec_load(group->totals + row * PANEL));
+        const size_t head = (size_t)(group->sequence->first_row + query / heads) * op->heads +
+                            group->kv_head * heads + query % heads;
+        const float total = vec_sum(vec_load(group->totals + row * CHUNK));
         float *out = attention->output + head * size;
         float scale = 1 / total;
         if (attention->splits > 1) {
@@ -272,7 +307,7 @@ static void end_group(const query_group *group, const tn_cpu_attention *attentio
             scale = 1;
         }
         for (int32_t at = 0; at < size; at += LANES) {
-            const vec sum = vec_load(word_of(group->sums, group->rows, row, at));
+            const vec sum = vec_load(group->sums + word_at(group->rows, row, at));
             vec_store_first(out + at, sum * scale, size - at);
         }
     }
@@ -281,27 +316,35 @@ static void end_group(const query_group *group, const tn_cpu_attention *attentio
 static void attend(const tn_cpu_attention *attention, const tn_cpu_queries *queries, int32_t split,
                    float *workspace) {
     const tn_attention *op = attention->op;
-    const int32_t first = first_visible(op, position_of(op, queries, queries->first)) / PAGE_TOKENS;
+    const tn_step_sequence *sequence = queries->sequence;
+    const int32_t first =
+        first_visible(op, position_of(op, sequence, queries->first)) / PAGE_TOKENS;
     const int32_t last =
-        position_of(op, queries, queries->first + queries->count - 1) / PAGE_TOKENS;
+        position_of(op, sequence, queries->first + queries->count - 1) / PAGE_TOKENS;
     const int32_t start = first + tn_cpu_cut(last + 1 - first, attention->splits, split);
     const int32_t end = first + tn_cpu_cut(last + 1 - first, attention->splits, split + 1);
-    const int32_t groups = TN_DIVIDE_UP(queries->count, GROUP_ROWS);
-    for (int32_t i = 0; i < groups; i++) {
-        const query_group group = group_at(op, queries, groups, i, workspace);
-        start_group(&group, attention, queries);
+    query_group groups[TN_CPU_MAX_BLOCK_GROUPS];
+    const int32_t count = list_groups(groups, op, queries, workspace);
+    for (int32_t i = 0; i < count; i++) {
+        start_group(&groups[i], attention);
     }
     for (int32_t page = start; page < end; page++) {
-        const char *ahead =
-            keys_in_page(attention, queries->sequence, TN_MIN(page + 1, last), queries->kv_head);
-        for (int32_t i = 0; i < groups; i++) {
-            const query_group group = group_at(op, queries, groups, i, workspace);
-            attend_to_page(&group, attention, queries, page, ahead);
+        for (int32_t i = 0; i < count; i++) {
+            const query_group *group = &groups[i];
+            const query_group *next = &groups[(i + 1) % count];
+            /* The last group to use some keys fetches the next. But if those adjoin and it has
+             * little arithmetic to do, the hardware's own prefetcher does better. */
+            const uint16_t *ahead = NULL;
+            if (i + 1 == count && page + 1 < end) {
+                ahead = keys_in_page(attention, sequence, page + 1, next->kv_head);
+            } else if (next->kv_head > group->kv_head && group->rows > STREAMING_ROWS) {
+                ahead = keys_in_page(attention, sequence, page, next->kv_head);
+            }
+            attend_to_page(group, attention, page, ahead);
         }
     }
-    for (int32_t i = 0; i < groups; i++) {
-        const query_group group = group_at(op, queries, groups, i, workspace);
-        end_group(&group, attention, queries, split);
+    for (int32_t i = 0; i < count; i++) {
+        end_group(&groups[i], attention, split);
     }
 }
 

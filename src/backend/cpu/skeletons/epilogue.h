@@ -47,10 +47,10 @@ INLINE void finish_columns(const tn_cpu_epilogue *epilogue, const float *sums, i
     const float *bias = epilogue->bias;
     const vec first_bias = bias ? vec_load(bias + column) : vec_of(0);
     const vec up_bias = bias && epilogue->gated ? vec_load(bias + width + column) : vec_of(0);
-    for (int32_t row = first_row; row < first_row + rows; row++, sums += PANEL) {
+    for (int32_t row = first_row; row < first_row + rows; row++, sums += CHUNK) {
         vec value = activate(vec_load(sums) + first_bias, epilogue->activation);
         if (epilogue->gated) {
-            value *= vec_load(sums + rows * PANEL) + up_bias;
+            value *= vec_load(sums + rows * CHUNK) + up_bias;
         }
         if (epilogue->residual) {
             const int32_t source = epilogue->gather ? epilogue->gather[row].row : row;
@@ -60,16 +60,12 @@ INLINE void finish_columns(const tn_cpu_epilogue *epilogue, const float *sums, i
     }
 }
 
-static void finish(const tn_cpu_epilogue *epilogue, const tn_cpu_operands *operands,
-                   int32_t first_row, int32_t first_panel) {
+static void finish(const tn_cpu_epilogue *epilogue, const float *sums, int32_t first_row,
+                   int32_t rows, int32_t band) {
     const tn_cpu_epilogue own = *epilogue; /* which no store can be taken to change */
-    const int32_t halves = own.gated ? 2 : 1;
-    for (int32_t panel = 0; panel < operands->panel_count; panel += halves) {
-        const float *sums = operands->sums + panel * operands->rows * PANEL;
-        const int32_t column = (first_panel + panel) / halves * PANEL;
-        for (int lane = 0; lane < PANEL && column + lane < own.width; lane += LANES) {
-            finish_columns(&own, sums + lane, first_row, operands->rows, column + lane);
-        }
+    const int32_t columns = own.gated ? CHUNK : BAND;
+    for (int32_t at = 0; at < columns && band * columns + at < own.width; at += LANES) {
+        finish_columns(&own, sums + word_at(rows, 0, at), first_row, rows, band * columns + at);
     }
 }
 

@@ -1,4 +1,4 @@
-/* A row group times panels, in register tiles: the one loop under matrix-vector products,
+/* A row group times a band, in register tiles: the one loop under matrix-vector products,
  * matrix-matrix products and attention. Each layout compiles it with its own reader. */
 #ifndef TN_CPU_SKELETONS_PRODUCT_H
 #define TN_CPU_SKELETONS_PRODUCT_H
@@ -7,88 +7,84 @@
 #include "backend/cpu/vector/vector.h"
 
 enum {
-    PANEL = TN_CPU_PANEL,
-    PANEL_VECTORS = PANEL / LANES,
-    MAX_TILE_PANELS = 4,
-    MAX_TILE_VECTORS = MAX_TILE_PANELS * PANEL_VECTORS,
+    BAND = TN_CPU_BAND,
+    CHUNK = TN_CPU_CHUNK,
+    BAND_VECTORS = BAND / LANES,
     EXERCISED_SUMS = REGISTERS * 3 / 4,
 };
 
 _Static_assert((int)GROUP_ROWS <= (int)TN_CPU_MAX_GROUP_ROWS, "buffers hold a whole row group");
 
 typedef struct tile_reader {
-    int step_words; /* of the input, that meet one step of a panel; it divides a chunk */
-    /* What meets the step's word `word`, for a vector's worth of the panel's rows from `row` on. */
+    int step_words; /* of the input, that meet one step of a band; it divides a chunk */
+    int step_bytes;
+    /* What meets the step's word `word`, for a vector's worth of the band's rows from `row` on. */
     vec (*read)(const char *step, int word, int row);
     vec (*multiply_add)(vec weights, vec input, vec sum);
 } tile_reader;
 
-/* The sizes are constants wherever this is compiled, so its arrays are registers. */
-INLINE void multiply_tile(tile_reader reader, const tn_cpu_operands *operands, int32_t first_panel,
-                          int rows, int panels) {
-    const int vectors = panels * PANEL_VECTORS;
-    const size_t panel_stride = operands->panel_stride;
-    const size_t step_stride = operands->step_stride;
-    const size_t ahead_stride = operands->ahead_stride;
-    const char *step = operands->panels + first_panel * panel_stride;
-    const char *ahead = operands->ahead + first_panel * panel_stride;
-    float *out = operands->sums + first_panel * rows * PANEL;
+/* Where word `at` of a row is, in a row group. */
+INLINE size_t word_at(int32_t rows, int32_t row, int32_t at) {
+    return ((size_t)at / CHUNK * rows + row) * CHUNK + (size_t)at % CHUNK;
+}
 
-    vec sums[GROUP_ROWS * MAX_TILE_VECTORS];
-    UNROLLED for (int i = 0; i < rows * vectors; i++) {
-        sums[i] = operands->accumulate ? vec_load(out + i * LANES) : vec_of(0);
+/* Multiplies by `vectors` vectors' worth of the band's rows from `first` on. The sizes are
+ * constants wherever this is compiled, so its arrays are registers. */
+INLINE void multiply_tile(tile_reader reader, const tn_cpu_operands *operands, int first, int rows,
+                          int vectors) {
+    const int tiles = BAND_VECTORS / vectors; /* each fetches a share of what is ahead */
+    const size_t step_stride = operands->step_stride;
+    const size_t ahead_stride = operands->ahead_stride / tiles;
+    const char *step = operands->band;
+    const char *ahead = operands->ahead + operands->ahead_stride *
+                                              (operands->words / reader.step_words) * first / BAND;
+    float *out = operands->sums + word_at(rows, 0, first);
+
+    vec sums[GROUP_ROWS][BAND_VECTORS];
+    UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            sums[row][v] =
+                operands->accumulate ? vec_load(out + word_at(rows, row, v * LANES)) : vec_of(0);
+        }
     }
     const float *chunk = operands->input;
-    for (int32_t left = operands->words; left > 0; left -= PANEL, chunk += rows * PANEL) {
-        const float *end = chunk + TN_MIN(left, PANEL);
-        _Pragma("GCC unroll 1") for (const float *in = chunk; in < end; in += reader.step_words) {
-            UNROLLED for (int panel = 0; panel < panels; panel++) {
-                __builtin_prefetch(ahead + panel * panel_stride, 0, 2);
+    for (int32_t left = operands->words; left > 0; left -= CHUNK, chunk += rows * CHUNK) {
+        const float *end = chunk + TN_MIN(left, CHUNK);
+        ROLLED for (const float *in = chunk; in < end; in += reader.step_words) {
+            UNROLLED for (int at = 0; at < reader.step_bytes / tiles; at += TN_CPU_LINE) {
+                __builtin_prefetch(ahead + at, 0, 2);
             }
             UNROLLED for (int word = 0; word < reader.step_words; word++) {
-                vec weights[MAX_TILE_VECTORS];
+                vec weights[BAND_VECTORS];
                 UNROLLED for (int v = 0; v < vectors; v++) {
-                    weights[v] = reader.read(step + v / PANEL_VECTORS * panel_stride, word,
-                                             v % PANEL_VECTORS * LANES);
+                    weights[v] = reader.read(step, word, first + v * LANES);
                 }
                 UNROLLED for (int row = 0; row < rows; row++) {
-                    const vec input = vec_of(in[row * PANEL + word]);
+                    const vec input = vec_of(in[row * CHUNK + word]);
                     UNROLLED for (int v = 0; v < vectors; v++) {
-                        const int i =
-                            (v / PANEL_VECTORS * rows + row) * PANEL_VECTORS + v % PANEL_VECTORS;
-                        sums[i] = reader.multiply_add(weights[v], input, sums[i]);
+                        sums[row][v] = reader.multiply_add(weights[v], input, sums[row][v]);
                     }
                 }
-                /* Reading a step again is cheaper than the registers to keep it in. */
-                __asm__("" : "+r"(step));
             }
             step += step_stride;
             ahead += ahead_stride;
         }
     }
-    UNROLLED for (int i = 0; i < rows * vectors; i++) {
-        vec_store(out + i * LANES, sums[i]);
-    }
-}
-
-/* Covers as many of the panels from `*done` on as tiles of this size can, if the size is good. */
-INLINE void multiply_tiles(tile_reader reader, const tn_cpu_operands *operands, int32_t *done,
-                           int rows, int panels) {
-    const int vectors = panels * PANEL_VECTORS;
-    const int registers = rows * vectors + (rows > 1 ? vectors : 1) + 2;
-    if (registers <= REGISTERS || panels == 1) {
-        for (; *done + panels <= operands->panel_count; *done += panels) {
-            multiply_tile(reader, operands, *done, rows, panels);
+    UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            vec_store(out + word_at(rows, row, v * LANES), sums[row][v]);
         }
     }
 }
 
+/* Takes the whole band at once if the registers allow, or else a chunk's width of it. */
 INLINE void multiply_if_rows(tile_reader reader, const tn_cpu_operands *operands, int rows) {
     if (rows <= GROUP_ROWS && rows == operands->rows) {
-        int32_t done = 0;
-        multiply_tiles(reader, operands, &done, rows, MAX_TILE_PANELS);
-        multiply_tiles(reader, operands, &done, rows, 2);
-        multiply_tiles(reader, operands, &done, rows, 1);
+        const bool whole = rows == 1 || (rows + 1) * BAND_VECTORS + 2 <= REGISTERS;
+        const int vectors = whole ? BAND_VECTORS : CHUNK / LANES;
+        ROLLED for (int first = 0; first < BAND; first += vectors * LANES) {
+            multiply_tile(reader, operands, first, rows, vectors);
+        }
     }
 }
 
@@ -134,7 +130,7 @@ static inline vec multiply_add_floats(vec weights, vec input, vec sum) {
 
 static void encode_floats(float *out, size_t stride, const float *row, int32_t chunks) {
     for (int32_t chunk = 0; chunk < chunks; chunk++) {
-        memcpy(out + chunk * stride, row + chunk * PANEL, PANEL * sizeof(float));
+        memcpy(out + chunk * stride, row + chunk * CHUNK, CHUNK * sizeof(float));
     }
 }
 

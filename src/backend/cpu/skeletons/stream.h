@@ -6,7 +6,7 @@
 #include "backend/cpu/vector/vector.h"
 
 enum {
-    STREAMS = 4,
+    STREAMS = 1,
 };
 
 static void stream(const char *bytes, size_t count) {

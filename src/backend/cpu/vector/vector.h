@@ -22,6 +22,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 32")
+#define ROLLED _Pragma("GCC unroll 1")
 
 #if defined(TN_CPU_AVX512)
 #include "backend/cpu/vector/avx512.h"

@@ -1,0 +1,76 @@
+/* Bands of bfloat16 for a processor with a dot instruction. A step is two columns, and each row's
+ * pair is one 32-bit lane, as that instruction takes them. */
+#ifndef TN_CPU_LAYOUTS_BF16_DOT_H
+#define TN_CPU_LAYOUTS_BF16_DOT_H
+
+#include "backend/cpu/skeletons/band.h"
+
+enum {
+    BF16_STEP_BYTES = 4 * BAND,
+};
+
+static void bf16_pack(char *band, const char *rows, int32_t columns) {
+    interleave_rows(band, rows, tn_format_bytes(TN_BF16, columns), 4, in_order);
+}
+
+static inline vec bf16_read(const char *step, int word, int row) {
+    const vec_bits pairs = (vec_bits)vec_load(step + 4 * row);
+    return (vec)(word == 0 ? pairs << 16 : pairs & 0xffff0000);
+}
+
+static const tile_reader bf16_reader = {2, BF16_STEP_BYTES, bf16_read, multiply_add_floats};
+
+static void bf16_add_row(float *out, const char *band, int32_t row, int32_t columns) {
+    add_row_with(bf16_reader, out, band, row, columns);
+}
+
+static void bf16_multiply(const tn_cpu_operands *operands) {
+    multiply_with(bf16_reader, operands);
+}
+
+static inline vec bf16_read_pairs(const char *step, int word, int row) {
+    (void)word;
+    return vec_load(step + 4 * row);
+}
+
+static inline vec bf16_dot_pairs(vec weights, vec input, vec sum) {
+    return vec_dot_bf16(weights, input, sum);
+}
+
+static const tile_reader bf16_pair_reader = {1, BF16_STEP_BYTES, bf16_read_pairs, bf16_dot_pairs};
+
+static void bf16_encode_pairs(float *out, size_t stride, const float *row, int32_t chunks) {
+    for (int32_t chunk = 0; chunk < chunks; chunk++) {
+        for (int word = 0; word < CHUNK; word += LANES) {
+            const float *in = row + 2 * (chunk * CHUNK + word);
+            vec_store(out + chunk * stride + word,
+                      vec_round_bf16(vec_load(in), vec_load(in + LANES)));
+        }
+    }
+}
+
+static void bf16_multiply_pairs(const tn_cpu_operands *operands) {
+    multiply_with(bf16_pair_reader, operands);
+}
+
+static double bf16_exercise_pairs(int32_t rounds) {
+    return 2 * exercise_with(bf16_pair_reader, rounds);
+}
+
+static const tn_cpu_layout bf16_layout = {
+    .step_columns = 2,
+    .step_bytes = BF16_STEP_BYTES,
+    .pack = bf16_pack,
+    .add_row = bf16_add_row,
+    .products[TN_CPU_WIDENED] = WIDENED_PRODUCT(bf16_multiply),
+    .products[TN_CPU_NATIVE] =
+        {
+            .word_columns = 2,
+            .multiply_adds_a_cycle = 2 * MULTIPLY_ADDS_A_CYCLE,
+            .encode = bf16_encode_pairs,
+            .multiply = bf16_multiply_pairs,
+            .exercise = bf16_exercise_pairs,
+        },
+};
+
+#endif
