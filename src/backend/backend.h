@@ -16,6 +16,9 @@ typedef struct tn_device_options {
 
 typedef struct tn_device_info {
     char name[128];
+    /* All else that a kernel's speed depends on: the instruction set in use, or the versions of
+     * the driver and the vendor libraries. */
+    char software[128];
     int64_t free_bytes;
     int64_t peak_bytes; /* the process's resident memory, or the most allocated on a GPU */
 } tn_device_info;
@@ -24,6 +27,23 @@ typedef struct tn_ceilings {
     double read_bytes_per_second;
     double operations_per_second; /* two to a multiply-add */
 } tn_ceilings;
+
+/* Ops that run on their own, so that a kernel can be timed. They are copies of ops of the prepared
+ * program that pose one problem, each from another layer, and all read and write the same values.
+ */
+typedef struct tn_trial {
+    const tn_op *ops;
+    int32_t op_count;
+    const tn_choice *choice; /* for every op */
+    const tn_shape *shape;
+    const tn_step *step;
+    /* Stands for the program's kv_width in where a page starts, and the ops' kv_offsets go with it.
+     * So a long context for a few layers fits in a few of the real pages. */
+    int32_t kv_width;
+    /* A linear op may leave out the output's columns from this one on, which is a multiple of 256,
+     * and then scales its time up to the whole product's. 0: it does them all. */
+    int32_t columns;
+} tn_trial;
 
 typedef struct tn_backend {
     const char *name;
@@ -64,6 +84,20 @@ typedef struct tn_backend {
     /* Measures the most that the hardware does, for the program's weights, in under a second. No
      * step is in flight. */
     tine_status (*measure_ceilings)(tn_ceilings *out, void *device, tine_error *error);
+
+    /* For the tuner, with no step in flight. They are NULL if there is nothing to tune. */
+
+    /* Sets the first rows of a value to tn_seeded_value({seed, 0, 1}, index). */
+    tine_status (*fill_value)(void *device, int32_t value, int32_t rows, uint64_t seed,
+                              tine_error *error);
+    /* Sets the first `pages` pages, which are committed, to random numbers between -1 and 1. */
+    tine_status (*fill_pages)(void *device, int32_t pages, tine_error *error);
+    tine_status (*read_value)(float *out, void *device, int32_t value, int32_t first_row,
+                              int32_t rows, tine_error *error);
+    /* Runs each op once, one after another and launched as they are in a real step, and waits.
+     * Gives the seconds that all took, by the device's own clock if it has one. */
+    tine_status (*run_trial)(double *seconds, void *device, const tn_trial *trial,
+                             tine_error *error);
 } tn_backend;
 
 extern const tn_backend tn_ref_backend;

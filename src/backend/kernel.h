@@ -65,8 +65,8 @@ typedef struct tn_kernel {
     const void *variant; /* for the back end, where several kernels share their functions */
     /* Lists the legal configs, and returns how many: 0 if the kernel cannot solve the problem on
      * this device. NULL: it solves every problem, with no parameters. */
-    int (*configs)(tn_config out[TN_MAX_CONFIGS], const void *device, const struct tn_kernel *kernel,
-                   const tn_problem *problem);
+    int (*configs)(tn_config out[TN_MAX_CONFIGS], const void *device,
+                   const struct tn_kernel *kernel, const tn_problem *problem);
     /* Expected seconds. The lowest is chosen, and of equals the first. NULL: 0. */
     double (*estimate)(const void *device, const tn_choice *choice);
     /* Bytes of the shared scratch that a launch overwrites. NULL: 0. The scratch is sized for the
@@ -75,6 +75,8 @@ typedef struct tn_kernel {
     /* Runs or queues the op on the step that is being submitted. */
     tine_status (*launch)(void *device, const tn_op *op, const tn_choice *choice,
                           tine_error *error);
+    /* Roughly what a first launch costs on top, if it loads a library or compiles. */
+    double setup_seconds;
 } tn_kernel;
 
 /* The choices for every op of a program at one shape, so that a step looks nothing up. */
