@@ -1,0 +1,137 @@
+/* The chat on a terminal: line editing, the conversation so far, and Ctrl-C. */
+#include <errno.h>
+#include <histedit.h>
+#include <locale.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/answer.h"
+#include "cli/console.h"
+
+enum {
+    REMEMBERED_LINES = 1000
+};
+
+/* A signal handler can reach nothing but static storage. */
+static volatile sig_atomic_t interrupted;
+
+typedef struct conversation {
+    tn_speaker speaker;
+    tine_message *messages;
+    size_t count;
+    size_t capacity;
+    tn_arena texts;
+} conversation;
+
+static void on_interrupt(int signal_number) {
+    (void)signal_number;
+    interrupted = 1;
+}
+
+/* Ctrl-C must end a wait for a line, but not break a write of the answer. */
+static void catch_interrupts(bool end_waits) {
+    interrupted = 0;
+    const struct sigaction action = {.sa_handler = on_interrupt,
+                                     .sa_flags = end_waits ? 0 : SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+}
+
+static tine_status add_message(conversation *chat, const char *role, tn_str text,
+                               tine_error *error) {
+    char *content = tn_arena_copy(&chat->texts, text.data, text.length);
+    if (!content || !TN_RESERVE(chat->messages, chat->capacity, chat->count + 1)) {
+        return TN_FAIL_MEMORY(error);
+    }
+    chat->messages[chat->count++] = (tine_message){role, content};
+    return TINE_OK;
+}
+
+static tine_status start_over(conversation *chat, tine_error *error) {
+    const char *system = chat->speaker.arguments->system;
+    tn_arena_free(&chat->texts);
+    chat->count = 0;
+    return system ? add_message(chat, "system", tn_str_of(system), error) : TINE_OK;
+}
+
+/* A turn that is refused leaves the conversation as it was. An interrupted answer stays in it. */
+static tine_status take_turn(conversation *chat, tn_str line, tine_error *error) {
+    TN_TRY(add_message(chat, "user", line, error));
+    tn_buffer answer = {0};
+    catch_interrupts(false);
+    tine_status status = tn_answer(&answer, &chat->speaker, chat->messages, chat->count, error);
+    if (status == TINE_OK) {
+        status = add_message(chat, "assistant", tn_buffer_str(&answer), error);
+    } else if (status == TINE_CONTEXT_EXCEEDED || status == TINE_INVALID_ARGUMENT) {
+        tn_console_note("%s", error->message);
+        tn_console_note("that message was not added, and the Up key brings it back%s",
+                        status == TINE_CONTEXT_EXCEEDED ? "; shorten it, or /clear the chat" : "");
+        chat->count--;
+        status = TINE_OK;
+    }
+    tn_buffer_free(&answer);
+    return status;
+}
+
+static tine_status converse(conversation *chat, EditLine *editor, History *lines,
+                            tine_error *error) {
+    TN_TRY(start_over(chat, error));
+    tn_console_note("Ctrl-C stops an answer, /clear starts over, Ctrl-D leaves");
+    while (true) {
+        catch_interrupts(true);
+        int length = 0;
+        const char *typed = el_gets(editor, &length);
+        if (!typed) {
+            const int cause = errno;
+            fputc('\n', stderr);
+            if (interrupted || (length < 0 && cause == EINTR)) {
+                continue;
+            }
+            return length < 0 ? TN_FAIL(error, TINE_IO_ERROR, "the terminal: %s", strerror(cause))
+                              : TINE_OK;
+        }
+        const tn_str line = {typed, strcspn(typed, "\n")};
+        if (line.length == 0) {
+            continue;
+        }
+        history(lines, &(HistEvent){0}, H_ENTER, typed);
+        if (tn_str_is(line, "/clear")) {
+            TN_TRY(start_over(chat, error));
+            tn_console_note("the chat is cleared");
+        } else {
+            TN_TRY(take_turn(chat, line, error));
+        }
+    }
+}
+
+static const char *prompt_text(EditLine *editor) {
+    (void)editor;
+    return "> ";
+}
+
+tine_status tn_chat_on_terminal(tn_speaker speaker, tine_error *error) {
+    setlocale(LC_CTYPE, "C.UTF-8"); /* in the C locale, libedit drops all but ASCII */
+    conversation chat = {.speaker = speaker};
+    chat.speaker.interrupted = &interrupted;
+    History *lines = history_init();
+    /* Standard output holds the answers alone, unless it is the terminal anyway. */
+    EditLine *editor = el_init("tine", stdin, isatty(STDOUT_FILENO) ? stdout : stderr, stderr);
+    tine_status status = lines && editor ? TINE_OK : TN_FAIL_MEMORY(error);
+    if (status == TINE_OK) {
+        history(lines, &(HistEvent){0}, H_SETSIZE, REMEMBERED_LINES);
+        el_set(editor, EL_HIST, history, lines);
+        el_set(editor, EL_EDITOR, "emacs");
+        el_set(editor, EL_PROMPT, prompt_text);
+        el_set(editor, EL_SIGNAL, 1);
+        status = converse(&chat, editor, lines, error);
+    }
+    if (editor) {
+        el_end(editor);
+    }
+    if (lines) {
+        history_end(lines);
+    }
+    free(chat.messages);
+    tn_arena_free(&chat.texts);
+    return status;
+}

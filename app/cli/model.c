@@ -1,0 +1,93 @@
+/* Tells paths from Hub names, and connects downloads and loads to the console. */
+#include "cli/model.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "cli/console.h"
+
+typedef struct download {
+    tn_progress progress; /* first, so that the console's callbacks can take the whole */
+    tn_model_need need;
+} download;
+
+/* Refuses a model that could not be used, before its weights are fetched. */
+static tine_status approve(const char *folder, void *user, tine_error *error) {
+    download *job = user;
+    tn_path config;
+    tine_model_info info = {.size = sizeof info};
+    TN_TRY(tn_path_join(&config, folder, "config.json", error));
+    TN_TRY(tine_inspect(&info, config.text, job->need.load, error));
+    if (job->need.needs_tokenizer) {
+        tine_tokenizer *tokenizer = NULL;
+        TN_TRY(tine_tokenizer_load(&tokenizer, folder, error));
+        tine_tokenizer_free(tokenizer);
+    }
+    if (info.weight_bytes > info.free_bytes) {
+        return TN_FAIL(error, TINE_OUT_OF_MEMORY,
+                       "its weights take %s, but %s has %s free; `tine pull` fetches them anyway",
+                       tn_size_of(info.weight_bytes).text, info.device,
+                       tn_size_of(info.free_bytes).text);
+    }
+    return TINE_OK;
+}
+
+tine_status tn_model_download(tn_path *out, const char *name, tn_model_need need,
+                              tine_error *error) {
+    download job = {.need = need};
+    const tn_hub_request request = {
+        .name = name,
+        .parts = need.parts,
+        .refresh = need.refresh,
+        .approve = need.load ? approve : NULL,
+        .on_progress = tn_progress_download,
+        .on_note = tn_console_warn,
+        .user = &job,
+    };
+    const tine_status status = tn_hub_fetch(out, &request, error);
+    tn_progress_clear(&job.progress);
+    return status;
+}
+
+static tine_status locate_on_hub(tn_path *out, const char *name, tn_model_need need,
+                                 tine_error *error) {
+    TN_TRY(tn_model_download(out, name, need, error));
+    if (need.parts == TN_HUB_CONFIG && !tn_hub_has_weights(out->text)) {
+        const tn_path folder = *out; /* it may hold some shards, which would read as damage */
+        return tn_path_join(out, folder.text, "config.json", error);
+    }
+    return TINE_OK;
+}
+
+tine_status tn_model_locate(tn_path *out, const char *model, tn_model_need need,
+                            tine_error *error) {
+    const bool is_config = tn_str_ends_with(tn_str_of(model), tn_str_of(".json"));
+    if (!is_config && !tn_path_exists(model) && tn_hub_is_name(model)) {
+        return locate_on_hub(out, model, need, error);
+    }
+    struct stat status;
+    if (stat(model, &status) != 0) {
+        const bool bare = errno == ENOENT && !is_config && !strchr(model, '/');
+        return TN_FAIL(error, TINE_IO_ERROR, "%.800s: %s%s", model, strerror(errno),
+                       bare ? " (a model on the Hub is named in full, as org/name)" : "");
+    }
+    if (!S_ISDIR(status.st_mode) && !(is_config && need.takes_config)) {
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT,
+                       "%.800s is a file; name the checkpoint's folder%s", model,
+                       need.takes_config ? " or its config.json" : "");
+    }
+    snprintf(out->text, sizeof out->text, "%s", model); /* stat refuses a longer one */
+    return TINE_OK;
+}
+
+tine_status tn_model_open(tine_model **out, const char *path, tine_load_options options,
+                          tine_error *error) {
+    tn_progress progress = {0};
+    options.on_progress = tn_progress_load;
+    options.on_warning = tn_console_warn;
+    options.user = &progress;
+    const tine_status status = tine_model_load(out, path, &options, error);
+    tn_progress_clear(&progress);
+    return status;
+}

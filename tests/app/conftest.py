@@ -1,0 +1,26 @@
+"""The program in a fresh home folder, a mock Hub, and a tiny checkpoint."""
+
+import pytest
+import tiny_model
+from mock_hub import MockHub
+from tine_program import Tine
+
+
+@pytest.fixture
+def tine(tmp_path):
+    home = tmp_path / "chez Zoé"
+    home.mkdir()
+    return Tine(home)
+
+
+@pytest.fixture
+def hub(tine):
+    with MockHub() as server:
+        server.publish(tiny_model.FILES)
+        tine.use(server)
+        yield server
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    return tiny_model.write(tmp_path / "petit modèle", tiny_model.FILES)
