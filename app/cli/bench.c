@@ -14,11 +14,11 @@ enum {
     DEFAULT_GENERATE = 128,
     DEFAULT_REPEAT = 3,
     MOST_REPEATS = 100,
-    MOST_SEQUENCES = 4096,
+    MOST_SEQUENCES = 1024,
     MOST_TOKENS = 1 << 24,
     WARM_UP_PROMPT = 32,
     WARM_UP_GENERATE = 4,
-    SMALLEST_DEFAULT_CHUNK = 128,
+    SMALLEST_DEFAULT_CHUNK = 64,
     /* The companions of a timed stream must outlast it, even if the device runs a step ahead. */
     SPARE_STEPS = 2,
 };
@@ -78,11 +78,12 @@ static tine_status make_plan(plan *out, const tn_arguments *arguments, int32_t c
                        "--depth %d and --generate %d need %lld tokens, but the context is %d",
                        decode.depth, decode.generate, (long long)decoded, context);
     }
-    const int64_t wanted = TN_MAX(prompt + 1, decoded ? decoded + lead : 0);
+    const int32_t longest = (int32_t)TN_MIN(decoded ? decoded + lead : 0, context);
+    decode.companion_tokens = longest - decode.depth;
     *out = (plan){.prompt = prompt,
                   .repeat = given_or(arguments->repeat, DEFAULT_REPEAT),
                   .decode = decode,
-                  .context = arguments->load.context ? context : (int32_t)TN_MIN(wanted, context)};
+                  .context = arguments->load.context ? context : TN_MAX(prompt + 1, longest)};
     return TINE_OK;
 }
 
@@ -115,9 +116,9 @@ static tine_status time_phases(results *out, tn_workload *workload, const plan *
         }
     }
     if (run->decode.generate > 0) {
-        const tn_decode_case warm_up = {.batch = run->decode.batch,
-                                        .depth = 1,
-                                        .generate = TN_MIN(run->decode.generate, WARM_UP_GENERATE)};
+        tn_decode_case warm_up = run->decode;
+        warm_up.depth = 1;
+        warm_up.generate = TN_MIN(warm_up.generate, WARM_UP_GENERATE);
         TN_TRY(tn_time_decode(&timing, workload, warm_up, error));
         for (int32_t i = 0; i < run->repeat; i++) {
             TN_TRY(tn_time_decode(&timing, workload, run->decode, error));

@@ -84,7 +84,7 @@ static tine_status converse(conversation *chat, EditLine *editor, History *lines
         if (!typed) {
             const int cause = errno;
             fputc('\n', stderr);
-            if (interrupted || (length < 0 && cause == EINTR)) {
+            if (length < 0 && cause == EINTR) {
                 continue;
             }
             return length < 0 ? TN_FAIL(error, TINE_IO_ERROR, "the terminal: %s", strerror(cause))

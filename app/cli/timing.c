@@ -57,10 +57,9 @@ tine_status tn_time_prefill(tn_timing *out, tn_workload *workload, int32_t promp
 static tine_status end_companion(tn_timing *timing, tine_stream *stream, tn_decode_case decode,
                                  tine_error *error) {
     const tine_event *event = NULL;
-    do {
-        TN_TRY(tine_stream_next(&event, stream, error));
-    } while (event->kind != TINE_EVENT_DONE);
-    if (event->finish != TINE_FINISH_CANCELLED || event->generated_tokens <= decode.generate) {
+    tine_stream_cancel(stream);
+    TN_TRY(tine_stream_next(&event, stream, error));
+    if (event->generated_tokens >= decode.companion_tokens) {
         return TN_FAIL(error, TINE_CONTEXT_EXCEEDED,
                        "the %d sequences did not all run together to the end; raise --context or "
                        "--prefill-chunk, or lower --batch, --depth or --generate",
@@ -75,7 +74,7 @@ static tine_status time_batch(tn_timing *out, tine_stream **streams, tn_workload
                               tn_decode_case decode, tine_error *error) {
     const int32_t last = decode.batch - 1;
     for (int32_t i = 0; i <= last; i++) {
-        const int32_t max_tokens = i == last ? decode.generate + 1 : -1;
+        const int32_t max_tokens = i == last ? decode.generate + 1 : decode.companion_tokens;
         TN_TRY(open_stream(&streams[i], workload, decode.depth, max_tokens, error));
     }
     TN_TRY(await_tokens(streams[last], 1, error));
@@ -83,9 +82,6 @@ static tine_status time_batch(tn_timing *out, tine_stream **streams, tn_workload
     TN_TRY(await_tokens(streams[last], decode.generate, error));
     out->tokens_per_second = (double)decode.batch * decode.generate / (tn_seconds() - start);
     out->kv_tokens = decode.depth + decode.generate;
-    for (int32_t i = 0; i < last; i++) {
-        tine_stream_cancel(streams[i]);
-    }
     for (int32_t i = 0; i < last; i++) {
         TN_TRY(end_companion(out, streams[i], decode, error));
     }

@@ -24,6 +24,7 @@ typedef struct tn_decode_case {
     int32_t batch;
     int32_t depth; /* at least 1 */
     int32_t generate;
+    int32_t companion_tokens; /* the most that each sequence before the last may generate */
 } tn_decode_case;
 
 /* Times `generate` steps that all of the batch takes part in. */
