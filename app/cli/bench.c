@@ -18,7 +18,6 @@ enum {
     MOST_TOKENS = 1 << 24,
     WARM_UP_PROMPT = 32,
     WARM_UP_GENERATE = 4,
-    SMALLEST_DEFAULT_CHUNK = 64,
     /* The companions of a timed stream must outlast it, even if the device runs a step ahead. */
     SPARE_STEPS = 2,
 };
@@ -51,18 +50,21 @@ static int32_t given_or(int32_t given, int32_t otherwise) {
 
 /* The first sequence of a batch decodes a token in each step that reads a later one's prompt. */
 static int64_t head_start(tn_decode_case decode, int32_t prefill_chunk) {
-    const int64_t chunk = prefill_chunk ? prefill_chunk : SMALLEST_DEFAULT_CHUNK + decode.batch;
-    const int64_t prompt_rows = TN_MAX(chunk - decode.batch, 1);
-    return (decode.batch - 1) * TN_DIVIDE_UP(decode.depth, prompt_rows);
+    int64_t steps = 0;
+    for (int32_t decoding = 1; decoding < decode.batch; decoding++) {
+        steps += TN_DIVIDE_UP(decode.depth, TN_MAX(prefill_chunk - decoding, 1));
+    }
+    return steps;
 }
 
 /* Defaults shrink to fit the context; numbers that the user gave do not. */
-static tine_status make_plan(plan *out, const tn_arguments *arguments, int32_t context,
+static tine_status make_plan(plan *out, const tn_arguments *arguments, const tine_model_info *info,
                              tine_error *error) {
+    const int32_t context = info->context;
     tn_decode_case decode = {.batch = given_or(arguments->batch, 1),
                              .depth = TN_MAX(arguments->depth, 1)};
     const int64_t beside_timed = decode.depth + 1 + (decode.batch > 1 ? SPARE_STEPS : 0);
-    const int64_t lead = head_start(decode, arguments->load.prefill_chunk);
+    const int64_t lead = head_start(decode, info->prefill_chunk);
     const int32_t room = (int32_t)TN_MAX(context - beside_timed - lead, 1);
     decode.generate = given_or(arguments->generate, TN_MIN(DEFAULT_GENERATE, room));
     const int32_t prompt =
@@ -189,6 +191,7 @@ static tine_status print_results(const results *found, const plan *run, bool ran
     tn_report_count(&report, "depth", "depth", given_or(arguments->depth, 0));
     tn_report_count(&report, "batch", "batch", run->decode.batch);
     tn_report_count(&report, "context", NULL, info->context);
+    tn_report_count(&report, "prefill_chunk", NULL, info->prefill_chunk);
     report_speeds(&report, found);
     tn_report_real(&report, "load_s", "load", found->load_seconds, "s");
     tn_report_bytes(&report, "peak_bytes", "peak memory", info->peak_bytes);
@@ -206,7 +209,7 @@ static tine_status bench(const tn_arguments *arguments, tine_error *error) {
     plan run;
     TN_TRY(tn_model_locate(&path, arguments->operands[0], need, error));
     TN_TRY(tine_inspect(&info, path.text, &options, error));
-    TN_TRY(make_plan(&run, arguments, options.context ? options.context : info.context, error));
+    TN_TRY(make_plan(&run, arguments, &info, error));
     options.context = run.context;
     options.random_weights = !info.has_weights;
     if (options.random_weights) {

@@ -24,6 +24,7 @@ static tine_status inspect(const tn_arguments *arguments, tine_error *error) {
     tn_report_count(&report, "vocabulary_size", "vocabulary", info.vocabulary_size);
     tn_report_count(&report, "trained_context", "trained context", info.trained_context);
     tn_report_count(&report, "context", "context", info.context);
+    tn_report_count(&report, "prefill_chunk", NULL, info.prefill_chunk);
     tn_report_device(&report, &info);
     tn_report_bytes(&report, "weight_bytes", "weights", info.weight_bytes);
     tn_report_bytes(&report, "kv_bytes_per_token", "KV for each token", info.kv_bytes_per_token);

@@ -33,7 +33,7 @@ const tn_option tn_sampling_option_table[] = {
      TN_FIELD(request.temperature), 0, FLT_MAX},
     {"top-k", "N", "keep the N likeliest tokens; 0 keeps all", TN_OPTION_INT32,
      TN_FIELD(request.top_k), 0, INT32_MAX},
-    {"top-p", "X", "keep the likeliest tokens up to a total probability of X", TN_OPTION_POSITIVE,
+    {"top-p", "X", "keep the likeliest tokens up to a total probability of X", TN_OPTION_FLOAT,
      TN_FIELD(request.top_p), 0, 1},
     {"min-p", "X", "drop tokens less than X times as likely as the best", TN_OPTION_FLOAT,
      TN_FIELD(request.min_p), 0, 1},
