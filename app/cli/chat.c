@@ -29,12 +29,12 @@ static void on_interrupt(int signal_number) {
     interrupted = 1;
 }
 
-/* Ctrl-C must end a wait for a line, but not break a write of the answer. */
-static void catch_interrupts(bool end_waits) {
-    interrupted = 0;
-    const struct sigaction action = {.sa_handler = on_interrupt,
-                                     .sa_flags = end_waits ? 0 : SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
+/* While a line is edited, Ctrl-C is a key and no signal, which could slip in between two reads. */
+static unsigned char on_interrupt_key(EditLine *editor, int key) {
+    (void)editor;
+    (void)key;
+    interrupted = 1;
+    return CC_EOF;
 }
 
 static tine_status add_message(conversation *chat, const char *role, tn_str text,
@@ -58,7 +58,6 @@ static tine_status start_over(conversation *chat, tine_error *error) {
 static tine_status take_turn(conversation *chat, tn_str line, tine_error *error) {
     TN_TRY(add_message(chat, "user", line, error));
     tn_buffer answer = {0};
-    catch_interrupts(false);
     tine_status status = tn_answer(&answer, &chat->speaker, chat->messages, chat->count, error);
     if (status == TINE_OK) {
         status = add_message(chat, "assistant", tn_buffer_str(&answer), error);
@@ -73,22 +72,31 @@ static tine_status take_turn(conversation *chat, tn_str line, tine_error *error)
     return status;
 }
 
+/* Gives NULL after Ctrl-D, and an empty line after Ctrl-C. */
+static tine_status read_line(const char **out, EditLine *editor, tine_error *error) {
+    interrupted = 0;
+    el_set(editor, EL_PREP_TERM, 1); /* or a key that follows the prompt closely is lost */
+    int length = 0;
+    *out = el_gets(editor, &length);
+    if (length < 0 && !interrupted) {
+        return TN_FAIL(error, TINE_IO_ERROR, "the terminal: %s", strerror(errno));
+    }
+    if (!*out) {
+        fputc('\n', stderr);
+        *out = interrupted ? "" : NULL;
+    }
+    return TINE_OK;
+}
+
 static tine_status converse(conversation *chat, EditLine *editor, History *lines,
                             tine_error *error) {
     TN_TRY(start_over(chat, error));
     tn_console_note("Ctrl-C stops an answer, /clear starts over, Ctrl-D leaves");
     while (true) {
-        catch_interrupts(true);
-        int length = 0;
-        const char *typed = el_gets(editor, &length);
+        const char *typed = NULL;
+        TN_TRY(read_line(&typed, editor, error));
         if (!typed) {
-            const int cause = errno;
-            fputc('\n', stderr);
-            if (length < 0 && cause == EINTR) {
-                continue;
-            }
-            return length < 0 ? TN_FAIL(error, TINE_IO_ERROR, "the terminal: %s", strerror(cause))
-                              : TINE_OK;
+            return TINE_OK;
         }
         const tn_str line = {typed, strcspn(typed, "\n")};
         if (line.length == 0) {
@@ -123,6 +131,11 @@ tine_status tn_chat_on_terminal(tn_speaker speaker, tine_error *error) {
         el_set(editor, EL_EDITOR, "emacs");
         el_set(editor, EL_PROMPT, prompt_text);
         el_set(editor, EL_SIGNAL, 1);
+        el_set(editor, EL_SETTY, "-d", "intr=", NULL);
+        el_set(editor, EL_ADDFN, "interrupt", "Drop the line", on_interrupt_key);
+        el_set(editor, EL_BIND, "^C", "interrupt", NULL);
+        sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt, .sa_flags = SA_RESTART},
+                  NULL);
         status = converse(&chat, editor, lines, error);
     }
     if (editor) {

@@ -15,7 +15,7 @@ def ids(text):
 
 
 def always(character):
-    return ("--logit-bias", f"{ids(character)[0]}=1000")
+    return ("--logit-bias", f"{ids(character)[0]}=500")
 
 
 def chat_length(*turns):
@@ -91,7 +91,7 @@ def test_each_cut_can_leave_only_the_best_token(tine, tiny, cut):
 
 @pytest.mark.parametrize(
     ("penalty", "count"),
-    [(("--presence-penalty", 2000), 1), (("--frequency-penalty", 400), 3)],
+    [(("--presence-penalty", 1000), 1), (("--frequency-penalty", 200), 3)],
 )
 def test_penalties_on_the_answer(tine, tiny, penalty, count):
     assert tokens(tine, tiny, *GREEDY, *always("x"), *penalty).count(ids("x")[0]) == count
@@ -137,8 +137,8 @@ def test_control_characters_are_escaped_on_a_terminal_only(tine, tiny):
 
 def test_eight_bit_controls_are_escaped_too(tine, tiny):
     first, second = ids("\x9b")
-    biases = ("--logit-bias", f"{first}=2000", "--logit-bias", f"{second}=1000")
-    words = ("run", tiny, "hi", "--max-tokens", 2, *biases, "--presence-penalty", 5000)
+    biases = ("--logit-bias", f"{first}=500", "--logit-bias", f"{second}=250")
+    words = ("run", tiny, "hi", "--max-tokens", 2, *biases, "--presence-penalty", 1000)
     assert tine(*words).stdout == "\x9b\n"
     with tine.on_terminal(*words) as terminal:
         assert terminal.until_exit().endswith("\\u009b\r\n")
@@ -176,9 +176,7 @@ def test_ctrl_c_drops_a_line_or_stops_an_answer(tine, tiny):
     config.write_text(config.read_text().replace(f": {CONTEXT},", ": 100000,"))
     with tine.on_terminal("run", tiny, "--json", *always("x")) as terminal:
         terminal.until("> ")
-        terminal.type("dropped")
-        terminal.until("dropped")
-        terminal.type("\x03")
+        terminal.type("dropped\x03")
         terminal.until("> ")
         terminal.type("go\n")
         terminal.until('"x"')

@@ -10,7 +10,7 @@ import termios
 
 from support.locations import BUILD
 
-PATIENCE = 120
+PATIENCE = 30
 
 
 class Tine:
