@@ -1,0 +1,19 @@
+if(NOT CMAKE_CUDA_COMPILER_LOADED)
+  return()
+endif()
+
+tine_add_part(cuda
+  SOURCES
+    attention.c backend.c blas.c ceilings.c driver.c linear.c pages.c steps.c tokens.c weights.c
+    kernels/decode.cu kernels/matmul.cu kernels/matvec.cu kernels/memory.cu kernels/prefill.cu
+    kernels/rows.cu kernels/sample.cu
+  LIBRARIES CUDA::cudart_static ${CMAKE_DL_LIBS})
+target_compile_definitions(tine_cuda PRIVATE TINE_CUDA_LIBRARY_FOLDER="${CUDAToolkit_LIBRARY_DIR}")
+target_compile_definitions(tine_backend PRIVATE TINE_WITH_CUDA)
+
+# The launchers use nothing that needs C++'s run-time library.
+set(cuda_options -Xcompiler=-Wall,-fno-exceptions,-fno-rtti,-fno-threadsafe-statics)
+if(TINE_WERROR)
+  list(APPEND cuda_options --Werror=all-warnings -Xcompiler=-Werror)
+endif()
+target_compile_options(tine_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options}>")

@@ -1,0 +1,144 @@
+/* The kernel table's entries for the attention op. */
+#include "backend/cuda/device.h"
+
+enum {
+    MOST_SPLITS = 64,
+    MOST_GRID_DEPTH = 65535,
+};
+
+static tn_cuda_attention attention_of(const tn_cuda_device *device, const tn_op *op) {
+    const tn_attention *own = &op->attention;
+    tn_cuda_attention attention = {
+        .step = device->step,
+        .input = tn_cuda_value(device, op->input),
+        .output = tn_cuda_value(device, op->output),
+        .query_norm = tn_cuda_norm_of(device, &own->query_norm),
+        .key_norm = tn_cuda_norm_of(device, &own->key_norm),
+        .rotary = own->rotary == TN_NONE ? NULL : device->rotaries + own->rotary,
+        .rows = device->sizes.tokens,
+        .sequences = device->sizes.sequences,
+        .heads = own->heads,
+        .kv_heads = own->kv_heads,
+        .head_size = own->head_size,
+        .head_pitch = tn_cuda_pitch(own->head_size),
+        .window = own->window ? own->window : INT32_MAX,
+        .scale = own->scale,
+        .scratch = device->scratch,
+        .counters = device->counters,
+    };
+    tn_cuda_locate_cache(&attention, device, op);
+    return attention;
+}
+
+static double cache_seconds(const tn_cuda_device *device, const tn_problem *problem) {
+    return tn_cuda_reading_seconds(device, 4.0 * problem->sequences * problem->context *
+                                               problem->kv_heads * problem->head_size);
+}
+
+/* ---- Decode ---- */
+
+/* The blocks of one split. */
+static int64_t decode_blocks(const tn_problem *problem) {
+    return (int64_t)problem->sequences * problem->kv_heads *
+           TN_DIVIDE_UP(problem->heads / problem->kv_heads, TN_CUDA_DECODE_HEADS);
+}
+
+static int decode_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
+                          const tn_problem *problem) {
+    (void)kernel;
+    const tn_cuda_device *device = state;
+    if (!problem->decode || problem->sequences > MOST_GRID_DEPTH) {
+        return 0;
+    }
+    const int64_t filling = 16 * device->multiprocessors / decode_blocks(problem);
+    const int32_t spans = TN_DIVIDE_UP(problem->context, TN_CUDA_DECODE_SPAN);
+    const int64_t most = TN_MIN(TN_MAX(filling, 1), TN_MIN(spans, MOST_SPLITS));
+    int count = 0;
+    for (int32_t splits = 1; splits <= most; splits *= 2) {
+        out[count++] = (tn_config){{splits}};
+    }
+    return count;
+}
+
+static double decode_estimate(const void *state, const tn_choice *choice) {
+    const tn_cuda_device *device = state;
+    const tn_problem *problem = &choice->problem;
+    const int32_t splits = choice->config.parameter[0];
+    const int64_t waves =
+        TN_DIVIDE_UP(decode_blocks(problem) * splits, 2 * (int64_t)device->multiprocessors);
+    const int32_t rounds = TN_DIVIDE_UP(problem->context, splits * TN_CUDA_DECODE_SPAN);
+    return fmax(cache_seconds(device, problem), 1.2e-6 * (double)waves * rounds) +
+           TN_CUDA_KERNEL_SECONDS * (double)waves + (splits > 1 ? 1.5e-6 + 2e-8 * splits : 0);
+}
+
+static size_t decode_scratch(const void *state, const tn_choice *choice) {
+    (void)state;
+    const tn_problem *problem = &choice->problem;
+    return sizeof(float) * problem->sequences * problem->heads * choice->config.parameter[0] *
+           (problem->head_size + 2);
+}
+
+static tine_status launch_decode(void *state, const tn_op *op, const tn_choice *choice,
+                                 tine_error *error) {
+    tn_cuda_device *device = state;
+    const tn_cuda_attention attention = attention_of(device, op);
+    TN_CUDA_TRY(tn_cuda_launch_decode(&device->queue, &attention, choice->config.parameter[0]));
+    return TINE_OK;
+}
+
+const tn_kernel tn_cuda_decode_kernel = {
+    .name = "decode",
+    .op = TN_OP_ATTENTION,
+    .parameter_names = {"splits"},
+    .configs = decode_configs,
+    .estimate = decode_estimate,
+    .scratch = decode_scratch,
+    .launch = launch_decode,
+};
+
+/* ---- Prefill ---- */
+
+static int prefill_configs(tn_config out[TN_MAX_CONFIGS], const void *state,
+                           const tn_kernel *kernel, const tn_problem *problem) {
+    (void)state;
+    (void)kernel;
+    out[0] = (tn_config){{64}};
+    out[1] = (tn_config){{128}};
+    return problem->head_size <= 128 ? 2 : 1;
+}
+
+static double prefill_estimate(const void *state, const tn_choice *choice) {
+    const tn_cuda_device *device = state;
+    const tn_problem *problem = &choice->problem;
+    const int32_t queries = choice->config.parameter[0];
+    const int64_t group_queries = (int64_t)problem->rows * (problem->heads / problem->kv_heads);
+    const int64_t runs = TN_MAX(TN_DIVIDE_UP(group_queries, queries), problem->sequences);
+    const double blocks = fmax((double)runs * problem->kv_heads, 2.0 * device->multiprocessors);
+    const double arithmetic = 4 * blocks * queries * problem->context * problem->head_size /
+                              (tn_cuda_tensor_rate(device) * (queries > 64 ? 0.42 : 0.36));
+    return 3 * TN_CUDA_KERNEL_SECONDS + fmax(arithmetic, 1.2 * cache_seconds(device, problem));
+}
+
+static size_t prefill_scratch(const void *state, const tn_choice *choice) {
+    (void)state;
+    const tn_problem *problem = &choice->problem;
+    return sizeof(uint16_t) * problem->rows * problem->heads * tn_cuda_pitch(problem->head_size);
+}
+
+static tine_status launch_prefill(void *state, const tn_op *op, const tn_choice *choice,
+                                  tine_error *error) {
+    tn_cuda_device *device = state;
+    const tn_cuda_attention attention = attention_of(device, op);
+    TN_CUDA_TRY(tn_cuda_launch_prefill(&device->queue, &attention, choice->config.parameter[0]));
+    return TINE_OK;
+}
+
+const tn_kernel tn_cuda_prefill_kernel = {
+    .name = "flash",
+    .op = TN_OP_ATTENTION,
+    .parameter_names = {"block_queries"},
+    .configs = prefill_configs,
+    .estimate = prefill_estimate,
+    .scratch = prefill_scratch,
+    .launch = launch_prefill,
+};

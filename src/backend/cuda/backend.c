@@ -1,0 +1,136 @@
+/* The CUDA back end's table, and the opening and closing of a device. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "backend/cuda/device.h"
+
+enum {
+    OLDEST_ARCHITECTURE = 8,
+    HOPPER = 9,
+    /* No kernel that is launched with much shared memory declares more than this itself. */
+    DECLARED_SHARED_BYTES = 1024,
+};
+
+static const char *const targets[] = {"sm_90", "sm_80", NULL};
+
+static const tn_kernel *const kernels[] = {
+    &tn_cuda_embed_kernel,  &tn_cuda_matvec_kernel,  &tn_cuda_matmul_kernel, &tn_cuda_blas_kernel,
+    &tn_cuda_decode_kernel, &tn_cuda_prefill_kernel, &tn_cuda_sample_kernel, NULL,
+};
+
+/* Failures are passed over: there is nobody to tell, and the rest must still be freed. */
+static void close_device(void *state) {
+    tn_cuda_device *device = state;
+    if (device->queue.stream) {
+        (void)tn_cuda_enter(NULL);
+        (void)cudaStreamSynchronize(device->queue.stream);
+        tn_cuda_free_steps(device);
+        tn_cuda_free_pages(device->pages);
+        tn_cuda_close_blas(device->blas);
+        (void)cudaFree(device->weight_memory);
+        (void)cudaStreamDestroy(device->queue.stream);
+    }
+    tn_arena_free(&device->arena);
+    free(device);
+}
+
+static tine_status find_card(struct cudaDeviceProp *card, tine_error *error) {
+    int driver = 0;
+    int count = 0;
+    if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
+        return TN_FAIL(error, TINE_UNSUPPORTED, "this machine has no NVIDIA driver");
+    }
+    const cudaError_t result = cudaGetDeviceCount(&count);
+    if (result != cudaSuccess) {
+        return TN_FAIL(error, TINE_UNSUPPORTED, "CUDA %d cannot start: %s", CUDART_VERSION / 1000,
+                       cudaGetErrorString(result));
+    }
+    TN_CUDA_TRY(cudaGetDeviceProperties(card, 0));
+    if (card->major < OLDEST_ARCHITECTURE) {
+        return TN_FAIL(error, TINE_UNSUPPORTED,
+                       "the %s has compute capability %d.%d, and Tine needs %d.0", card->name,
+                       card->major, card->minor, OLDEST_ARCHITECTURE);
+    }
+    return TINE_OK;
+}
+
+static tine_status start_device(tn_cuda_device *device, const char *target, tine_error *error) {
+    struct cudaDeviceProp card;
+    TN_TRY(find_card(&card, error));
+    const bool older = target && strcmp(target, "sm_80") == 0;
+    if (target && !older && (strcmp(target, "sm_90") != 0 || card.major < HOPPER)) {
+        return TN_FAIL(error, TINE_UNSUPPORTED, "the %s cannot run %s code", card.name, target);
+    }
+    int memory_kilohertz = 0;
+    TN_CUDA_TRY(cudaDeviceGetAttribute(&memory_kilohertz, cudaDevAttrMemoryClockRate, 0));
+    snprintf(device->name, sizeof device->name, "%.*s", (int)sizeof device->name - 1, card.name);
+    device->multiprocessors = card.multiProcessorCount;
+    device->bytes_per_second = 2e3 * TN_MAX(memory_kilohertz, 1) * card.memoryBusWidth / 8;
+    device->queue.shared_bytes = card.sharedMemPerBlockOptin - DECLARED_SHARED_BYTES;
+    device->queue.can_overlap = card.major >= HOPPER && !older;
+    TN_TRY(tn_cuda_enter(error));
+    TN_CUDA_TRY(cudaStreamCreateWithFlags(&device->queue.stream, cudaStreamNonBlocking));
+    return tn_cuda_open_blas(&device->blas, error);
+}
+
+static tine_status open_device(void **out, const tn_device_options *options, tine_error *error) {
+    tn_cuda_device *device = calloc(1, sizeof *device);
+    if (!device) {
+        return TN_FAIL_MEMORY(error);
+    }
+    device->threads = options->threads;
+    device->listener = options->listener;
+    const tine_status status = start_device(device, options->target, error);
+    if (status != TINE_OK) {
+        close_device(device);
+        return status;
+    }
+    *out = device;
+    return TINE_OK;
+}
+
+static void describe(tn_device_info *out, void *state) {
+    const tn_cuda_device *device = state;
+    size_t free_bytes = 0;
+    size_t all_bytes = 0;
+    const bool known =
+        tn_cuda_enter(NULL) == TINE_OK && cudaMemGetInfo(&free_bytes, &all_bytes) == cudaSuccess;
+    snprintf(out->name, sizeof out->name, "%s", device->name);
+    out->free_bytes = known ? (int64_t)free_bytes : 0;
+    out->peak_bytes = (int64_t)device->held_bytes;
+}
+
+static tine_status prepare(void *state, const tn_program *program, const tn_limits *limits,
+                           size_t scratch_bytes, tine_error *error) {
+    tn_cuda_device *device = state;
+    device->program = program;
+    device->limits = *limits;
+    if (!device->blas) {
+        tn_warn(device->listener, "cuBLASLt %d was not found, so prompts will be read more slowly",
+                CUDART_VERSION / 1000);
+    }
+    TN_TRY(tn_cuda_enter(error));
+    TN_TRY(tn_cuda_prepare_steps(device, scratch_bytes, error));
+    TN_TRY(tn_cuda_reserve_pages(device, error));
+    return tn_cuda_load_weights(device, error);
+}
+
+const tn_backend tn_cuda_backend = {
+    .name = "cuda",
+    .targets = targets,
+    .page_tokens = TN_CUDA_PAGE_TOKENS,
+    .kv_number_bytes = sizeof(uint16_t),
+    .prefill_chunk = 2048,
+    .steps_ahead = TN_CUDA_FLIGHTS - 1,
+    .kernels = kernels,
+    .open = open_device,
+    .close = close_device,
+    .describe = describe,
+    .prepare = prepare,
+    .commit_pages = tn_cuda_commit_pages,
+    .start_slot = tn_cuda_start_slot,
+    .submit = tn_cuda_submit,
+    .collect = tn_cuda_collect,
+    .read_result = tn_cuda_read_result,
+    .measure_ceilings = tn_cuda_measure_ceilings,
+};

@@ -1,0 +1,174 @@
+/* The state of an open CUDA device, and what the files of its host logic offer each other. */
+#ifndef TN_CUDA_DEVICE_H
+#define TN_CUDA_DEVICE_H
+
+#include "backend/backend.h"
+#include "backend/cuda/kernels/launch.h"
+
+/* Of each piece that is carved from an allocation. */
+#define TN_CUDA_ALIGNMENT 256
+
+/* Steps that may be in flight at once. */
+#define TN_CUDA_FLIGHTS 2
+
+typedef struct tn_cuda_flight {
+    char *step;         /* mapped host memory, laid out as the device's copy is */
+    tn_sample *samples; /* mapped host memory */
+    cudaEvent_t done;
+} tn_cuda_flight;
+
+/* What has been captured of a decode plan, by the sampling kernels that its slots need. */
+typedef struct tn_cuda_graphs {
+    uint64_t serial;
+    cudaGraphExec_t by_needs[TN_CUDA_NEEDS_KINDS];
+} tn_cuda_graphs;
+
+typedef struct tn_cuda_pages tn_cuda_pages;
+typedef struct tn_cuda_blas tn_cuda_blas;
+
+typedef struct tn_cuda_device {
+    /* From `open` on. */
+    char name[128];
+    int32_t multiprocessors;
+    double bytes_per_second;
+    int32_t threads;
+    const tn_listener *listener;
+    tn_cuda_queue queue;
+    tn_cuda_blas *blas; /* NULL without cuBLASLt */
+    size_t held_bytes;  /* nothing is freed before `close`, so this is also the peak */
+    tn_arena arena;
+
+    /* From `prepare` on. */
+    const tn_program *program;
+    tn_limits limits;
+    char *weight_memory;
+    size_t weight_bytes;
+    tn_cuda_matrix *weights; /* by index; a vector is one row of float32 */
+    char *work_memory;       /* holds all that follows */
+    char **buffers;
+    tn_rotary *rotaries;
+    char *scratch;
+    uint32_t *counters;
+    tn_cuda_slot *slots;
+    tn_cuda_draw *draws;
+    tn_cuda_history *history;
+    tn_cuda_step step;
+
+    tn_cuda_pages *pages;
+    unsigned *slot_needs;
+    tn_cuda_flight flights[TN_CUDA_FLIGHTS];
+    uint64_t submitted;
+    uint64_t collected;
+    tn_cuda_graphs graphs[TN_MAX_PLANS];
+
+    /* Of the step that is being launched. A graph is captured for the most that its plan allows. */
+    tn_shape sizes;
+    unsigned needs;
+} tn_cuda_device;
+
+/* ---- driver.c ---- */
+
+tine_status tn_cuda_check(cudaError_t result, const char *call, tine_error *error);
+
+/* Returns from the calling function, which has an `error`, if a call to CUDA's runtime fails. */
+#define TN_CUDA_TRY(call) TN_TRY(tn_cuda_check((call), #call, error))
+
+/* Starts each entry point, since calls come from any thread. */
+tine_status tn_cuda_enter(tine_error *error);
+
+/* Device memory that counts as Tine's. `what` is for the message. */
+tine_status tn_cuda_allocate(char **out, tn_cuda_device *device, size_t bytes, const char *what,
+                             tine_error *error);
+
+/* Hands out aligned pieces of an allocation. With a NULL start it only adds up their sizes. */
+typedef struct tn_cuda_carver {
+    char *start;
+    size_t used;
+} tn_cuda_carver;
+
+void *tn_cuda_carve(tn_cuda_carver *carver, size_t count, size_t item_size);
+
+static inline int32_t tn_cuda_pitch(int32_t width) {
+    return TN_ROUND_UP(width, TN_CUDA_CHUNK);
+}
+
+/* ---- weights.c ---- */
+
+tine_status tn_cuda_load_weights(tn_cuda_device *device, tine_error *error);
+const float *tn_cuda_vector(const tn_cuda_device *device, int32_t weight);
+tn_cuda_norm tn_cuda_norm_of(const tn_cuda_device *device, const tn_norm *norm);
+
+/* ---- pages.c ---- */
+
+tine_status tn_cuda_reserve_pages(tn_cuda_device *device, tine_error *error);
+tine_status tn_cuda_commit_pages(void *state, int32_t count, tine_error *error);
+void tn_cuda_free_pages(tn_cuda_pages *pages);
+
+/* Sets `cache` and `page_numbers` for one of the program's attention ops. */
+void tn_cuda_locate_cache(tn_cuda_attention *out, const tn_cuda_device *device, const tn_op *op);
+
+/* ---- steps.c ---- */
+
+tine_status tn_cuda_prepare_steps(tn_cuda_device *device, size_t scratch_bytes, tine_error *error);
+void tn_cuda_free_steps(tn_cuda_device *device);
+tine_status tn_cuda_submit(void *state, const tn_plan *plan, const tn_step *step,
+                           tine_error *error);
+tine_status tn_cuda_collect(const tn_sample **out, void *state, tine_error *error);
+tine_status tn_cuda_read_result(float *out, void *state, int32_t rows, tine_error *error);
+
+/* Precise values are float32, and the others bfloat16. TN_NONE has no data. */
+tn_cuda_matrix tn_cuda_value(const tn_cuda_device *device, int32_t value);
+int32_t tn_cuda_rows(const tn_cuda_device *device, const tn_op *op);
+
+/* ---- blas.c ---- */
+
+#define TN_CUDA_BLAS_WORKSPACE ((size_t)16 << 20)
+#define TN_CUDA_BLAS_RANKS 4
+
+/* result[rows, out] = operand[rows, pitch] * weight[out, pitch]^T + addend */
+typedef struct tn_cuda_product {
+    tn_cuda_matrix weight;
+    tn_cuda_matrix operand; /* in the weight's format */
+    tn_cuda_matrix result;  /* float32, or in the weight's format */
+    const void *addend;     /* laid out as the result is; may be NULL */
+    int32_t rows;
+    int32_t out;
+    int32_t rank; /* of the algorithm, among those that cuBLASLt recommends */
+    void *workspace;
+} tn_cuda_product;
+
+/* Gives NULL, and succeeds, on a machine without cuBLASLt. */
+tine_status tn_cuda_open_blas(tn_cuda_blas **out, tine_error *error);
+void tn_cuda_close_blas(tn_cuda_blas *blas);
+tine_status tn_cuda_multiply(tn_cuda_device *device, const tn_cuda_product *product,
+                             tine_error *error);
+
+/* ---- tokens.c, ceilings.c ---- */
+
+tine_status tn_cuda_start_slot(void *state, int32_t slot, const tn_slot_setup *setup,
+                               tine_error *error);
+tine_status tn_cuda_measure_ceilings(tn_ceilings *out, void *state, tine_error *error);
+
+/* ---- The kernel table's entries. Their estimates were fitted on an H100. ---- */
+
+/* What a kernel adds to a chain of overlapping ones, besides its work. */
+#define TN_CUDA_KERNEL_SECONDS 2e-6
+
+static inline double tn_cuda_reading_seconds(const tn_cuda_device *device, double bytes) {
+    return bytes / (0.92 * device->bytes_per_second);
+}
+
+/* The most bfloat16 operations in a second. */
+static inline double tn_cuda_tensor_rate(const tn_cuda_device *device) {
+    return 6e12 * device->multiprocessors;
+}
+
+extern const tn_kernel tn_cuda_embed_kernel;
+extern const tn_kernel tn_cuda_matvec_kernel;
+extern const tn_kernel tn_cuda_matmul_kernel;
+extern const tn_kernel tn_cuda_blas_kernel;
+extern const tn_kernel tn_cuda_decode_kernel;
+extern const tn_kernel tn_cuda_prefill_kernel;
+extern const tn_kernel tn_cuda_sample_kernel;
+
+#endif

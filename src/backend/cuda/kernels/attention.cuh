@@ -1,0 +1,125 @@
+/* What the attention kernels share: the cache's layout, and the norm and rotation of a head. They
+ * are built for heads of up to HEAD = 64, 128 or 256 numbers, and pad smaller ones with zeros. */
+#ifndef TN_CUDA_ATTENTION_CUH
+#define TN_CUDA_ATTENTION_CUH
+
+#include "backend/cuda/kernels/formats.cuh"
+#include "backend/cuda/kernels/together.cuh"
+
+constexpr int PAGE = TN_CUDA_PAGE_TOKENS;
+
+/* The highest score before there is any. It is finite, so that differences from it are not NaN. */
+constexpr float NO_SCORE = -1e30f;
+
+/* Scores are kept in units of ln 2. */
+TN_DEVICE float score_scale(const tn_cuda_attention &job) {
+    return job.scale * (float)M_LOG2E;
+}
+
+/* `head` counts through the key heads and then the value heads. */
+TN_DEVICE uint16_t *cached_head(const tn_cuda_attention &job, int page, int head, int position) {
+    return job.cache + page * job.page_numbers +
+           (head * PAGE + (unsigned)position % PAGE) * job.head_pitch;
+}
+
+/* `head` counts through the query, key and value heads. */
+TN_DEVICE const uint16_t *input_head(const tn_cuda_attention &job, int row, int head) {
+    return (const uint16_t *)Bf16::at(job.input, row, 0) + head * job.head_size;
+}
+
+TN_DEVICE uint32_t *output_pair(const tn_cuda_attention &job, int row, int head, int element) {
+    return (uint32_t *)Bf16::at(job.output, row, 0) + (head * job.head_size + element) / 2;
+}
+
+enum HeadKind {
+    QUERY,
+    KEY,
+    VALUE
+};
+
+/* The norms' weights and the rotation at one position, folded together: but for the norm's scale,
+ * element i of a query or key becomes own[i] * x[i] + other[i] * x[partner[i]]. */
+template <int HEAD>
+struct HeadMap {
+    float own[2][HEAD];
+    float other[2][HEAD];
+    int partner[HEAD];
+
+    /* By a whole block, which must then synchronise. */
+    __device__ void fill(const tn_cuda_attention &job, int table, int position) {
+        const int half = job.rotary ? job.rotary->size / 2 : 0;
+        for (int entry = threadIdx.x; entry < 2 * HEAD; entry += blockDim.x) {
+            const int kind = entry / HEAD;
+            const int i = entry % HEAD;
+            const int pair = i < half ? i + half : i < 2 * half ? i - half : i;
+            const float *weight = kind == QUERY ? job.query_norm.weight : job.key_norm.weight;
+            const bool weighted = weight && i < job.head_size;
+            float own_factor = weighted ? weight[i] : 1;
+            float other_factor = weighted ? weight[pair] : 1;
+            float sine = 0;
+            float cosine = 1;
+            if (pair != i) {
+                const float angle = (float)position * job.rotary->frequencies[table][min(i, pair)];
+                const double turns = angle * (0.5 * M_1_PI);
+                sincospif(2 * (float)(turns - rint(turns)), &sine, &cosine);
+                own_factor *= job.rotary->scale;
+                other_factor *= i < pair ? -job.rotary->scale : job.rotary->scale;
+            }
+            own[kind][i] = own_factor * cosine;
+            other[kind][i] = other_factor * sine;
+            if (kind == QUERY) {
+                partner[i] = min(pair, job.head_size - 1);
+            }
+        }
+    }
+
+    /* By a warp. Writes `count` numbers, which past the head's size are zeros. */
+    __device__ void apply(uint16_t *to, int count, const uint16_t *from, HeadKind kind,
+                          const tn_cuda_attention &job) const {
+        constexpr int EACH = HEAD / WARP;
+        const int lane = threadIdx.x % WARP;
+        float x[EACH];
+        float partners[EACH];
+        float squares = 0;
+#pragma unroll
+        for (int j = 0; j < EACH; j++) {
+            const int i = j * WARP + lane;
+            /* With no branch around the loads, they are all on their way at once. */
+            x[j] = widen_bf16(from[min(i, job.head_size - 1)]) * (i < job.head_size);
+            partners[j] = widen_bf16(from[partner[i]]);
+            squares += x[j] * x[j];
+        }
+        if (kind != VALUE) {
+            const tn_cuda_norm &norm = kind == QUERY ? job.query_norm : job.key_norm;
+            const float mean = __fdividef(warp_reduce<Sum>(squares), (float)job.head_size);
+            const float scale = norm.weight ? rsqrtf(mean + norm.epsilon) : 1;
+#pragma unroll
+            for (int j = 0; j < EACH; j++) {
+                const int i = j * WARP + lane;
+                x[j] = scale * (own[kind][i] * x[j] + other[kind][i] * partners[j]);
+            }
+        }
+#pragma unroll
+        for (int j = 0; j < EACH; j++) {
+            if (j * WARP + lane < count) {
+                to[j * WARP + lane] = narrow_bf16(x[j]);
+            }
+        }
+    }
+};
+
+template <int SIZE>
+struct HeadSize {
+    static constexpr int HEAD = SIZE;
+};
+
+/* Calls `use` with the smallest size that the head fits. */
+template <typename Use>
+static cudaError_t with_head_size(int head_size, Use use) {
+    if (head_size <= 64) {
+        return use(HeadSize<64>{});
+    }
+    return head_size <= 128 ? use(HeadSize<128>{}) : use(HeadSize<256>{});
+}
+
+#endif

@@ -1,0 +1,359 @@
+/* The attention op where each sequence has one row, in one kernel.
+ *
+ * A block has one sequence, one KV head, up to 8 of its query heads, and a split of the cached
+ * positions. Each warp takes 16 positions at a time, from the cache straight into tensor-core
+ * registers. Those were written by earlier steps, so it asks for its first before it waits for the
+ * input. The new position never makes the trip: it joins the warps' results as one more part. The
+ * last block of the splits to end joins theirs in the same way. */
+#include "backend/cuda/kernels/attention.cuh"
+
+constexpr int TILE = 16;
+constexpr int WARPS = TN_CUDA_DECODE_SPAN / TILE;
+constexpr int THREADS = WARPS * WARP;
+constexpr int BLOCK_HEADS = TN_CUDA_DECODE_HEADS;
+constexpr int PARTS = WARPS + 1;
+
+struct Softmax {
+    float highest; /* score */
+    float sum;     /* of the weights, which are relative to the highest's */
+};
+
+template <int HEAD>
+struct Shared {
+    /* The padding spreads heads over the banks. */
+    static constexpr int QUERY_PITCH = HEAD + 32;
+    static constexpr int SUM_PITCH = HEAD + 2;
+
+    alignas(16) uint16_t queries[BLOCK_HEADS][QUERY_PITCH];
+    alignas(16) uint16_t fresh[2][HEAD]; /* the new key and value */
+    HeadMap<HEAD> map;
+    alignas(8) Softmax softmax[BLOCK_HEADS][PARTS];
+    alignas(8) float sums[1][PARTS][SUM_PITCH]; /* as long as the block has heads */
+
+    __device__ float *sum(int head, int part) {
+        return (float *)sums + (head * PARTS + part) * SUM_PITCH;
+    }
+};
+
+struct Block {
+    const int32_t *pages;
+    int kv_head;
+    int first_head;
+    int heads;
+    int begin;    /* the first position in the window */
+    int position; /* the new one */
+    int splits;   /* that have work */
+};
+
+/* 16 cached positions. A lane holds keys `group` and group + 8, and values 2 * member, the next,
+ * and the two that are 8 on: just the positions for which it will hold the weights. */
+template <int HEAD>
+struct Tile {
+    uint4 keys[2][HEAD / 32];
+    uint4 values[4][HEAD / 64];
+
+    template <int COUNT>
+    TN_DEVICE void load(uint4 (&chunks)[COUNT], const tn_cuda_attention &job, const Block &block,
+                        int page, int head, int position, int first_chunk) {
+        const uint4 *row = (const uint4 *)cached_head(job, page, head, position);
+        const bool wanted = position >= block.begin && position < block.position;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            const int chunk = first_chunk + i * (HEAD / CHUNK / COUNT);
+            chunks[i] = load_streaming(row + chunk, wanted && chunk * CHUNK < job.head_pitch);
+        }
+    }
+    __device__ void load_keys(const tn_cuda_attention &job, const Block &block, int page,
+                              int first) {
+#pragma unroll
+        for (int j = 0; j < 2; j++) {
+            load(keys[j], job, block, page, block.kv_head, first + 8 * j + threadIdx.x % WARP / 4,
+                 threadIdx.x % 4);
+        }
+    }
+    __device__ void load_values(const tn_cuda_attention &job, const Block &block, int page,
+                                int first) {
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+            load(values[j], job, block, page, job.kv_heads + block.kv_head, first + offset(j),
+                 threadIdx.x % WARP / 4);
+        }
+    }
+    TN_DEVICE int offset(int j) {
+        return 2 * (threadIdx.x % 4) + j % 2 + 8 * (j / 2);
+    }
+};
+
+TN_DEVICE int page_of(const Block &block, int position) {
+    return position < block.position ? block.pages[position / PAGE] : 0;
+}
+
+TN_DEVICE uint32_t word_of(uint4 chunk, int word) {
+    return word == 0 ? chunk.x : word == 1 ? chunk.y : word == 2 ? chunk.z : chunk.w;
+}
+
+/* One warp's attention over its tiles, of which it holds the first. The scores are [heads,
+ * positions], which is just how the tensor cores want them for sums that are [elements, heads]. */
+template <int HEAD>
+TN_DEVICE void attend(Shared<HEAD> &shared, const tn_cuda_attention &job, const Block &block,
+                      Tile<HEAD> &tile, int first) {
+    const int group = threadIdx.x % WARP / 4;
+    const int member = threadIdx.x % 4;
+    const int stride = block.splits * TN_CUDA_DECODE_SPAN;
+    Softmax softmax = {NO_SCORE, 0};
+    float sums[HEAD / 64][4][4] = {};
+    int page = page_of(block, first + stride);
+    for (; first < block.position; first += stride) {
+        const int later_page = page_of(block, first + 2 * stride);
+        float products[2][4] = {};
+#pragma unroll
+        for (int i = 0; i < HEAD / 32; i++) {
+            const uint4 query =
+                group < block.heads ? ((uint4 *)shared.queries[group])[4 * i + member] : uint4{};
+            multiply_chunks(products[0], query, {}, tile.keys[0][i]);
+            multiply_chunks(products[1], query, {}, tile.keys[1][i]);
+        }
+        tile.load_keys(job, block, page, first + stride);
+
+        float scores[4];
+        float highest = softmax.highest;
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+            const int position = first + tile.offset(j);
+            const bool seen = position >= block.begin && position < block.position;
+            scores[j] = seen ? products[j / 2][j % 2] * score_scale(job) : -INFINITY;
+            highest = fmaxf(highest, scores[j]);
+        }
+        highest = row_reduce<Highest>(highest);
+        const float fade = fast_exp2(softmax.highest - highest);
+        softmax = {highest, softmax.sum * fade};
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+            scores[j] = fast_exp2(scores[j] - highest);
+            softmax.sum += scores[j];
+        }
+        const float fades[2] = {__shfl_sync(ALL_LANES, fade, 8 * member),
+                                __shfl_sync(ALL_LANES, fade, 8 * member + 4)};
+#pragma unroll
+        for (int i = 0; i < HEAD / 16; i++) {
+            float(&sum)[4] = sums[i / 4][i % 4];
+            uint32_t words[4];
+#pragma unroll
+            for (int j = 0; j < 4; j++) {
+                sum[j] *= fades[j % 2];
+                words[j] = word_of(tile.values[j][i / 4], i % 4);
+            }
+            /* Row `group` is a word's first element, and row group + 8 its second. */
+            const uint4 values = {
+                __byte_perm(words[0], words[1], 0x5410), __byte_perm(words[0], words[1], 0x7632),
+                __byte_perm(words[2], words[3], 0x5410), __byte_perm(words[2], words[3], 0x7632)};
+            multiply_tiles(sum, values, pack_bf16(scores[0], scores[1]),
+                           pack_bf16(scores[2], scores[3]));
+        }
+        tile.load_values(job, block, page, first + stride);
+        page = later_page;
+    }
+
+    const int warp = threadIdx.x / WARP;
+    softmax.sum = row_reduce<Sum>(softmax.sum);
+    if (member == 0) {
+        shared.softmax[group][warp] = softmax;
+    }
+#pragma unroll
+    for (int i = 0; i < HEAD / 8; i++) {
+        const int head = 2 * member + i % 2;
+        const float(&sum)[4] = sums[i / 8][i / 2 % 4];
+        if (head < block.heads) {
+            ((float2 *)shared.sum(head, warp))[(i / 8 * 8 + group) * 4 + i / 2 % 4] = {
+                sum[i % 2], sum[i % 2 + 2]};
+        }
+    }
+}
+
+/* A warp to a head. Only one of the splits has the new key and value. */
+template <int HEAD>
+TN_DEVICE void prepare_heads(Shared<HEAD> &shared, const tn_cuda_attention &job, const Block &block,
+                             bool has_fresh) {
+    for (int i = threadIdx.x / WARP; i < block.heads + 2 * has_fresh; i += WARPS) {
+        const int fresh = i - block.heads;
+        const int head =
+            fresh < 0 ? block.first_head + i : job.heads + fresh * job.kv_heads + block.kv_head;
+        shared.map.apply(fresh < 0 ? shared.queries[i] : shared.fresh[fresh], HEAD,
+                         input_head(job, blockIdx.z, head),
+                         fresh < 0 ? QUERY : (HeadKind)(KEY + fresh), job);
+    }
+}
+
+/* The new position's part. A warp to a head. */
+template <int HEAD>
+TN_DEVICE void attend_fresh(Shared<HEAD> &shared, const tn_cuda_attention &job, int heads,
+                            bool has_fresh) {
+    const int head = threadIdx.x / WARP;
+    if (head >= heads) {
+        return;
+    }
+    float product = 0;
+#pragma unroll
+    for (int j = 0; j < HEAD; j += WARP) {
+        const int i = j + threadIdx.x % WARP;
+        product += widen_bf16(shared.queries[head][i]) * widen_bf16(shared.fresh[0][i]);
+        shared.sum(head, WARPS)[i] = has_fresh ? widen_bf16(shared.fresh[1][i]) : 0;
+    }
+    const float score = warp_reduce<Sum>(product) * score_scale(job);
+    if (threadIdx.x % WARP == 0) {
+        shared.softmax[head][WARPS] = has_fresh ? Softmax{score, 1} : Softmax{NO_SCORE, 0};
+    }
+}
+
+/* Two neighbouring elements of one head's result, over some of the positions. */
+struct Part {
+    Softmax softmax;
+    float2 sums;
+
+    __device__ uint32_t result() const {
+        return pack_bf16(__fdividef(sums.x, softmax.sum), __fdividef(sums.y, softmax.sum));
+    }
+};
+
+/* Loads BATCH parts at a time, so as to wait for memory once for them all. */
+template <int BATCH, typename Load>
+TN_DEVICE Part join(int count, Load load) {
+    Part total = {{NO_SCORE, 0}, {0, 0}};
+    for (int first = 0; first < count; first += BATCH) {
+        Part parts[BATCH + 1];
+        parts[BATCH] = total;
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            parts[i] = load(min(first + i, count - 1));
+        }
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            total.softmax.highest = fmaxf(total.softmax.highest, parts[i].softmax.highest);
+        }
+        total = {{total.softmax.highest, 0}, {0, 0}};
+#pragma unroll
+        for (int i = 0; i <= BATCH; i++) {
+            const float fade = i == BATCH || first + i < count
+                                   ? fast_exp2(parts[i].softmax.highest - total.softmax.highest)
+                                   : 0;
+            total.softmax.sum += fade * parts[i].softmax.sum;
+            total.sums.x += fade * parts[i].sums.x;
+            total.sums.y += fade * parts[i].sums.y;
+        }
+    }
+    return total;
+}
+
+template <int HEAD>
+TN_DEVICE void join_and_store(Shared<HEAD> &shared, const tn_cuda_attention &job,
+                              const Block &block) {
+    const int pairs = job.head_size / 2;
+    const auto for_each_pair = [&](auto use) {
+        for (int i = threadIdx.x; i < block.heads * (HEAD / 2); i += THREADS) {
+            const int head = i / (HEAD / 2);
+            const int pair = i % (HEAD / 2);
+            const size_t row = (size_t)blockIdx.z * job.heads + block.first_head + head;
+            if (pair < pairs) {
+                use(head, pair, (float2 *)job.scratch + row * gridDim.x * (pairs + 1),
+                    output_pair(job, blockIdx.z, block.first_head + head, 2 * pair));
+            }
+        }
+    };
+    for_each_pair([&](int head, int pair, float2 *splits, uint32_t *output) {
+        const Part part = join<PARTS>(PARTS, [&](int i) {
+            return Part{shared.softmax[head][i], ((float2 *)shared.sum(head, i))[pair]};
+        });
+        if (block.splits == 1) {
+            *output = part.result();
+            return;
+        }
+        float2 *own = splits + blockIdx.x * (pairs + 1);
+        own[pair] = part.sums;
+        if (pair == 0) {
+            own[pairs] = {part.softmax.highest, part.softmax.sum};
+        }
+    });
+    if (block.splits == 1 ||
+        !is_last_block(job.counters + blockIdx.z * gridDim.y + blockIdx.y, block.splits)) {
+        return;
+    }
+    for_each_pair([&](int, int pair, const float2 *splits, uint32_t *output) {
+        const Part part = join<20>(block.splits, [&](int i) {
+            const float2 softmax = __ldcg(splits + i * (pairs + 1) + pairs);
+            return Part{{softmax.x, softmax.y}, __ldcg(splits + i * (pairs + 1) + pair)};
+        });
+        *output = part.result();
+    });
+}
+
+/* The grid is [splits, KV heads * blocks to a group of query heads, sequences]. */
+template <int HEAD>
+static __global__ void __launch_bounds__(THREADS, HEAD > 128 ? 1 : 2)
+    decode(const __grid_constant__ tn_cuda_attention job) {
+    extern __shared__ uint4 memory[];
+    Shared<HEAD> &shared = *(Shared<HEAD> *)memory;
+    let_next_kernel_start();
+    if ((int)blockIdx.z >= job.step.header->sequence_count) {
+        return;
+    }
+    const tn_cuda_sequence sequence = job.step.sequences[blockIdx.z];
+    const int group_heads = job.heads / job.kv_heads;
+    const int group_blocks = gridDim.y / job.kv_heads;
+    const int head_in_group = blockIdx.y % group_blocks * BLOCK_HEADS;
+    Block block;
+    block.pages = job.step.pages + sequence.first_page;
+    block.kv_head = blockIdx.y / group_blocks;
+    block.first_head = block.kv_head * group_heads + head_in_group;
+    block.heads = min(BLOCK_HEADS, group_heads - head_in_group);
+    block.position = sequence.position;
+    block.begin = max(0, block.position + 1 - job.window);
+    const int start = block.begin / TILE * TILE;
+    const int spans = TN_DIVIDE_UP(block.position - start, TN_CUDA_DECODE_SPAN);
+    block.splits = min(max(spans, 1), (int)gridDim.x);
+    if ((int)blockIdx.x >= block.splits) {
+        return;
+    }
+    const bool has_fresh = (int)blockIdx.x == block.splits - 1;
+    const int fresh_page = block.pages[block.position / PAGE];
+    const int first = start + (blockIdx.x * WARPS + threadIdx.x / WARP) * TILE;
+    const int second = first + block.splits * TN_CUDA_DECODE_SPAN;
+
+    Tile<HEAD> tile;
+    tile.load_keys(job, block, page_of(block, first), first);
+    tile.load_values(job, block, page_of(block, first), first);
+    if (threadIdx.x % WARP < 2 && second < block.position) {
+        const int head = threadIdx.x % WARP * job.kv_heads + block.kv_head;
+        prefetch_to_l2(cached_head(job, page_of(block, second), head, second),
+                       TILE * job.head_pitch * sizeof(uint16_t));
+    }
+    shared.map.fill(job, sequence.rotary_table, block.position);
+    __syncthreads();
+
+    wait_for_last_kernel();
+    prepare_heads(shared, job, block, has_fresh);
+    __syncthreads();
+    const int fresh = threadIdx.x / WARP;
+    const int chunk = threadIdx.x % WARP;
+    if (has_fresh && head_in_group == 0 && fresh < 2 && chunk * CHUNK < job.head_pitch) {
+        const int head = fresh * job.kv_heads + block.kv_head;
+        ((uint4 *)cached_head(job, fresh_page, head, block.position))[chunk] =
+            ((uint4 *)shared.fresh[fresh])[chunk];
+    }
+    attend(shared, job, block, tile, first);
+    attend_fresh(shared, job, block.heads, has_fresh);
+    __syncthreads();
+    join_and_store(shared, job, block);
+}
+
+extern "C" cudaError_t tn_cuda_launch_decode(tn_cuda_queue *queue, const tn_cuda_attention *job,
+                                             int32_t splits) {
+    return with_head_size(job->head_size, [&](auto size) {
+        using Memory = Shared<size.HEAD>;
+        const int group_heads = job->heads / job->kv_heads;
+        const tn_cuda_grid grid = {
+            {splits, job->kv_heads * TN_DIVIDE_UP(group_heads, BLOCK_HEADS), job->sequences},
+            THREADS,
+            sizeof(Memory) + (TN_MIN(group_heads, BLOCK_HEADS) - 1) * sizeof(Memory::sums)};
+        return tn_cuda_launch(queue, (const void *)decode<size.HEAD>, grid, job);
+    });
+}

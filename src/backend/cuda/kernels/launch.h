@@ -1,0 +1,298 @@
+/* What the host logic and the kernels share: each kernel's arguments, and its launcher. Pointers
+ * are to device memory unless a comment says otherwise. */
+#ifndef TN_CUDA_LAUNCH_H
+#define TN_CUDA_LAUNCH_H
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "backend/sampling.h"
+#include "backend/step.h"
+#include "base/memory.h"
+#include "program/program.h"
+
+/* ---- Launching ---- */
+
+typedef struct tn_cuda_queue {
+    cudaStream_t stream;
+    size_t shared_bytes; /* the most that a launch may ask for */
+    bool can_overlap;    /* a kernel may start before the last has ended, and wait for it inside */
+    bool fenced; /* the next kernel may not, because it reads the last one's output at once */
+} tn_cuda_queue;
+
+typedef struct tn_cuda_grid {
+    int32_t blocks[3]; /* 0 counts as 1 */
+    int32_t threads;
+    size_t shared_bytes;
+} tn_cuda_grid;
+
+/* Every kernel takes one argument, by value. */
+cudaError_t tn_cuda_launch(tn_cuda_queue *queue, const void *kernel, tn_cuda_grid grid,
+                           const void *argument);
+
+/* Blocks that share a result count themselves off on one of these, and leave it at zero. */
+#define TN_CUDA_COUNTERS 65536
+
+/* ---- Matrices ---- */
+
+/* Kernels move 8 elements at a time. */
+#define TN_CUDA_CHUNK 8
+
+/* Row-major, with `pitch` a whole number of chunks. Past its width, a weight's row holds zeros and
+ * a value's row holds anything. */
+typedef struct tn_cuda_matrix {
+    void *data;
+    int32_t pitch;
+    tn_format format;
+} tn_cuda_matrix;
+
+typedef struct tn_cuda_seed {
+    tn_cuda_matrix matrix;
+    int32_t rows;
+    int32_t columns;
+    tn_format rounding; /* the weight's own format */
+    tn_seeded seeded;
+} tn_cuda_seed;
+
+cudaError_t tn_cuda_launch_seed(tn_cuda_queue *queue, const tn_cuda_seed *seed);
+
+/* Both are aligned to 16 bytes. `from` may be mapped host memory. */
+typedef struct tn_cuda_copy {
+    void *to;
+    const void *from;
+    size_t bytes;
+} tn_cuda_copy;
+
+cudaError_t tn_cuda_launch_copy(tn_cuda_queue *queue, const tn_cuda_copy *copy);
+
+/* Reads as fast as it can, to measure that. It may write one word at `to`. */
+cudaError_t tn_cuda_launch_read(tn_cuda_queue *queue, const tn_cuda_copy *read);
+
+/* ---- The step ---- */
+
+typedef struct tn_cuda_step_header {
+    int32_t token_count;
+    int32_t sequence_count;
+    int32_t output_count;
+    tn_sample *samples; /* mapped host memory */
+} tn_cuda_step_header;
+
+typedef struct tn_cuda_sequence {
+    int32_t first_row;
+    int32_t row_count;
+    int32_t position;
+    int32_t slot;
+    int32_t rotary_table;
+    int32_t first_page; /* its place in the step's `pages` */
+} tn_cuda_sequence;
+
+/* The addresses never change, so a graph serves any step of its shape. A kernel may read the step
+ * before it waits for the kernel ahead of it. */
+typedef struct tn_cuda_step {
+    tn_cuda_step_header *header;
+    tn_cuda_sequence *sequences;
+    tn_step_output *outputs;
+    int32_t *tokens;
+    int32_t *pages;
+} tn_cuda_step;
+
+/* ---- Sampling ---- */
+
+#define TN_CUDA_RADIX_BINS 2048
+#define TN_CUDA_SAMPLE_SPAN 2048 /* logits to a block */
+#define TN_CUDA_IN_PROMPT 0x80000000u
+
+/* What a slot knows of one token. */
+typedef struct tn_cuda_history {
+    uint32_t uses; /* how often it is in the answer, plus TN_CUDA_IN_PROMPT if it is there */
+    float bias;
+} tn_cuda_history;
+
+typedef struct tn_cuda_slot {
+    tn_sampling sampling;
+    int32_t has_history; /* else it has neither penalties nor biases, and its history is stale */
+    int32_t token;       /* the last one sampled */
+} tn_cuda_slot;
+
+/* What one sampling kernel hands to the next. Between steps, the last two fields are zero. */
+typedef struct tn_cuda_draw {
+    float highest;      /* logit, after biases and penalties */
+    float normaliser;   /* a raw logit less this is its log-probability */
+    uint32_t cut[2];    /* the lowest ranks that top-k and top-p keep */
+    uint64_t remaining; /* of a cut's allowance, in the bin that holds the cut */
+    unsigned long long winner;
+    unsigned long long bins[TN_CUDA_RADIX_BINS];
+} tn_cuda_draw;
+
+/* What a block finds in its span of logits. */
+typedef struct tn_cuda_span {
+    float highest;
+    float raw_highest;
+    float raw_sum;
+    unsigned long long top[TINE_MAX_TOP_LOGPROBS];
+} tn_cuda_span;
+
+/* The kernels that a slot needs before the draw itself. */
+enum {
+    TN_CUDA_NEEDS_SURVEY = 1,
+    TN_CUDA_NEEDS_TOP_K = 2,
+    TN_CUDA_NEEDS_TOP_P = 4,
+    TN_CUDA_NEEDS_KINDS = 8
+};
+
+static inline TN_HOST_DEVICE unsigned tn_cuda_sampling_needs(const tn_sampling *sampling,
+                                                             int32_t vocabulary) {
+    const bool draws = sampling->temperature > 0;
+    const bool top_k = draws && sampling->top_k > 0 && sampling->top_k < vocabulary;
+    const bool top_p = draws && sampling->top_p < 1;
+    const bool survey = draws || sampling->logprobs >= 0;
+    return (survey ? TN_CUDA_NEEDS_SURVEY : 0) | (top_k ? TN_CUDA_NEEDS_TOP_K : 0) |
+           (top_p ? TN_CUDA_NEEDS_TOP_P : 0);
+}
+
+typedef struct tn_cuda_sample {
+    tn_cuda_step step;
+    tn_cuda_matrix logits;
+    int32_t rows;
+    int32_t vocabulary;
+    tn_cuda_slot *slots;
+    tn_cuda_draw *draws;      /* [slots] */
+    tn_cuda_history *history; /* [slots, vocabulary] */
+    tn_cuda_span *spans;      /* [rows, spans in a row] */
+    uint32_t *counters;
+} tn_cuda_sample;
+
+/* `needs` covers every slot in the step. */
+cudaError_t tn_cuda_launch_sample(tn_cuda_queue *queue, const tn_cuda_sample *sample,
+                                  unsigned needs);
+
+/* ---- Embedding ---- */
+
+typedef struct tn_cuda_embed {
+    tn_cuda_step step;
+    const tn_cuda_slot *slots;
+    tn_cuda_matrix table;
+    tn_cuda_matrix positions; /* `data` may be NULL */
+    tn_cuda_matrix output;
+    int32_t rows;
+    int32_t width;
+} tn_cuda_embed;
+
+cudaError_t tn_cuda_launch_embed(tn_cuda_queue *queue, const tn_cuda_embed *embed);
+
+/* ---- Linear ---- */
+
+/* Vectors are float32, and padded with zeros to a whole chunk. */
+typedef struct tn_cuda_norm {
+    tn_norm_kind kind;
+    float epsilon;
+    const float *weight;
+    const float *bias; /* may be NULL */
+} tn_cuda_norm;
+
+typedef struct tn_cuda_linear {
+    tn_cuda_step step;
+    tn_cuda_matrix weight;
+    tn_cuda_matrix input;
+    tn_cuda_matrix residual; /* `data` may be NULL */
+    tn_cuda_matrix output;
+    tn_cuda_norm norm;
+    const float *bias; /* may be NULL */
+    int32_t rows;      /* may be more than the step has: the rest come out as anything */
+    int32_t in;
+    int32_t out;
+    tn_activation activation;
+    bool gated;
+    bool gathers;
+} tn_cuda_linear;
+
+#define TN_CUDA_MATVEC_SLAB 256 /* columns that a warp reads at once */
+
+/* The whole op, on one row. */
+typedef struct tn_cuda_matvec {
+    tn_cuda_linear linear;
+    int32_t block_outputs; /* at most the block's threads */
+    int32_t warps;         /* at most 16 */
+    int32_t prefetch_rows; /* of each block's weights, fetched into L2 while it waits */
+} tn_cuda_matvec;
+
+/* A block's share of shared memory. */
+size_t tn_cuda_matvec_bytes(int32_t in, int32_t weight_rows, bool norm);
+cudaError_t tn_cuda_launch_matvec(tn_cuda_queue *queue, const tn_cuda_matvec *matvec);
+
+/* An op with a matrix that stands between its input or output and the product. */
+typedef struct tn_cuda_staging {
+    tn_cuda_linear linear;
+    tn_cuda_matrix matrix;
+} tn_cuda_staging;
+
+/* Writes the input to the matrix, gathered and normed, and padded with zeros. */
+cudaError_t tn_cuda_launch_operand(tn_cuda_queue *queue, const tn_cuda_staging *staging);
+
+/* Makes the output from the product in the matrix. If gated, `out` is a whole number of chunks. */
+cudaError_t tn_cuda_launch_finish(tn_cuda_queue *queue, const tn_cuda_staging *staging);
+
+/* A tile is 16, 32 or 128 rows of the operand by this many of the weight. */
+static inline TN_HOST_DEVICE int32_t tn_cuda_matmul_weight_rows(int32_t tile_rows) {
+    return tile_rows > 32 ? 128 : 64;
+}
+
+/* The op from its operand on. */
+typedef struct tn_cuda_matmul {
+    tn_cuda_linear linear;
+    tn_cuda_matrix operand; /* bfloat16, padded with zeros */
+    int32_t tile_rows;
+    int32_t splits;  /* blocks that share a tile, each taking some of the columns */
+    float *partials; /* a tile for each block, if there are splits */
+    uint32_t *counters;
+} tn_cuda_matmul;
+
+cudaError_t tn_cuda_launch_matmul(tn_cuda_queue *queue, const tn_cuda_matmul *matmul);
+
+/* ---- Attention ---- */
+
+#define TN_CUDA_PAGE_TOKENS 64
+#define TN_CUDA_DECODE_HEADS 8  /* query heads to a block */
+#define TN_CUDA_DECODE_SPAN 128 /* positions that a block reads at once */
+
+/* The input, the output and the cache are bfloat16. An op's share of a page is
+ * [keys then values, kv_heads, TN_CUDA_PAGE_TOKENS, head_pitch], with zeros past head_size. */
+typedef struct tn_cuda_attention {
+    tn_cuda_step step;
+    tn_cuda_matrix input;
+    tn_cuda_matrix output;
+    uint16_t *cache;     /* the op's share of page 0 */
+    size_t page_numbers; /* from one page to the next */
+    tn_cuda_norm query_norm;
+    tn_cuda_norm key_norm;
+    const tn_rotary *rotary; /* may be NULL */
+    int32_t rows;
+    int32_t sequences;
+    int32_t heads;
+    int32_t kv_heads;
+    int32_t head_size;
+    int32_t head_pitch;
+    int32_t window; /* INT32_MAX if there is none */
+    float scale;
+    /* Decode: [sequences, heads, splits, head_size + 2] floats.
+     * Prefill: the normed and rotated queries, [rows, heads, head_pitch] in bfloat16. */
+    void *scratch;
+    uint32_t *counters;
+} tn_cuda_attention;
+
+/* Up to `splits` blocks share the positions of one KV head. */
+cudaError_t tn_cuda_launch_decode(tn_cuda_queue *queue, const tn_cuda_attention *attention,
+                                  int32_t splits);
+
+/* A block takes 64 queries, or 128 if the head size is at most 128. */
+cudaError_t tn_cuda_launch_prefill(tn_cuda_queue *queue, const tn_cuda_attention *attention,
+                                   int32_t block_queries);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

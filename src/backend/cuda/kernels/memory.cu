@@ -1,0 +1,71 @@
+/* Kernels that only fill, copy or read memory. None lets the next kernel start early. */
+#include "backend/cuda/kernels/formats.cuh"
+
+constexpr int THREADS = 256;
+constexpr int READS = 8; /* by each thread */
+
+TN_DEVICE size_t thread_index() {
+    return (size_t)blockIdx.x * THREADS + threadIdx.x;
+}
+
+/* A thread to a chunk. */
+static __global__ void seed(const __grid_constant__ tn_cuda_seed job) {
+    wait_for_last_kernel();
+    const int chunks = job.matrix.pitch / CHUNK;
+    const size_t row = thread_index() / chunks;
+    const int chunk = thread_index() % chunks;
+    if (row >= (size_t)job.rows) {
+        return;
+    }
+    Floats x;
+#pragma unroll
+    for (int i = 0; i < CHUNK; i++) {
+        const int column = chunk * CHUNK + i;
+        x.at[i] =
+            column < job.columns ? tn_seeded_value(job.seeded, row * job.columns + column) : 0;
+    }
+    x = with_reader(job.rounding, [&](auto reader) { return reader.decode(reader.encode(x)); });
+    store_chunk(job.matrix, row, chunk, x);
+}
+
+static __global__ void copy(const __grid_constant__ tn_cuda_copy job) {
+    wait_for_last_kernel();
+    if (thread_index() * sizeof(uint4) < job.bytes) {
+        ((uint4 *)job.to)[thread_index()] = __ldcv((const uint4 *)job.from + thread_index());
+    }
+}
+
+static __global__ void read_all(const __grid_constant__ tn_cuda_copy job) {
+    wait_for_last_kernel();
+    uint32_t digest = 0;
+#pragma unroll
+    for (int i = 0; i < READS; i++) {
+        const size_t index = ((size_t)blockIdx.x * READS + i) * THREADS + threadIdx.x;
+        const uint4 bits =
+            load_streaming((const uint4 *)job.from + index, index < job.bytes / sizeof(uint4));
+        digest ^= bits.x ^ bits.y ^ bits.z ^ bits.w;
+    }
+    /* Seldom true, but it keeps the loads from being optimised away. */
+    if (digest == 0x9e3779b9u) {
+        *(uint32_t *)job.to = digest;
+    }
+}
+
+static tn_cuda_grid grid_for(size_t threads) {
+    return {{(int32_t)TN_DIVIDE_UP(threads, THREADS)}, THREADS, 0};
+}
+
+extern "C" cudaError_t tn_cuda_launch_seed(tn_cuda_queue *queue, const tn_cuda_seed *job) {
+    const size_t chunks = (size_t)job->rows * (job->matrix.pitch / CHUNK);
+    return tn_cuda_launch(queue, (const void *)seed, grid_for(chunks), job);
+}
+
+extern "C" cudaError_t tn_cuda_launch_copy(tn_cuda_queue *queue, const tn_cuda_copy *job) {
+    const size_t threads = TN_DIVIDE_UP(job->bytes, sizeof(uint4));
+    return tn_cuda_launch(queue, (const void *)copy, grid_for(threads), job);
+}
+
+extern "C" cudaError_t tn_cuda_launch_read(tn_cuda_queue *queue, const tn_cuda_copy *job) {
+    const size_t threads = TN_DIVIDE_UP(job->bytes, READS * sizeof(uint4));
+    return tn_cuda_launch(queue, (const void *)read_all, grid_for(threads), job);
+}

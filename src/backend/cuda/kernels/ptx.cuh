@@ -1,0 +1,159 @@
+/* Names for the PTX instructions that the kernels use. */
+#ifndef TN_CUDA_PTX_CUH
+#define TN_CUDA_PTX_CUH
+
+#include <stdint.h>
+
+#define TN_DEVICE static __device__ __forceinline__
+
+constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = 0xffffffffu;
+
+/* ---- Overlapping launches. Before Hopper kernels run one by one, and these do nothing. ---- */
+
+TN_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/* Until this, a kernel may write no global memory, and read only what no kernel of the step
+ * writes. Some block of each kernel must call it, so that a kernel's end implies all earlier ones'.
+ * What is read afterwards must not be `const __restrict__`, which lets a load move above it. */
+TN_DEVICE void wait_for_last_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* ---- Memory ---- */
+
+/* 16 bytes that are read once and that no running kernel writes; zeros unless `wanted`. */
+TN_DEVICE uint4 load_streaming(const void *address, bool wanted) {
+    uint4 bits = {};
+    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %5, 0;\n"
+                 "@wanted ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w)
+                 : "l"(address), "r"((int)wanted));
+    return bits;
+}
+
+/* A hint, which does nothing before Hopper. Both arguments are multiples of 16. */
+TN_DEVICE void prefetch_to_l2(const void *address, uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
+/* Adds one to a counter that wraps to zero after `top`, and returns what it held. Earlier writes
+ * are released to the whole device, and those of earlier callers acquired. */
+TN_DEVICE uint32_t count_in(uint32_t *counter, uint32_t top) {
+    uint32_t before;
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(before)
+                 : "l"(counter), "r"(top)
+                 : "memory");
+    return before;
+}
+
+TN_DEVICE uint32_t shared_address(const void *pointer) {
+    return (uint32_t)__cvta_generic_to_shared(pointer);
+}
+
+/* Starts to fill 16 bytes of shared memory with `bytes` from global memory, and then zeros. */
+TN_DEVICE void copy_async(void *to, const void *from, int bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes)
+                 : "memory");
+}
+
+TN_DEVICE void close_copy_group() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/* Waits for this thread's groups of copies, but for the latest PENDING. */
+template <int PENDING>
+TN_DEVICE void wait_for_copy_groups() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+TN_DEVICE void wait_for_copies() {
+    asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+/* ---- Tensor cores. A lane is number 4 * group + member, and a word holds two neighbours. ---- */
+
+/* sum[16, 8] += a[16, 16] * b[16, 8], in bfloat16.
+ * a:   x and z are row `group`, y and w row group + 8; x and y at column 2 * member, z and w 8 on.
+ * b:   column `group`; b0 at row 2 * member, b1 8 on.
+ * sum: 0 and 1 are row `group`, 2 and 3 row group + 8; at columns 2 * member and the next. */
+TN_DEVICE void multiply_tiles(float (&sum)[4], uint4 a, uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
+/* The same over 32 columns, of which a lane holds the 8 from 8 * member on, for rows `group` and
+ * group + 8 of a and column `group` of b. That is not the order that the instruction expects, but
+ * a dot product does not mind as long as both sides agree, and it suits 16-byte loads. */
+TN_DEVICE void multiply_chunks(float (&sum)[4], uint4 upper, uint4 lower, uint4 b) {
+    multiply_tiles(sum, {upper.x, lower.x, upper.y, lower.y}, b.x, b.y);
+    multiply_tiles(sum, {upper.z, lower.z, upper.w, lower.w}, b.z, b.w);
+}
+
+/* Four 8 by 8 matrices from shared memory. Lane 8 * i + r points at row r of matrix i, and a lane
+ * gets the word at row `group`, column 2 * member of each. */
+TN_DEVICE uint4 load_tiles(const void *row) {
+    uint4 tiles;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(tiles.x), "=r"(tiles.y), "=r"(tiles.z), "=r"(tiles.w)
+                 : "r"(shared_address(row))
+                 : "memory");
+    return tiles;
+}
+
+TN_DEVICE uint4 load_tiles_transposed(const void *row) {
+    uint4 tiles;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(tiles.x), "=r"(tiles.y), "=r"(tiles.z), "=r"(tiles.w)
+                 : "r"(shared_address(row))
+                 : "memory");
+    return tiles;
+}
+
+/* ---- Numbers. In a word of two, the first is the low half. ---- */
+
+TN_DEVICE uint32_t pack_bf16(float first, float second) {
+    uint32_t word;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+    return word;
+}
+
+TN_DEVICE float2 unpack_bf16(uint32_t word) {
+    return {__uint_as_float(word << 16), __uint_as_float(word & 0xffff0000u)};
+}
+
+/* What is too large becomes the largest finite number. */
+TN_DEVICE uint32_t pack_f16(float first, float second) {
+    uint32_t word;
+    asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+    return word;
+}
+
+TN_DEVICE float2 unpack_f16(uint32_t word) {
+    float2 pair;
+    asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2;\n"
+        "cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+        : "=f"(pair.x), "=f"(pair.y)
+        : "r"(word));
+    return pair;
+}
+
+TN_DEVICE float fast_exp2(float power) {
+    float result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
+    return result;
+}
+
+#endif

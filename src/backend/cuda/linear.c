@@ -1,0 +1,313 @@
+/* The kernel table's entries for the linear op: Tine's own for one row and for many, and cuBLASLt
+ * between two small kernels. */
+#include "backend/cuda/device.h"
+
+enum {
+    MATVEC_WARPS = 16,
+    MOST_MATVEC_OUTPUTS = 256,
+    MOST_SPLITS = 16,
+    LEAST_SPLIT_COLUMNS = 256,
+};
+
+static tn_cuda_linear linear_of(const tn_cuda_device *device, const tn_op *op,
+                                const tn_problem *problem) {
+    return (tn_cuda_linear){
+        .step = device->step,
+        .weight = device->weights[op->linear.weight],
+        .input = tn_cuda_value(device, op->input),
+        .residual = tn_cuda_value(device, op->linear.residual),
+        .output = tn_cuda_value(device, op->output),
+        .norm = tn_cuda_norm_of(device, &op->linear.norm),
+        .bias = tn_cuda_vector(device, op->linear.bias),
+        .rows = tn_cuda_rows(device, op),
+        .in = problem->in,
+        .out = problem->out,
+        .activation = op->linear.activation,
+        .gated = op->linear.gated,
+        .gathers = op->linear.gathers,
+    };
+}
+
+static int32_t weight_rows(const tn_problem *problem) {
+    return problem->gated ? 2 * problem->out : problem->out;
+}
+
+static size_t row_bytes(const tn_problem *problem) {
+    return tn_format_bytes((tn_format)problem->format, tn_cuda_pitch(problem->in));
+}
+
+static double streaming_seconds(const tn_cuda_device *device, const tn_problem *problem) {
+    return tn_cuda_reading_seconds(device, (double)row_bytes(problem) * weight_rows(problem));
+}
+
+static double operations(const tn_problem *problem, int32_t rows) {
+    return 2.0 * rows * problem->in * weight_rows(problem);
+}
+
+/* ---- One row ---- */
+
+static int matvec_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
+                          const tn_problem *problem) {
+    (void)kernel;
+    const tn_cuda_device *device = state;
+    static const int32_t prefetch_kilobytes[] = {0, 32, 96};
+    const size_t prefetches = device->queue.can_overlap ? TN_COUNT(prefetch_kilobytes) : 1;
+    const int32_t rounds =
+        TN_DIVIDE_UP(problem->out, MOST_MATVEC_OUTPUTS * device->multiprocessors);
+    int count = 0;
+    for (int32_t shape = 0; shape < 4 && problem->rows == 1; shape++) {
+        const int32_t blocks = (rounds > 1 ? 2 * rounds : 1) * device->multiprocessors << shape / 2;
+        const int32_t outputs = TN_DIVIDE_UP(problem->out, blocks);
+        const size_t bytes =
+            tn_cuda_matvec_bytes(problem->in, outputs << problem->gated, problem->norm);
+        for (size_t i = 0; i < prefetches && bytes <= device->queue.shared_bytes; i++) {
+            out[count++] = (tn_config){{outputs, MATVEC_WARPS >> shape % 2, prefetch_kilobytes[i]}};
+        }
+    }
+    return count;
+}
+
+static double matvec_estimate(const void *state, const tn_choice *choice) {
+    return streaming_seconds(state, &choice->problem) + TN_CUDA_KERNEL_SECONDS;
+}
+
+static tine_status launch_matvec(void *state, const tn_op *op, const tn_choice *choice,
+                                 tine_error *error) {
+    tn_cuda_device *device = state;
+    const int32_t *parameter = choice->config.parameter;
+    const tn_cuda_matvec matvec = {
+        .linear = linear_of(device, op, &choice->problem),
+        .block_outputs = parameter[0],
+        .warps = parameter[1],
+        .prefetch_rows = TN_DIVIDE_UP((size_t)parameter[2] << 10, row_bytes(&choice->problem)),
+    };
+    TN_CUDA_TRY(tn_cuda_launch_matvec(&device->queue, &matvec));
+    return TINE_OK;
+}
+
+const tn_kernel tn_cuda_matvec_kernel = {
+    .name = "matvec",
+    .op = TN_OP_LINEAR,
+    .parameter_names = {"block_outputs", "warps", "prefetch_kb"},
+    .configs = matvec_configs,
+    .estimate = matvec_estimate,
+    .launch = launch_matvec,
+};
+
+/* ---- The operand of a matrix product ---- */
+
+static tn_cuda_matrix carve_matrix(tn_cuda_carver *carver, int32_t rows, int32_t width,
+                                   tn_format format) {
+    const int32_t pitch = tn_cuda_pitch(width);
+    return (tn_cuda_matrix){tn_cuda_carve(carver, rows, tn_format_bytes(format, pitch)), pitch,
+                            format};
+}
+
+/* Whether a 16-bit input cannot serve as the operand. */
+static bool needs_operand(const tn_problem *problem, tn_format format) {
+    return problem->norm || problem->gathers || problem->in % TN_CUDA_CHUNK || format != TN_BF16;
+}
+
+/* Fills `operand`, or points it at the input if that will do. */
+static tine_status make_operand(tn_cuda_matrix *operand, tn_cuda_device *device,
+                                const tn_cuda_linear *linear, const tn_problem *problem,
+                                tine_error *error) {
+    if (linear->input.format == TN_BF16 && !needs_operand(problem, operand->format)) {
+        *operand = linear->input;
+        return TINE_OK;
+    }
+    TN_CUDA_TRY(tn_cuda_launch_operand(&device->queue, &(tn_cuda_staging){*linear, *operand}));
+    return TINE_OK;
+}
+
+static double operand_seconds(const tn_cuda_device *device, const tn_problem *problem,
+                              tn_format format) {
+    const double bytes =
+        (double)problem->rows * (4.0 * problem->in + tn_format_bytes(format, problem->in));
+    return needs_operand(problem, format)
+               ? TN_CUDA_KERNEL_SECONDS + tn_cuda_reading_seconds(device, bytes)
+               : 0;
+}
+
+/* ---- Tine's own matrix product ---- */
+
+static int64_t tile_count(const tn_problem *problem, int32_t tile_rows) {
+    return (int64_t)TN_DIVIDE_UP(problem->rows, tile_rows) *
+           TN_DIVIDE_UP(weight_rows(problem), tn_cuda_matmul_weight_rows(tile_rows));
+}
+
+static int matmul_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
+                          const tn_problem *problem) {
+    (void)kernel;
+    const tn_cuda_device *device = state;
+    static const struct {
+        int32_t tile_rows;
+        int32_t least_rows;
+        int32_t most_rows;
+    } tiles[] = {{16, 1, 16}, {32, 17, 256}, {128, 33, INT32_MAX}};
+    const int32_t most_splits = TN_MIN(TN_DIVIDE_UP(problem->in, LEAST_SPLIT_COLUMNS), MOST_SPLITS);
+    int count = 0;
+    for (size_t i = 0; i < TN_COUNT(tiles); i++) {
+        if (problem->rows < tiles[i].least_rows || problem->rows > tiles[i].most_rows) {
+            continue;
+        }
+        /* As many splits as give each multiprocessor so many blocks. */
+        const int32_t most_blocks = tiles[i].tile_rows > 32 ? 2 : 4;
+        int32_t last = 0;
+        for (int32_t blocks = 0; blocks <= most_blocks; blocks++) {
+            const int64_t even =
+                blocks * device->multiprocessors / tile_count(problem, tiles[i].tile_rows);
+            const int32_t splits = TN_MAX(TN_MIN(even, most_splits), 1);
+            if (splits > last) {
+                out[count++] = (tn_config){{tiles[i].tile_rows, splits}};
+                last = splits;
+            }
+        }
+    }
+    return count;
+}
+
+static double matmul_estimate(const void *state, const tn_choice *choice) {
+    const tn_cuda_device *device = state;
+    const tn_problem *problem = &choice->problem;
+    const int32_t tile_rows = choice->config.parameter[0];
+    const int32_t splits = choice->config.parameter[1];
+    const double blocks = (double)tile_count(problem, tile_rows) * splits;
+    /* It takes two blocks on each multiprocessor to keep either memory or the tensor cores busy. */
+    const double busy = fmin(blocks / (1.7 * device->multiprocessors), 1);
+    const double arithmetic = operations(problem, TN_ROUND_UP(problem->rows, tile_rows)) *
+                              (problem->format == TN_BF16 ? 1 : 2) /
+                              (tn_cuda_tensor_rate(device) * (tile_rows > 32 ? 0.35 : 0.2));
+    return operand_seconds(device, problem, TN_BF16) + TN_CUDA_KERNEL_SECONDS +
+           fmax(1.03 * streaming_seconds(device, problem), arithmetic) / busy +
+           (splits > 1 ? 1.5e-6 + 5e-9 * splits * tile_rows : 0);
+}
+
+static size_t lay_out_matmul(tn_cuda_matmul *out, char *scratch, const tn_choice *choice) {
+    const tn_problem *problem = &choice->problem;
+    tn_cuda_carver carver = {scratch, 0};
+    out->tile_rows = choice->config.parameter[0];
+    out->splits = choice->config.parameter[1];
+    out->operand = carve_matrix(&carver, problem->rows, problem->in, TN_BF16);
+    out->partials = tn_cuda_carve(
+        &carver, out->splits > 1 ? out->splits * tile_count(problem, out->tile_rows) : 0,
+        sizeof(float) * out->tile_rows * tn_cuda_matmul_weight_rows(out->tile_rows));
+    return carver.used;
+}
+
+static size_t matmul_scratch(const void *state, const tn_choice *choice) {
+    (void)state;
+    tn_cuda_matmul matmul;
+    return lay_out_matmul(&matmul, NULL, choice);
+}
+
+static tine_status launch_matmul(void *state, const tn_op *op, const tn_choice *choice,
+                                 tine_error *error) {
+    tn_cuda_device *device = state;
+    tn_cuda_matmul matmul = {linear_of(device, op, &choice->problem), .counters = device->counters};
+    lay_out_matmul(&matmul, device->scratch, choice);
+    TN_TRY(make_operand(&matmul.operand, device, &matmul.linear, &choice->problem, error));
+    TN_CUDA_TRY(tn_cuda_launch_matmul(&device->queue, &matmul));
+    return TINE_OK;
+}
+
+const tn_kernel tn_cuda_matmul_kernel = {
+    .name = "matmul",
+    .op = TN_OP_LINEAR,
+    .parameter_names = {"tile_rows", "splits"},
+    .configs = matmul_configs,
+    .estimate = matmul_estimate,
+    .scratch = matmul_scratch,
+    .launch = launch_matmul,
+};
+
+/* ---- cuBLASLt ---- */
+
+static int blas_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
+                        const tn_problem *problem) {
+    (void)kernel;
+    const tn_cuda_device *device = state;
+    if (!device->blas || problem->rows < 8 || (problem->gated && problem->out % TN_CUDA_CHUNK)) {
+        return 0;
+    }
+    for (int32_t rank = 0; rank < TN_CUDA_BLAS_RANKS; rank++) {
+        out[rank] = (tn_config){{rank}};
+    }
+    return TN_CUDA_BLAS_RANKS;
+}
+
+/* Not float16, whose range a product may pass. */
+static tn_format product_format(const tn_problem *problem) {
+    return problem->format == TN_BF16 && !problem->precise ? TN_BF16 : TN_F32;
+}
+
+/* Whether cuBLASLt cannot make the output itself. */
+static bool needs_finish(const tn_problem *problem) {
+    return problem->bias || problem->activation || problem->gated ||
+           (problem->residual && problem->gathers) ||
+           (product_format(problem) == TN_F32 && !problem->precise);
+}
+
+static double blas_estimate(const void *state, const tn_choice *choice) {
+    const tn_cuda_device *device = state;
+    const tn_problem *problem = &choice->problem;
+    const double rate = tn_cuda_tensor_rate(device) * (problem->format == TN_F32 ? 0.4 : 0.85);
+    const double product_bytes =
+        (double)problem->rows *
+        (double)tn_format_bytes(product_format(problem), weight_rows(problem));
+    const double finish =
+        TN_CUDA_KERNEL_SECONDS + tn_cuda_reading_seconds(device, 1.5 * product_bytes);
+    return operand_seconds(device, problem, (tn_format)problem->format) +
+           fmax(1.05 * streaming_seconds(device, problem),
+                operations(problem, problem->rows) / rate) *
+               (1 + 0.02 * choice->config.parameter[0]) +
+           2.5 * TN_CUDA_KERNEL_SECONDS + (needs_finish(problem) ? finish : 0);
+}
+
+static size_t lay_out_product(tn_cuda_product *out, char *scratch, const tn_problem *problem) {
+    tn_cuda_carver carver = {scratch, 0};
+    out->workspace = tn_cuda_carve(&carver, TN_CUDA_BLAS_WORKSPACE, 1);
+    out->operand = carve_matrix(&carver, problem->rows, problem->in, (tn_format)problem->format);
+    out->result = carve_matrix(&carver, needs_finish(problem) ? problem->rows : 0,
+                               weight_rows(problem), product_format(problem));
+    return carver.used;
+}
+
+static size_t blas_scratch(const void *state, const tn_choice *choice) {
+    (void)state;
+    tn_cuda_product product;
+    return lay_out_product(&product, NULL, &choice->problem);
+}
+
+static tine_status launch_blas(void *state, const tn_op *op, const tn_choice *choice,
+                               tine_error *error) {
+    tn_cuda_device *device = state;
+    const tn_problem *problem = &choice->problem;
+    const tn_cuda_linear linear = linear_of(device, op, problem);
+    tn_cuda_product product = {.weight = linear.weight,
+                               .rows = linear.rows,
+                               .out = weight_rows(problem),
+                               .rank = choice->config.parameter[0]};
+    lay_out_product(&product, device->scratch, problem);
+    TN_TRY(make_operand(&product.operand, device, &linear, problem, error));
+    if (!needs_finish(problem)) {
+        product.result = linear.output;
+        product.addend = linear.residual.data;
+    }
+    TN_TRY(tn_cuda_multiply(device, &product, error));
+    if (needs_finish(problem)) {
+        const tn_cuda_staging staging = {linear, product.result};
+        TN_CUDA_TRY(tn_cuda_launch_finish(&device->queue, &staging));
+    }
+    return TINE_OK;
+}
+
+const tn_kernel tn_cuda_blas_kernel = {
+    .name = "cublaslt",
+    .op = TN_OP_LINEAR,
+    .parameter_names = {"rank"},
+    .configs = blas_configs,
+    .estimate = blas_estimate,
+    .scratch = blas_scratch,
+    .launch = launch_blas,
+};

@@ -1,0 +1,214 @@
+/* The memory that steps work in, and their way to the card and back. A step is written to mapped
+ * host memory, and a kernel copies it to where the others read it. A decode step then replays its
+ * plan's graph; any other launches its kernels one by one, at its own sizes. */
+#include "backend/cuda/device.h"
+
+/* The pages come last, so that only those in use are copied. */
+static tn_cuda_step lay_out_step(tn_cuda_carver *carver, const tn_limits *limits) {
+    const size_t pages_each = TN_DIVIDE_UP((size_t)limits->context, TN_CUDA_PAGE_TOKENS);
+    tn_cuda_step step;
+    step.header = tn_cuda_carve(carver, 1, sizeof *step.header);
+    step.sequences = tn_cuda_carve(carver, limits->sequences, sizeof *step.sequences);
+    step.outputs = tn_cuda_carve(carver, limits->outputs, sizeof *step.outputs);
+    step.tokens = tn_cuda_carve(carver, limits->tokens, sizeof *step.tokens);
+    step.pages = tn_cuda_carve(carver, limits->sequences * pages_each, sizeof *step.pages);
+    return step;
+}
+
+static tn_format format_of(bool precise) {
+    return precise ? TN_F32 : TN_BF16;
+}
+
+static size_t lay_out_work(tn_cuda_device *device, size_t scratch_bytes) {
+    const tn_program *program = device->program;
+    const tn_limits *limits = &device->limits;
+    tn_cuda_carver carver = {device->work_memory, 0};
+    for (int32_t i = 0; i < program->buffer_count; i++) {
+        const tn_value_buffer *buffer = &program->buffers[i];
+        device->buffers[i] = tn_cuda_carve(
+            &carver, buffer->per_output ? limits->outputs : limits->tokens,
+            tn_format_bytes(format_of(buffer->precise), tn_cuda_pitch(buffer->width)));
+    }
+    const size_t logits = program->values[program->result].width;
+    device->rotaries = tn_cuda_carve(&carver, program->rotary_count, sizeof(tn_rotary));
+    device->scratch = tn_cuda_carve(&carver, scratch_bytes, 1);
+    device->counters = tn_cuda_carve(&carver, TN_CUDA_COUNTERS, sizeof(uint32_t));
+    device->slots = tn_cuda_carve(&carver, limits->sequences, sizeof(tn_cuda_slot));
+    device->draws = tn_cuda_carve(&carver, limits->sequences, sizeof(tn_cuda_draw));
+    device->history = tn_cuda_carve(&carver, limits->sequences * logits, sizeof(tn_cuda_history));
+    device->step = lay_out_step(&carver, limits);
+    return carver.used;
+}
+
+tine_status tn_cuda_prepare_steps(tn_cuda_device *device, size_t scratch_bytes, tine_error *error) {
+    const tn_program *program = device->program;
+    const tn_limits *limits = &device->limits;
+    device->buffers = tn_arena_alloc(&device->arena, program->buffer_count, sizeof(char *));
+    device->slot_needs = tn_arena_alloc(&device->arena, limits->sequences, sizeof(unsigned));
+    if (!device->buffers || !device->slot_needs) {
+        return TN_FAIL_MEMORY(error);
+    }
+    const size_t bytes = lay_out_work(device, scratch_bytes);
+    TN_TRY(tn_cuda_allocate(&device->work_memory, device, bytes, "a step's values", error));
+    lay_out_work(device, scratch_bytes);
+    TN_CUDA_TRY(cudaMemsetAsync(device->work_memory, 0, bytes, device->queue.stream));
+    if (program->rotary_count > 0) {
+        TN_CUDA_TRY(cudaMemcpyAsync(device->rotaries, program->rotaries,
+                                    program->rotary_count * sizeof(tn_rotary),
+                                    cudaMemcpyHostToDevice, device->queue.stream));
+    }
+    const size_t step_bytes = device->work_memory + bytes - (char *)device->step.header;
+    for (tn_cuda_flight *flight = device->flights; flight < device->flights + TN_CUDA_FLIGHTS;
+         flight++) {
+        TN_CUDA_TRY(cudaHostAlloc((void **)&flight->step,
+                                  step_bytes + limits->outputs * sizeof(tn_sample),
+                                  cudaHostAllocMapped));
+        flight->samples = (tn_sample *)(flight->step + step_bytes);
+        TN_CUDA_TRY(cudaEventCreateWithFlags(&flight->done, cudaEventDisableTiming));
+    }
+    return TINE_OK;
+}
+
+/* A graph that is running lasts until it ends. */
+static cudaError_t drop_graphs(tn_cuda_graphs *graphs) {
+    cudaError_t failure = cudaSuccess;
+    for (int i = 0; i < TN_CUDA_NEEDS_KINDS; i++) {
+        const cudaError_t result =
+            graphs->by_needs[i] ? cudaGraphExecDestroy(graphs->by_needs[i]) : cudaSuccess;
+        failure = result != cudaSuccess ? result : failure;
+    }
+    *graphs = (tn_cuda_graphs){0};
+    return failure;
+}
+
+void tn_cuda_free_steps(tn_cuda_device *device) {
+    for (int i = 0; i < TN_MAX_PLANS; i++) {
+        (void)drop_graphs(&device->graphs[i]);
+    }
+    for (int i = 0; i < TN_CUDA_FLIGHTS; i++) {
+        if (device->flights[i].done) {
+            (void)cudaEventDestroy(device->flights[i].done);
+        }
+        (void)cudaFreeHost(device->flights[i].step);
+    }
+    (void)cudaFree(device->work_memory);
+}
+
+tn_cuda_matrix tn_cuda_value(const tn_cuda_device *device, int32_t value) {
+    if (value == TN_NONE) {
+        return (tn_cuda_matrix){0};
+    }
+    const tn_value *own = &device->program->values[value];
+    return (tn_cuda_matrix){device->buffers[own->buffer], tn_cuda_pitch(own->width),
+                            format_of(own->precise)};
+}
+
+int32_t tn_cuda_rows(const tn_cuda_device *device, const tn_op *op) {
+    return tn_op_is_per_output(device->program, op) ? device->sizes.outputs : device->sizes.tokens;
+}
+
+/* Returns how many bytes it wrote. */
+static size_t write_step(const tn_cuda_flight *flight, const tn_limits *limits,
+                         const tn_step *step) {
+    const tn_cuda_step out = lay_out_step(&(tn_cuda_carver){flight->step, 0}, limits);
+    *out.header = (tn_cuda_step_header){step->token_count, step->sequence_count, step->output_count,
+                                        flight->samples};
+    memcpy(out.tokens, step->tokens, step->token_count * sizeof *out.tokens);
+    for (int32_t i = 0; i < step->output_count; i++) {
+        out.outputs[i] = step->outputs[i];
+    }
+    int32_t page_count = 0;
+    for (int32_t i = 0; i < step->sequence_count; i++) {
+        const tn_step_sequence *in = &step->sequences[i];
+        const int32_t pages = TN_DIVIDE_UP(in->position + in->row_count, TN_CUDA_PAGE_TOKENS);
+        out.sequences[i] = (tn_cuda_sequence){in->first_row, in->row_count,    in->position,
+                                              in->slot,      in->rotary_table, page_count};
+        memcpy(out.pages + page_count, in->pages, pages * sizeof *out.pages);
+        page_count += pages;
+    }
+    return (char *)(out.pages + page_count) - flight->step;
+}
+
+static tine_status capture(cudaGraphExec_t *out, tn_cuda_device *device, const tn_plan *plan,
+                           tine_error *error) {
+    cudaGraph_t graph = NULL;
+    device->sizes = plan->shape;
+    TN_CUDA_TRY(cudaStreamBeginCapture(device->queue.stream, cudaStreamCaptureModeRelaxed));
+    tine_status status = tn_plan_launch(device, device->program, plan, error);
+    const cudaError_t ended = cudaStreamEndCapture(device->queue.stream, &graph);
+    if (status == TINE_OK) {
+        status = tn_cuda_check(ended, "cudaStreamEndCapture", error);
+    }
+    if (status == TINE_OK) {
+        status = tn_cuda_check(cudaGraphInstantiate(out, graph, 0), "cudaGraphInstantiate", error);
+    }
+    const cudaError_t destroyed = graph ? cudaGraphDestroy(graph) : cudaSuccess;
+    return status == TINE_OK ? tn_cuda_check(destroyed, "cudaGraphDestroy", error) : status;
+}
+
+static tine_status replay(tn_cuda_device *device, const tn_plan *plan, tine_error *error) {
+    tn_cuda_graphs *graphs = &device->graphs[plan->index];
+    if (graphs->serial != plan->serial) {
+        TN_CUDA_TRY(drop_graphs(graphs));
+        graphs->serial = plan->serial;
+    }
+    if (!graphs->by_needs[device->needs]) {
+        TN_TRY(capture(&graphs->by_needs[device->needs], device, plan, error));
+    }
+    TN_CUDA_TRY(cudaGraphLaunch(graphs->by_needs[device->needs], device->queue.stream));
+    return TINE_OK;
+}
+
+tine_status tn_cuda_submit(void *state, const tn_plan *plan, const tn_step *step,
+                           tine_error *error) {
+    tn_cuda_device *device = state;
+    const tn_cuda_flight *flight = &device->flights[device->submitted % TN_CUDA_FLIGHTS];
+    const tn_cuda_copy copy = {device->step.header, flight->step,
+                               write_step(flight, &device->limits, step)};
+    device->needs = 0;
+    for (int32_t i = 0; i < step->output_count; i++) {
+        device->needs |= step->outputs[i].slot >= 0 ? device->slot_needs[step->outputs[i].slot] : 0;
+    }
+    TN_TRY(tn_cuda_enter(error));
+    TN_CUDA_TRY(tn_cuda_launch_copy(&device->queue, &copy));
+    device->queue.fenced = true;
+    if (plan->shape.decode) {
+        TN_TRY(replay(device, plan, error));
+    } else {
+        device->sizes = (tn_shape){.tokens = step->token_count,
+                                   .sequences = step->sequence_count,
+                                   .outputs = step->output_count};
+        TN_TRY(tn_plan_launch(device, device->program, plan, error));
+    }
+    device->queue.fenced = true;
+    TN_CUDA_TRY(cudaEventRecord(flight->done, device->queue.stream));
+    device->submitted++;
+    return TINE_OK;
+}
+
+tine_status tn_cuda_collect(const tn_sample **out, void *state, tine_error *error) {
+    tn_cuda_device *device = state;
+    const tn_cuda_flight *flight = &device->flights[device->collected++ % TN_CUDA_FLIGHTS];
+    TN_CUDA_TRY(cudaEventSynchronize(flight->done));
+    *out = flight->samples;
+    return TINE_OK;
+}
+
+tine_status tn_cuda_read_result(float *out, void *state, int32_t rows, tine_error *error) {
+    const tn_cuda_device *device = state;
+    const tn_cuda_matrix result = tn_cuda_value(device, device->program->result);
+    const size_t width = device->program->values[device->program->result].width;
+    const size_t row_bytes = tn_format_bytes(result.format, width);
+    TN_TRY(tn_cuda_enter(error));
+    TN_CUDA_TRY(cudaMemcpy2DAsync(out, row_bytes, result.data,
+                                  tn_format_bytes(result.format, result.pitch), row_bytes, rows,
+                                  cudaMemcpyDeviceToHost, device->queue.stream));
+    TN_CUDA_TRY(cudaStreamSynchronize(device->queue.stream));
+    /* Widens in place, from the end. */
+    for (size_t i = result.format == TN_BF16 ? rows * width : 0; i-- > 0;) {
+        uint16_t stored;
+        memcpy(&stored, (char *)out + i * sizeof stored, sizeof stored);
+        out[i] = tn_float_from_bf16(stored);
+    }
+    return TINE_OK;
+}
