@@ -12,12 +12,9 @@ enum {
 };
 
 enum {
-    MAX_SPLITS = 16,
+    FEWEST_SPLIT_KEYS = 256,
     MAX_PARTIAL_BYTES = 4 << 20,
     RUN_ROWS = 16, /* of the step, in a task that only prepares */
-    /* What uneven ends cost, in tasks. It does not follow the thread count, because the choice of
-     * splits changes a result's last bits. */
-    IDLE_TASKS = 4,
 };
 
 /* To start a query and end it, in each split. */
@@ -60,7 +57,14 @@ static void compute_run_of_turns(void *context, int32_t task, int32_t thread) {
     }
 }
 
-void tn_cpu_compute_turns(tn_cpu_device *device) {
+void tn_cpu_start_step(tn_cpu_device *device, const tn_step *step) {
+    device->step = step;
+    for (int32_t i = 0; i < step->sequence_count; i++) {
+        const tn_step_sequence *sequence = &step->sequences[i];
+        for (int32_t row = 0; row < sequence->row_count; row++) {
+            device->row_sequences[sequence->first_row + row] = sequence;
+        }
+    }
     tn_pool_run(device->pool, device->program->rotary_count * run_count(device),
                 compute_run_of_turns, device);
 }
@@ -156,8 +160,7 @@ static tn_cpu_attention bind(const tn_cpu_device *device, const tn_op *op) {
         .output = tn_cpu_value(device, op->output),
         .turns = turns ? device->turns[attention->rotary] : NULL,
         .turn_size = turns ? device->program->rotaries[attention->rotary].size : 0,
-        .cache = device->cache.start +
-                 (size_t)attention->kv_offset * TN_CPU_PAGE_TOKENS * sizeof(uint16_t),
+        .cache = device->cache.start + tn_cpu_page_bytes(attention->kv_offset),
         .page_bytes = device->page_bytes,
     };
 }
@@ -190,17 +193,46 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
     return TINE_OK;
 }
 
+/* For one KV head of a typical sequence. */
+static int32_t queries_of_sequence(const tn_problem *problem) {
+    const int32_t rows = problem->decode ? 1 : TN_DIVIDE_UP(problem->rows, problem->sequences);
+    return rows * (problem->heads / problem->kv_heads);
+}
+
+static int32_t blocks_in_step(const tn_cpu_device *device, const tn_choice *choice) {
+    const tn_problem *problem = &choice->problem;
+    return problem->sequences * TN_DIVIDE_UP(problem->kv_heads, kv_heads_in_block(device, choice)) *
+           TN_DIVIDE_UP(queries_of_sequence(problem), block_queries(device, &choice->config));
+}
+
+/* The fewest, if any are few enough, that make `blocks` into at least `tasks`. */
+static int32_t splits_for(const tn_problem *problem, int32_t blocks, int32_t tasks) {
+    int32_t splits = 1;
+    while (blocks * splits < tasks && 2 * splits * FEWEST_SPLIT_KEYS <= problem->context &&
+           partial_bytes(problem, 2 * splits) <= MAX_PARTIAL_BYTES) {
+        splits *= 2;
+    }
+    return splits;
+}
+
+/* Each size of block, split enough to give every thread a task, and to give each several. */
 static int configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
                    const tn_problem *problem) {
-    (void)kernel;
-    (void)state;
-    const int32_t pages = TN_DIVIDE_UP(problem->context, TN_CPU_PAGE_TOKENS);
+    const tn_cpu_device *device = state;
     int count = 0;
+    int32_t blocks_before = 0;
     for (int32_t groups = 1; groups <= TN_CPU_MAX_BLOCK_GROUPS; groups *= 4) {
-        for (int32_t splits = 1; splits <= TN_MIN(pages, MAX_SPLITS); splits *= 2) {
-            if (partial_bytes(problem, splits) <= MAX_PARTIAL_BYTES) {
-                out[count++] = (tn_config){{groups, splits}};
-            }
+        const int32_t blocks =
+            blocks_in_step(device, &(tn_choice){kernel, *problem, {{[BLOCK_GROUPS] = groups}}});
+        if (blocks == blocks_before) {
+            continue;
+        }
+        blocks_before = blocks;
+        const int32_t few = splits_for(problem, blocks, device->threads);
+        const int32_t many = splits_for(problem, blocks, 4 * device->threads - 3);
+        out[count++] = (tn_config){{[BLOCK_GROUPS] = groups, [SPLITS] = few}};
+        if (many > few) {
+            out[count++] = (tn_config){{[BLOCK_GROUPS] = groups, [SPLITS] = many}};
         }
     }
     return count;
@@ -211,20 +243,17 @@ static double estimate(const void *state, const tn_choice *choice) {
     const tn_problem *problem = &choice->problem;
     const tn_cpu_product *product = &device->routines->layouts[TN_F16]->products[TN_CPU_WIDENED];
     const int32_t splits = choice->config.parameter[SPLITS];
-    const int32_t kv_heads = kv_heads_in_block(device, choice);
-    const int32_t queries = TN_DIVIDE_UP(queries_of_kv_head(problem), problem->sequences);
-    const int32_t blocks = TN_DIVIDE_UP(queries, block_queries(device, &choice->config));
-    const double rows = (double)kv_heads * queries / blocks;
-    const double keys = (double)problem->context / splits;
-    const double key_numbers = 2.0 * problem->head_size; /* with its value's */
+    const int32_t blocks = blocks_in_step(device, choice);
+    const double queries =
+        (double)problem->sequences * problem->kv_heads * queries_of_sequence(problem) / blocks;
+    const double numbers = 2.0 * problem->head_size * problem->context / splits; /* of a KV head */
 
-    /* A lone KV head's pages are short runs of memory, which are read more slowly. */
-    const double bytes = (kv_heads + 0.2) * keys * key_numbers * sizeof(uint16_t);
+    /* Each run of adjoining pages is slow to start. */
+    const double bytes = (kv_heads_in_block(device, choice) + 0.2) * numbers * sizeof(uint16_t);
     const double task =
-        tn_cpu_task_seconds(product, rows * keys * key_numbers, bytes, true) + rows * QUERY_SECONDS;
-    const double tasks =
-        (double)problem->sequences * TN_DIVIDE_UP(problem->kv_heads, kv_heads) * blocks * splits;
-    return task * (tasks + IDLE_TASKS) / device->threads;
+        tn_cpu_task_seconds(product, queries * numbers, bytes, true) + queries * QUERY_SECONDS;
+    /* Threads differ in speed, and one that ends early is idle for part of a task. */
+    return (TN_DIVIDE_UP(blocks * splits, device->threads) + 0.2) * task;
 }
 
 const tn_kernel tn_cpu_attention_kernel = {

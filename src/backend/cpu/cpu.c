@@ -6,7 +6,7 @@
 #include "base/system.h"
 
 enum {
-    KV_NUMBER_BYTES = sizeof(uint16_t),
+
     PAGE_SKEW = 32 << 10,
 };
 
@@ -50,9 +50,8 @@ static tine_status open_device(void **out, const tn_device_options *options, tin
 
 static void describe(tn_device_info *out, void *state) {
     const tn_cpu_device *device = state;
-    char processor[96];
-    tn_processor_name(processor, sizeof processor);
-    snprintf(out->name, sizeof out->name, "%s (%s)", processor, device->target);
+    tn_processor_name(out->name, sizeof out->name);
+    snprintf(out->software, sizeof out->software, "%s", device->target);
     out->free_bytes = tn_available_memory();
     out->peak_bytes = tn_peak_resident_memory();
 }
@@ -113,7 +112,7 @@ static tine_status allocate_step(tn_cpu_device *device, tine_error *error) {
 }
 
 static tine_status reserve_cache(tn_cpu_device *device, tine_error *error) {
-    size_t bytes = (size_t)device->program->kv_width * TN_CPU_PAGE_TOKENS * KV_NUMBER_BYTES;
+    size_t bytes = tn_cpu_page_bytes(device->program->kv_width);
     if (bytes % (2 * PAGE_SKEW) == 0) { /* or a head's pages would all share a few cache sets */
         bytes += PAGE_SKEW;
     }
@@ -144,14 +143,7 @@ static tine_status start_slot(void *state, int32_t slot, const tn_slot_setup *se
 static tine_status submit(void *state, const tn_plan *plan, const tn_step *step,
                           tine_error *error) {
     tn_cpu_device *device = state;
-    device->step = step;
-    for (int32_t i = 0; i < step->sequence_count; i++) {
-        const tn_step_sequence *sequence = &step->sequences[i];
-        for (int32_t row = 0; row < sequence->row_count; row++) {
-            device->row_sequences[sequence->first_row + row] = sequence;
-        }
-    }
-    tn_cpu_compute_turns(device);
+    tn_cpu_start_step(device, step);
     return tn_plan_launch(device, device->program, plan, error);
 }
 
@@ -161,13 +153,17 @@ static tine_status collect(const tn_sample **out, void *state, tine_error *error
     return TINE_OK;
 }
 
-static tine_status read_result(float *out, void *state, int32_t rows, tine_error *error) {
+static tine_status read_value(float *out, void *state, int32_t value, int32_t first_row,
+                              int32_t rows, tine_error *error) {
     (void)error;
     const tn_cpu_device *device = state;
-    const int32_t result = device->program->result;
-    memcpy(out, tn_cpu_value(device, result),
-           (size_t)rows * device->program->values[result].width * sizeof(float));
+    const size_t width = device->program->values[value].width;
+    memcpy(out, tn_cpu_value(device, value) + first_row * width, rows * width * sizeof(float));
     return TINE_OK;
+}
+
+static tine_status read_result(float *out, void *state, int32_t rows, tine_error *error) {
+    return read_value(out, state, ((const tn_cpu_device *)state)->program->result, 0, rows, error);
 }
 
 static const tn_kernel *const kernels[] = {
@@ -179,7 +175,7 @@ const tn_backend tn_cpu_backend = {
     .name = "cpu",
     .targets = tn_cpu_targets,
     .page_tokens = TN_CPU_PAGE_TOKENS,
-    .kv_number_bytes = KV_NUMBER_BYTES,
+    .kv_number_bytes = sizeof(uint16_t),
     .prefill_chunk = 512,
     .kernels = kernels,
     .open = open_device,
@@ -191,4 +187,8 @@ const tn_backend tn_cpu_backend = {
     .collect = collect,
     .read_result = read_result,
     .measure_ceilings = tn_cpu_measure_ceilings,
+    .fill_value = tn_cpu_fill_value,
+    .fill_pages = tn_cpu_fill_pages,
+    .read_value = read_value,
+    .run_trial = tn_cpu_run_trial,
 };

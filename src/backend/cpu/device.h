@@ -19,6 +19,12 @@ typedef struct tn_cpu_region {
     size_t bytes;
 } tn_cpu_region;
 
+/* In a trial, a linear op stops at this column, and adds up the time that the rest would take. */
+typedef struct tn_cpu_slice {
+    int32_t columns; /* 0: it does not stop */
+    double *skipped_seconds;
+} tn_cpu_slice;
+
 typedef struct tn_cpu_device {
     const char *target;
     const tn_cpu_routines *routines;
@@ -42,6 +48,7 @@ typedef struct tn_cpu_device {
     const tn_step_sequence **row_sequences; /* by row of the step */
     float **turns;                          /* by rotary: [rows][cosines, then sines] */
     tn_sample *samples;
+    tn_cpu_slice slice;
 } tn_cpu_device;
 
 extern const tn_kernel tn_cpu_embed_kernel;
@@ -59,10 +66,22 @@ tine_status tn_cpu_choose_target(tn_cpu_device *device, const char *newest, tine
 tine_status tn_cpu_reserve(tn_cpu_region *out, size_t bytes, bool huge, const char *purpose,
                            tine_error *error);
 tine_status tn_cpu_pack_weights(tn_cpu_device *device, tine_error *error);
-tine_status tn_cpu_measure_ceilings(tn_ceilings *out, void *state, tine_error *error);
 
-/* Fills `turns` for the step. */
-void tn_cpu_compute_turns(tn_cpu_device *device);
+/* Works out what all of a step's ops share: each row's sequence and rotary angles. */
+void tn_cpu_start_step(tn_cpu_device *device, const tn_step *step);
+
+/* Entries of tn_backend. */
+tine_status tn_cpu_measure_ceilings(tn_ceilings *out, void *state, tine_error *error);
+tine_status tn_cpu_fill_value(void *state, int32_t value, int32_t rows, uint64_t seed,
+                              tine_error *error);
+tine_status tn_cpu_fill_pages(void *state, int32_t pages, tine_error *error);
+tine_status tn_cpu_run_trial(double *seconds, void *state, const tn_trial *trial,
+                             tine_error *error);
+
+/* What a page's tokens take, if each keeps `kv_width` numbers. */
+static inline size_t tn_cpu_page_bytes(int32_t kv_width) {
+    return (size_t)kv_width * TN_CPU_PAGE_TOKENS * sizeof(uint16_t);
+}
 
 /* An estimate for one core. Arithmetic and reading overlap in part, and more so with prefetches. */
 static inline double tn_cpu_task_seconds(const tn_cpu_product *product, double multiply_adds,

@@ -4,6 +4,7 @@
  * groups by one of the weight's bands, over all the columns, and finishes that part of the output.
  * A band comes from memory once for a block, and from the core's cache after that. */
 #include "backend/cpu/device.h"
+#include "base/system.h"
 
 /* The config's parameters. */
 enum {
@@ -25,6 +26,7 @@ typedef struct linear_job {
     int32_t rows;
     int32_t groups;
     int32_t blocks;
+    int32_t bands;
     bool fetches;
     float *encoded; /* the row groups */
     float *normed;  /* a row for each thread */
@@ -62,8 +64,8 @@ static void multiply_block(void *context, int32_t task, int32_t thread) {
     (void)thread;
     const linear_job *job = context;
     const tn_cpu_weight *weight = job->weight;
-    const int32_t band = task % weight->band_count;
-    const int32_t block = task / weight->band_count;
+    const int32_t band = task % job->bands;
+    const int32_t block = task / job->bands;
     const int32_t first_group = tn_cpu_cut(job->groups, job->blocks, block);
     const int32_t groups = tn_cpu_cut(job->groups, job->blocks, block + 1) - first_group;
 
@@ -85,6 +87,18 @@ static void multiply_block(void *context, int32_t task, int32_t thread) {
         }
         job->product->multiply(&operands);
         job->routines->finish(&job->epilogue, sums, first_row, operands.rows, band);
+    }
+}
+
+static void multiply(const tn_cpu_device *device, linear_job *job) {
+    const tn_cpu_slice *slice = &device->slice;
+    const int32_t all = job->weight->band_count;
+    const int32_t sliced = slice->columns * (job->epilogue.gated ? 2 : 1) / TN_CPU_BAND;
+    job->bands = sliced > 0 ? TN_MIN(sliced, all) : all;
+    const double start = job->bands < all ? tn_seconds() : 0;
+    tn_pool_run(device->pool, job->blocks * job->bands, multiply_block, job);
+    if (job->bands < all) {
+        *slice->skipped_seconds += (tn_seconds() - start) * (all - job->bands) / job->bands;
     }
 }
 
@@ -120,7 +134,7 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
 
     job.normed = job.encoded + (size_t)job.rows * job.chunks * TN_CPU_CHUNK;
     tn_pool_run(device->pool, job.groups, encode_group, &job);
-    tn_pool_run(device->pool, job.blocks * job.weight->band_count, multiply_block, &job);
+    multiply(device, &job);
     return TINE_OK;
 }
 
@@ -129,6 +143,10 @@ static size_t scratch(const void *state, const tn_choice *choice) {
     const tn_cpu_product *product = product_for(device, choice->kernel, &choice->problem);
     const size_t row_bytes = (size_t)chunks_in_row(product, choice->problem.in) * TN_CPU_LINE;
     return row_bytes * (choice->problem.rows + (size_t)device->threads * product->word_columns);
+}
+
+static int32_t bands_in(const tn_problem *problem) {
+    return TN_DIVIDE_UP(problem->out * (problem->gated ? 2 : 1), TN_CPU_BAND);
 }
 
 static int configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
@@ -143,7 +161,9 @@ static int configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_ke
     if (groups <= 2) {
         out[count++] = (tn_config){{[BLOCK_GROUPS] = groups, [FETCHES] = 0}};
     }
-    for (int32_t block = 32; block >= 2; block /= 2) {
+    /* The smallest blocks only make more tasks, where there are too few for the threads. */
+    const int32_t smallest = bands_in(problem) < 4 * device->threads ? 2 : 8;
+    for (int32_t block = 32; block >= smallest; block /= 4) {
         if (block < groups) {
             out[count++] = (tn_config){{[BLOCK_GROUPS] = block, [FETCHES] = 1}};
         }
@@ -157,7 +177,7 @@ static double estimate(const void *state, const tn_choice *choice) {
     const tn_cpu_product *product = product_for(device, choice->kernel, problem);
     const int32_t groups = TN_DIVIDE_UP(problem->rows, device->routines->group_rows);
     const int32_t blocks = TN_DIVIDE_UP(groups, choice->config.parameter[BLOCK_GROUPS]);
-    const int32_t bands = TN_DIVIDE_UP(problem->out * (problem->gated ? 2 : 1), TN_CPU_BAND);
+    const int32_t bands = bands_in(problem);
     const double rows = (double)problem->rows / blocks;
     const double band_bytes = (double)tn_format_bytes(problem->format, problem->in) * TN_CPU_BAND;
     const double block_bytes = rows * chunks_in_row(product, problem->in) * TN_CPU_LINE;

@@ -23,7 +23,8 @@ static void f16_add_row(float *out, const char *band, int32_t row, int32_t colum
     add_row_with(f16_reader, out, band, row, columns);
 }
 
-static void f16_multiply(const tn_cpu_operands *operands) {
+/* Attention calls it directly, and should not get copies of it. */
+__attribute__((noinline)) static void f16_multiply(const tn_cpu_operands *operands) {
     multiply_with(f16_reader, operands);
 }
 
