@@ -11,6 +11,14 @@ static bool is_one_of(tn_str name, const char *words) {
     return false;
 }
 
+static const char *methods_lacking(tn_py_kind owner) {
+    if (owner == PY_STRING) {
+        return "casefold encode expandtabs format_map isascii isidentifier isnumeric isprintable "
+               "istitle maketrans swapcase translate";
+    }
+    return owner == PY_RANGE ? "count index start step stop" : "";
+}
+
 /* What Python would give as an attribute; PY_ABSENT if nothing. */
 static tn_py find_attribute(tn_vm *vm, tn_py whole, tn_py name) {
     const tn_str text = tn_py_text(name);
@@ -29,9 +37,7 @@ static tn_py find_attribute(tn_vm *vm, tn_py whole, tn_py name) {
     if (whole.kind == PY_CYCLER && tn_str_is(text, "current")) {
         return whole.cursor->list.items[whole.cursor->next];
     }
-    if (whole.kind == PY_STRING &&
-        is_one_of(text, "casefold encode expandtabs format_map isascii isidentifier isnumeric "
-                        "isprintable istitle maketrans swapcase translate")) {
+    if (is_one_of(text, methods_lacking(whole.kind))) {
         tn_vm_lack(vm, "the method '%.*s'", TN_STR_ARGS(text));
     }
     return (tn_py){0};

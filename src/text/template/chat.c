@@ -30,20 +30,25 @@ struct tn_chat {
     variant with_tools;
 };
 
+static tn_str copy(tn_chat *chat, tn_str text) {
+    return (tn_str){tn_arena_copy(&chat->arena, text.data, text.length), text.length};
+}
+
 static tine_status add_tokens(tn_chat *chat, const tn_json *object, tn_str ending,
                               tine_error *error) {
     for (uint32_t i = 0; tn_json_is(object, TN_JSON_OBJECT) && i < object->count; i++) {
         const tn_str name = object->keys[i];
         const tn_json *value = &object->items[i];
         const tn_json *text = value->kind == TN_JSON_OBJECT ? tn_json_get(value, "content") : value;
-        if (!tn_str_ends_with(name, ending) || !tn_json_is(text, TN_JSON_STRING)) {
+        const bool unset = value->kind == TN_JSON_NULL;
+        if (!tn_str_ends_with(name, ending) || !(unset || tn_json_is(text, TN_JSON_STRING))) {
             continue;
         }
-        const tn_chat_token token = {
-            {tn_arena_copy(&chat->arena, name.data, name.length), name.length},
-            {tn_arena_copy(&chat->arena, text->string.data, text->string.length),
-             text->string.length}};
-        if (!token.name.data || !token.text.data ||
+        tn_chat_token token = {.name = copy(chat, name)};
+        if (!unset) {
+            token.text = copy(chat, text->string);
+        }
+        if (!token.name.data || !(unset || token.text.data) ||
             !TN_RESERVE(chat->tokens, chat->token_capacity, chat->token_count + 1)) {
             return TN_FAIL_MEMORY(error);
         }
@@ -224,7 +229,7 @@ bool tn_chat_has_template(const tn_chat *chat) {
 tn_str tn_chat_special_token(const tn_chat *chat, const char *name) {
     for (size_t i = chat->token_count; i > 0; i--) {
         if (tn_str_is(chat->tokens[i - 1].name, name)) {
-            return chat->tokens[i - 1].text;
+            return chat->tokens[i - 1].text.data ? chat->tokens[i - 1].text : tn_str_of("");
         }
     }
     return tn_str_of("");

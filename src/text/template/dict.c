@@ -94,9 +94,7 @@ const tn_py *tn_py_dict_find(tn_vm *vm, const tn_py_dict *dict, tn_py key) {
 
 void tn_py_dict_set(tn_vm *vm, tn_py_dict *dict, tn_py key, tn_py value) {
     const tn_py *held = tn_py_dict_find(vm, dict, key);
-    const bool lasting = (value.kind >= PY_NONE && value.kind <= PY_FLOAT) ||
-                         (value.kind == PY_STRING && !value.store);
-    if (!held || !lasting) {
+    if (!held || !tn_py_outlives_render(value)) {
         tn_vm_note_change(vm, dict->birth);
     }
     if (held) {

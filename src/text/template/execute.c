@@ -127,8 +127,15 @@ static tn_jinja_flow execute_print(tn_vm *vm, tn_jinja_frame *frame, const tn_ji
     return FLOW_ON;
 }
 
+static bool holds(tn_vm *vm, tn_jinja_frame *frame, const tn_jinja_node *condition) {
+    const tn_vm_mark mark = tn_vm_set_mark(vm);
+    const bool truth = tn_py_truth(tn_jinja_evaluate(vm, frame, condition));
+    tn_vm_release(vm, mark);
+    return truth;
+}
+
 static tn_jinja_flow execute_if(tn_vm *vm, tn_jinja_frame *frame, const tn_jinja_node *node) {
-    while (!tn_py_truth(tn_jinja_evaluate(vm, frame, node->left))) {
+    while (!holds(vm, frame, node->left)) {
         node = node->otherwise;
         if (!node || node->kind != NODE_IF || node->next) {
             return tn_jinja_execute(vm, frame, node);
@@ -138,7 +145,14 @@ static tn_jinja_flow execute_if(tn_vm *vm, tn_jinja_frame *frame, const tn_jinja
 }
 
 static tn_jinja_flow execute_set(tn_vm *vm, tn_jinja_frame *frame, const tn_jinja_node *node) {
-    tn_jinja_assign(vm, frame, node->left, tn_jinja_evaluate(vm, frame, node->right));
+    const tn_vm_mark mark = tn_vm_set_mark(vm);
+    const tn_py value = tn_jinja_evaluate(vm, frame, node->right);
+    if (tn_py_outlives_render(value)) {
+        tn_vm_release(vm, mark);
+    } else {
+        tn_vm_keep(vm, mark);
+    }
+    tn_jinja_assign(vm, frame, node->left, value);
     return FLOW_ON;
 }
 

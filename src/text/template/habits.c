@@ -5,21 +5,23 @@ enum {
     STEPS_PER_TRIAL = 200000,
 };
 
-/* In each chat, the message on trial lacks its content, which goes between the two halves. */
-#define USER "{\"role\":\"user\",\"content\":\"Hi\"}"
-#define ASSISTANT "{\"role\":\"assistant\""
-#define CALLS                                                                                      \
-    ",\"tool_calls\":[{\"id\":\"abc123xyz\",\"type\":\"function\","                                \
-    "\"function\":{\"name\":\"f\",\"arguments\":\"{\\\"a\\\":\\\"3713\\\"}\"}}]}"
-#define TOOL "{\"role\":\"tool\",\"name\":\"f\",\"tool_call_id\":\"abc123xyz\""
+#define USER(content) "{\"role\":\"user\"" content "}"
+#define ASSISTANT(content) ",{\"role\":\"assistant\"" content "}"
+#define TOOL_ROUND(content, result)                                                                \
+    ASSISTANT(content ",\"tool_calls\":[{\"id\":\"abc123xyz\",\"type\":\"function\",\"function\":" \
+                      "{\"name\":\"f\",\"arguments\":\"{\\\"a\\\":\\\"3713\\\"}\"}}]")             \
+    ",{\"role\":\"tool\",\"name\":\"f\",\"tool_call_id\":\"abc123xyz\"" result "}"
+#define HI ",\"content\":\"Hi\""
 
-static const char *const chats[TURN_KINDS][2] = {
-    [TURN_USER] = {"{\"role\":\"user\"", "}"},
-    [TURN_SYSTEM] = {"{\"role\":\"system\"", "}," USER},
-    [TURN_DEVELOPER] = {"{\"role\":\"developer\"", "}," USER},
-    [TURN_ASSISTANT] = {USER "," ASSISTANT, "}," USER},
-    [TURN_CALLS] = {USER "," ASSISTANT, CALLS},
-    [TURN_TOOL] = {USER "," ASSISTANT ",\"content\":null" CALLS "," TOOL, "}"},
+/* The content on trial goes at each @. Templates treat past turns apart from the latest, so the
+ * assistant's are tried as both. */
+static const char *const chats[TURN_KINDS] = {
+    [TURN_USER] = USER("@"),
+    [TURN_SYSTEM] = "{\"role\":\"system\"@}," USER(HI),
+    [TURN_DEVELOPER] = "{\"role\":\"developer\"@}," USER(HI),
+    [TURN_ASSISTANT] = USER(HI) ASSISTANT("@") "," USER(HI) ASSISTANT("@"),
+    [TURN_CALLS] = USER(HI) TOOL_ROUND("@", HI) ASSISTANT(HI) "," USER(HI) TOOL_ROUND("@", HI),
+    [TURN_TOOL] = USER(HI) TOOL_ROUND(",\"content\":null", "@"),
 };
 
 static const char tools[] =
@@ -63,8 +65,11 @@ static bool shows(const tn_vm *vm, const char *request_text) {
 
 static outcome try_content(learner *state, tn_chat_turn turn, const char *content) {
     tn_buffer text = {0};
-    tn_buffer_printf(&text, "{\"messages\":[%s%s%s]%s}", chats[turn][0], content, chats[turn][1],
-                     state->with_tools ? tools : "");
+    tn_buffer_append(&text, tn_str_of("{\"messages\":["));
+    for (const char *next = chats[turn]; *next; next++) {
+        tn_buffer_append(&text, *next == '@' ? tn_str_of(content) : (tn_str){next, 1});
+    }
+    tn_buffer_printf(&text, "]%s}", state->with_tools ? tools : "");
     tn_arena arena = {0};
     tn_vm vm = {.steps = TN_VM_MAX_STEPS - STEPS_PER_TRIAL};
     const tn_json *request = NULL;
@@ -86,11 +91,24 @@ static outcome try_content(learner *state, tn_chat_turn turn, const char *conten
     return result;
 }
 
-/* Where the trials say nothing, as when a template refuses the role, the user's habits hold. */
-static void learn_content(learner *state, tn_chat_turn turn) {
-    tn_chat_content_habits *all = state->renderer->habits.content;
-    tn_chat_content_habits learnt = all[TURN_USER];
-    all[turn] = (tn_chat_content_habits){0};
+/* Some templates print calls only when there is no content, and some fail on just that. */
+static bool shows_arguments(learner *state, bool as_text) {
+    state->renderer->habits.needs_arguments_as_text = as_text;
+    return try_content(state, TURN_CALLS, as_null).shows_arguments ||
+           try_content(state, TURN_CALLS, as_string).shows_arguments ||
+           try_content(state, TURN_CALLS, as_parts).shows_arguments;
+}
+
+/* The user's turn comes first. Its habits hold for the others until they are tried, and where
+ * their trials say nothing, as when a template refuses the role. */
+static void learn_turn(learner *state, tn_chat_turn turn) {
+    tn_chat_habits *habits = &state->renderer->habits;
+    tn_chat_content_habits learnt = habits->content[turn];
+    habits->content[turn] = (tn_chat_content_habits){0};
+    if (turn == TURN_CALLS) {
+        const bool as_text = !shows_arguments(state, false) && shows_arguments(state, true);
+        habits->needs_arguments_as_text = as_text;
+    }
     const outcome string = try_content(state, turn, as_string);
     const outcome parts = try_content(state, turn, as_parts);
     if (string.shows_content || parts.shows_content) {
@@ -99,19 +117,12 @@ static void learn_content(learner *state, tn_chat_turn turn) {
     }
     if (string.renders || parts.renders) {
         const outcome null = try_content(state, turn, as_null);
-        const outcome absent = try_content(state, turn, "");
         learnt.refuses_null = !null.renders || null.shows_none;
-        learnt.refuses_absence = !absent.renders;
+        learnt.refuses_absence = !try_content(state, turn, "").renders;
     }
-    all[turn] = learnt;
-}
-
-/* Some templates print calls only when there is no content, and some fail on just that. */
-static bool shows_arguments(learner *state, bool as_text) {
-    state->renderer->habits.needs_arguments_as_text = as_text;
-    return try_content(state, TURN_CALLS, as_null).shows_arguments ||
-           try_content(state, TURN_CALLS, as_string).shows_arguments ||
-           try_content(state, TURN_CALLS, as_parts).shows_arguments;
+    for (size_t i = turn; i < (turn == TURN_USER ? TURN_KINDS : turn + 1); i++) {
+        habits->content[i] = learnt;
+    }
 }
 
 static bool mentions(tn_str source, const char *name) {
@@ -133,11 +144,7 @@ tine_status tn_chat_learn_habits(tn_chat_renderer *renderer, tn_str source, bool
         .reads_reasoning_content = mentions(source, "reasoning_content"),
     };
     for (tn_chat_turn turn = TURN_USER; turn < TURN_KINDS; turn++) {
-        if (turn == TURN_CALLS) {
-            const bool as_text = !shows_arguments(&state, false) && shows_arguments(&state, true);
-            renderer->habits.needs_arguments_as_text = as_text;
-        }
-        learn_content(&state, turn);
+        learn_turn(&state, turn);
     }
     return state.out_of_memory ? TN_FAIL_MEMORY(error) : TINE_OK;
 }

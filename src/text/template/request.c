@@ -278,8 +278,10 @@ static void render(tn_vm *vm, void *argument) {
     }
     const tn_py variables = tn_py_new_dict(vm, renderer->token_count + 8);
     for (size_t i = 0; i < renderer->token_count; i++) {
-        tn_py_dict_set(vm, variables.dict, tn_py_string(renderer->tokens[i].name),
-                       tn_py_string(renderer->tokens[i].text));
+        const tn_chat_token token = renderer->tokens[i];
+        tn_py_dict_set(vm, variables.dict, tn_py_string(token.name),
+                       token.text.data ? tn_py_string(token.text)
+                                       : tn_py_undefined(token.name, "is undefined"));
     }
     set(vm, variables, "messages", prepare_messages(vm, work));
     const tn_json *tools = get_objects(vm, work->request, "tools");

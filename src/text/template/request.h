@@ -32,7 +32,7 @@ typedef struct tn_chat_habits {
 
 typedef struct tn_chat_token {
     tn_str name;
-    tn_str text;
+    tn_str text; /* has no data where a file says null */
 } tn_chat_token;
 
 typedef struct tn_chat_renderer {

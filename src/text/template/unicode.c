@@ -6,7 +6,9 @@
 enum {
     CAPITAL_DOTTED_I = 0x130,
     COMBINING_DOT = 0x307,
+    IOTA_BELOW = 0x345,
     CAPITAL_SIGMA = 0x3a3,
+    SMALL_IOTA = 0x3b9,
     FINAL_SIGMA = 0x3c2,
     LONGEST_FOLD = 4,
 };
@@ -104,6 +106,9 @@ static void write_upper(tn_vm *vm, int32_t code, bool title, bool from_request) 
     if (count < 2 || count > LONGEST_FOLD || (title && has_title)) {
         tn_vm_put_code(vm, title ? utf8proc_totitle(code) : utf8proc_toupper(code), from_request);
         return;
+    }
+    if (title && folded[count - 1] == SMALL_IOTA) {
+        folded[count - 1] = IOTA_BELOW;
     }
     for (utf8proc_ssize_t i = 0; i < count; i++) {
         const bool lower = title && i > 0 && is_cased(folded[0]);

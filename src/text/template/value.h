@@ -135,6 +135,12 @@ static inline bool tn_py_is_iterable(tn_py value) {
     return value.kind == PY_UNDEFINED || (value.kind >= PY_STRING && value.kind <= PY_LOOP);
 }
 
+/* Whether a value certainly points at nothing that the render allocated. */
+static inline bool tn_py_outlives_render(tn_py value) {
+    return value.kind == PY_NONE || tn_py_is_number(value) ||
+           (value.kind == PY_STRING && !value.store);
+}
+
 /* Whether an optional argument was given, as anything but None. */
 static inline bool tn_py_is_given(tn_py value) {
     return value.kind != PY_ABSENT && value.kind != PY_NONE;

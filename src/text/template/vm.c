@@ -105,11 +105,15 @@ tn_vm_mark tn_vm_set_mark(tn_vm *vm) {
     return mark;
 }
 
+void tn_vm_keep(tn_vm *vm, tn_vm_mark mark) {
+    tn_vm_note_change(vm, mark.oldest_changed);
+}
+
 void tn_vm_release(tn_vm *vm, tn_vm_mark mark) {
     if (vm->oldest_changed >= mark.block_count) {
         free_down_to(vm, mark.block_count);
     }
-    tn_vm_note_change(vm, mark.oldest_changed);
+    tn_vm_keep(vm, mark);
 }
 
 void tn_vm_check_length(tn_vm *vm, size_t length) {

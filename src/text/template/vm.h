@@ -89,6 +89,9 @@ typedef struct tn_vm_mark {
 tn_vm_mark tn_vm_set_mark(tn_vm *vm);
 void tn_vm_release(tn_vm *vm, tn_vm_mark mark);
 
+/* Ends the bracket and frees nothing. */
+void tn_vm_keep(tn_vm *vm, tn_vm_mark mark);
+
 /* An object made when `block_count` was `birth` now points at memory that may be newer. */
 static inline void tn_vm_note_change(tn_vm *vm, size_t birth) {
     vm->oldest_changed = TN_MIN(vm->oldest_changed, birth);
