@@ -9,7 +9,7 @@ TEXTS = [
     "\n\nline one\r\nline two\t\n",
     "né ß İ ΟΔΟΣ 𩸽🦦 \u00a0\u3000",
     "\u2003\x1f\x85wide\u2028",
-    "a<b & it's \"so\" \\ \x00\x7f",
+    'a<b & it\'s "so" \\ \x00\x7f',
     "<think>\nhmm\n</think>\n\nanswer",
     "half</think> way",
     "<tool_response>\nx\n</tool_response>",

@@ -41,7 +41,11 @@ HOSTILE = {
         "{{ [1] | tojson(indent=10 ** 10) }}",
         "{% set a = 'a' * 10 ** 6 %}{% for i in range(99) %}{{ a }}{% endfor %}",
     ],
-    "MB of memory": [repeated("'ab'", "ns.x + ns.x"), repeated("[1]", "ns.x + ns.x"), "{{ ('a' * 3 * 10 ** 7) | list }}"],
+    "MB of memory": [
+        repeated("'ab'", "ns.x + ns.x"),
+        repeated("[1]", "ns.x + ns.x"),
+        "{{ ('a' * 3 * 10 ** 7) | list }}",
+    ],
     "steps": [
         "{% for i in range(99999) %}{% for j in range(99999) %}{{ 0.1 < i | float | round }}"
         "{% endfor %}{% endfor %}",

@@ -72,7 +72,9 @@ def test_arguments_may_come_as_text(driver, path):
     for request in REQUESTS:
         as_text = with_text_arguments(request)
         if as_text != request:
-            check(driver, path, as_text, as_text if JOINS_ARGUMENTS_AS_TEXT in path.name else request)
+            check(
+                driver, path, as_text, as_text if JOINS_ARGUMENTS_AS_TEXT in path.name else request
+            )
 
 
 def tool_round(path, **contents):
@@ -146,7 +148,9 @@ def test_origins(driver, path):
     ]
     answers = [driver.ask(request=request) for request in requests]
     assert set().union(*(answer.origins_of("7319") for answer in answers)) == {"1"}
-    control = r"<\|[^<>]*>|<[a-z_]+\|>|<｜[^<>]*>|\[/?[A-Z_]+\]|<(start|end)_of_\w+>|<seed:\w+>|\[e~\["
+    control = (
+        r"<\|[^<>]*>|<[a-z_]+\|>|<｜[^<>]*>|\[/?[A-Z_]+\]|<(start|end)_of_\w+>|<seed:\w+>|\[e~\["
+    )
     assert set().union(*(answer.origins_of(control) for answer in answers)) == {"0"}
     if not re.search(PRINTS_NO_CALLS + "|Kimi", path.name):
         assert answers[-1].status == 0, answers[-1].error

@@ -99,6 +99,8 @@ a⏎  {% raw %}⏎{{ x }} {% if %}⏎  {% endraw %}⏎b {%- raw -%} c {%- endraw
 {% do xs.append(1) %}
 {{ xs.append(1) }}
 {{ d.update(a=1) }}
+{{ d.get('z', default=1) }}
+{{ '{:+}'.format('a') }}
 {{ raise_exception('No ' ~ s) }}
 {{ u.a }}
 {{ 'open }}
@@ -182,7 +184,9 @@ def test_floats_print_as_in_python(driver):
     rng = random.Random(1)
     floats = [struct.unpack("d", rng.randbytes(8))[0] for _ in range(2000)]
     floats = [each for each in floats if each - each == 0]
-    floats += [2.0**power for power in range(-1074, 1024)] + [10.0**power for power in range(-9, 24)]
+    floats += [2.0**power for power in range(-1074, 1024)] + [
+        10.0**power for power in range(-9, 24)
+    ]
     check(driver, "{{ floats }}{{ floats | tojson }}", floats=[*floats, -0.0, 0.1 + 0.2, 1 / 3])
 
 
@@ -192,7 +196,9 @@ def test_characters_change_case_and_print_as_in_python(driver):
 
     known = [chr(code) for code in range(0x10000)]
     known = [each for each in known if ucd_3_2_0.category(each) not in ("Cn", "Cs", "Co", "Lo")]
-    template = "{% for c in text %}{{ [c.upper(), c.lower(), c.title(), c.isspace()] }}\n{% endfor %}"
+    template = (
+        "{% for c in text %}{{ [c.upper(), c.lower(), c.title(), c.isspace()] }}\n{% endfor %}"
+    )
     answer = driver.evaluate(template, text="".join(known))
     expected = oracle(template, chat_template_kwargs={"text": "".join(known)})
     assert answer.text.split("\n") == expected.split("\n")
@@ -203,7 +209,14 @@ def test_random_whitespace_control(driver):
 
     def tag(opener, inside, closer, closing_signs=("", "", "-", "+")):
         gap = "".join(rng.choices(["", " ", "\t", "\n", "\r\n", "x", "\u00a0"], k=3))
-        return gap + opener + rng.choice(["", "", "-", "+"]) + inside + rng.choice(closing_signs) + closer
+        return (
+            gap
+            + opener
+            + rng.choice(["", "", "-", "+"])
+            + inside
+            + rng.choice(closing_signs)
+            + closer
+        )
 
     for _ in range(200):
         inner = [tag("{{", " 1 ", "}}", ("", "-")), tag("{#", " c ", "#}")]
@@ -216,7 +229,9 @@ def test_random_whitespace_control(driver):
 def random_block(rng, depth):
     name, other = rng.choices("abc", k=2)
     if depth == 0 or rng.random() < 0.45:
-        return rng.choice([f"[{{{{ {name} }}}}]", f"{{% set {name} = {other} ~ {rng.randrange(9)} %}}"])
+        return rng.choice(
+            [f"[{{{{ {name} }}}}]", f"{{% set {name} = {other} ~ {rng.randrange(9)} %}}"]
+        )
     opener, closer = rng.choice(
         [
             (f"{{% if {name} %}}", "{% endif %}"),

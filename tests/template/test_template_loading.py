@@ -74,7 +74,9 @@ def test_a_real_model(driver):
     reference = AutoTokenizer.from_pretrained(folder)
     assert driver.load(folder).eos_token == reference.eos_token
     for messages in (random_request(seed)["messages"] for seed in range(20)):
-        expected = reference.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        expected = reference.apply_chat_template(
+            messages, add_generation_prompt=True, tokenize=False
+        )
         assert driver.render(messages).text == expected
 
 

@@ -61,7 +61,7 @@ static void match_arguments(tn_vm *vm, const tn_jinja_builtin *builtin, tn_jinja
         while (i < count && !tn_str_is(name, builtin->parameters[i])) {
             i++;
         }
-        if (i == count) {
+        if (i == count || builtin->refuses_keywords) {
             tn_vm_fail(vm, "'%s' got an unexpected argument '%.*s'", builtin->name,
                        TN_STR_ARGS(name));
         }

@@ -28,11 +28,15 @@ typedef struct tn_jinja_builtin {
     int variant;  /* tells apart the rows that share a function */
     int required; /* how many of the parameters, or TN_JINJA_VARIADIC */
     const char *parameters[TN_JINJA_MAX_PARAMETERS];
+    bool refuses_keywords;
 } tn_jinja_builtin;
 
 /* A row's leading fields; the rest may be left out. */
 #define TN_BUILTIN(...)                                                                            \
     { .name = __VA_ARGS__ }
+
+/* The same for one of Python's own functions, most of which take no keyword arguments. */
+#define TN_POSITIONAL(...) TN_BUILTIN(__VA_ARGS__, .refuses_keywords = true)
 
 extern const tn_jinja_builtin tn_jinja_text_filters[];
 extern const tn_jinja_builtin tn_jinja_list_filters[];

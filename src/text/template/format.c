@@ -95,6 +95,9 @@ static tn_py format_number(tn_vm *vm, const field *how, tn_py number) {
 static void write_field(tn_vm *vm, const field *how, tn_py value) {
     const bool is_text = how->type == 's' || (how->type == 0 && value.kind == PY_STRING);
     tn_py text = is_text ? tn_py_need_string(vm, value) : format_number(vm, how, value);
+    if (is_text && how->sign) {
+        tn_vm_fail(vm, "a string's format cannot have a sign");
+    }
     if (is_text && how->precision >= 0) {
         text = tn_py_view(text, 0, tn_py_offset_of(vm, text, how->precision));
     }
@@ -177,6 +180,7 @@ tn_py tn_py_percent_format(tn_vm *vm, tn_py format, tn_py arguments) {
         if (how.type == 's' || how.type == 'r') {
             const tn_py text = convert(vm, *value, how.type);
             how.type = 's';
+            how.sign = 0;
             write_field(vm, &how, text);
         } else {
             write_field(vm, &how, strchr("di", how.type) ? tn_py_truncate(vm, *value) : *value);

@@ -144,7 +144,7 @@ const tn_jinja_builtin tn_jinja_globals[] = {
     TN_BUILTIN("joiner", make_joiner, 0, 0, {"sep"}),
     TN_BUILTIN("namespace", make_mapping, PY_NAMESPACE, TN_JINJA_VARIADIC),
     TN_BUILTIN("raise_exception", raise_exception, 0, 1, {"message"}),
-    TN_BUILTIN("range", range, 0, 1, {"start", "stop", "step"}),
+    TN_POSITIONAL("range", range, 0, 1, {"start", "stop", "step"}),
     TN_BUILTIN("strftime_now", strftime_now, 0, 1, {"format"}),
     TN_BUILTIN(NULL),
 };
