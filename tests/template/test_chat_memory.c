@@ -1,9 +1,5 @@
 /* Loading and rendering with each of the library's allocations failing in turn. */
-#include <stdio.h>
-#include <unistd.h>
-
-#include "base/file.h"
-#include "support/unit.h"
+#include "support/scratch.h"
 #include "text/template/chat.h"
 
 /* The linker's --wrap sends the library's calls to these names. */
@@ -53,28 +49,22 @@ static tine_status load_and_render(const char *folder, const tn_json *request) {
 
 TEST(a_failed_allocation_is_reported) {
     tine_error error;
-    char folder[] = "/tmp/tine-chat-XXXXXX";
-    tn_path path;
-    require(mkdtemp(folder));
-    require_ok(tn_path_join(&path, folder, "tokenizer_config.json", &error));
-    FILE *file = fopen(path.text, "w");
-    require(file);
-    fputs(config, file);
-    require(fclose(file) == 0);
+    const tn_path folder = scratch_new();
+    scratch_write(&folder, "tokenizer_config.json", config);
     tn_arena arena = {0};
     const tn_json *request = NULL;
     require_ok(tn_json_parse(&request, &arena, tn_str_of(request_text), &error));
 
     allocations_left = -1;
-    assert_int_equal(load_and_render(folder, request), TINE_OK);
+    assert_int_equal(load_and_render(folder.text, request), TINE_OK);
     const long count = -1 - allocations_left;
     /* The long middle is the trial renders, which repeat the same calls. */
     for (long spared = 0; spared < count; spared += spared < 150 || count - spared < 150 ? 1 : 29) {
         allocations_left = spared;
-        assert_int_equal(load_and_render(folder, request), TINE_OUT_OF_MEMORY);
+        assert_int_equal(load_and_render(folder.text, request), TINE_OUT_OF_MEMORY);
     }
     tn_arena_free(&arena);
-    require(unlink(path.text) == 0 && rmdir(folder) == 0);
+    scratch_remove(&folder);
 }
 
 int main(void) {

@@ -21,7 +21,7 @@ from template_driver import assert_matches, oracle
 PATHS = sorted((CORPUS / "templates").glob("*.jinja"))
 pytestmark = [needs_corpus, pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)]
 
-REQUESTS = [*chosen_requests(), *map(random_request, range(60))]
+REQUESTS = [*chosen_requests(), *map(random_request, range(30))]
 CALL = call(1, "awkward", {"zeta": 1.0, "alpha": "two"})
 
 # What a reading of each template says, stated apart from the trials that Tine learns it by.

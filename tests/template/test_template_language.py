@@ -9,6 +9,8 @@ import pytest
 from template_chats import AWKWARD, TEXTS
 from template_driver import UNSUPPORTED, assert_matches, oracle
 
+pytestmark = pytest.mark.filterwarnings("ignore:invalid escape sequence")
+
 VARIABLES = {
     "s": " Héllo, wOrld-ß  it's\n<b> ",
     "n": None,
@@ -20,6 +22,7 @@ VARIABLES = {
     "wide": {f"key{i}": i for i in range(40)},
 }
 
+# A template a line; an indented line goes on from the one before it.
 STATEMENTS = r"""
 a⏎  {% if true %}⏎  b⏎  {% endif %}⏎c⏎
   {# note #}⏎a {# x #} b⏎ {#- y -#} c {#+ z +#}⏎d
@@ -34,9 +37,11 @@ a⏎  {% raw %}⏎{{ x }} {% if %}⏎  {% endraw %}⏎b {%- raw -%} c {%- endraw
 {{ not 1 == 2 }} {{ 1 < 2 < 2 }} {{ not n and 0 or 'x' }} {{ 1 not in xs }} {{ not not s }}
 {{ 1 if n }}|{{ 1 if n else 2 if n else 3 }}|{{ (1 if n) is defined }}|{{ 1 if s if n else 4 }}
 {{ 4 is divisibleby 2 }} {{ 1 is in xs }} {{ n is not none or 1 is eq(1) }} {{ 1 + 1 is odd }}
-{% for x in xs %}{{ loop.index }}{{ loop.index0 }}{{ loop.revindex }}{{ loop.revindex0 }}{% endfor %}
+{% for x in xs %}{{ loop.index }}{{ loop.index0 }}{{ loop.revindex }}{{ loop.revindex0 }}
+    {% endfor %}
 {% for x in xs %}{{ loop.first }}{{ loop.last }}{{ loop.previtem }}{{ loop.nextitem }}{% endfor %}
-{% for x in ws %}{{ loop.cycle(1, 2) }}{{ loop.changed(x | lower) }}{{ loop['length'] }}{% endfor %}
+{% for x in ws %}{{ loop.cycle(1, 2) }}{{ loop.changed(x | lower) }}{{ loop['length'] }}
+    {% endfor %}
 {% for x in xs if x > 1 %}{{ x }}{{ loop.last }}{{ loop.length }}{% else %}no{% endfor %}
 {% for x in u %}a{% else %}no{% endfor %}{% for x in xs %}{% break %}{% else %}cut{% endfor %}
 {% for x in xs %}{% for y in [] %}{% else %}{% continue %}{% endfor %}{{ x }}{% endfor %}
@@ -51,38 +56,51 @@ a⏎  {% raw %}⏎{{ x }} {% if %}⏎  {% endraw %}⏎b {%- raw -%} c {%- endraw
 {% for x in [1] %}[{{ s }}]{% endfor %}{% set s = 1 %}
 {% for x in [1] %}[{{ s }}]{% endfor %}{% if n %}{% set s = 1 %}{% endif %}
 {% set a, b = 1, 2 %}{% set a, b = b, a %}{{ a }}{{ b }}{% set s = s | trim %}{{ s }}
-{% set a %} x{{ 1 }}{% set b = 2 %} {% endset %}[{{ a }}{{ b }}]{% set c | trim %} y {% endset %}{{ c }}
+{% set a %} x{{ 1 }}{% set b = 2 %} {% endset %}[{{ a }}
+    {{ b }}]{% set c | trim %} y {% endset %}{{ c }}
 {% filter upper | replace('A', 'b') %}a{{ s }}{% endfilter %}
 {% with a = 1, s = s | length %}{{ a }}{{ s }}{% endwith %}{{ a }}
 {% generation %}{% set a = 1 %}{{ a }}{% endgeneration %}[{{ a }}]
-{% macro m(a, b=a ~ 'x', c=3) %}{{ a }}{{ b }}{{ c }}{% endmacro %}{{ m(1) }}{{ m(c=1) }}{{ m(1, u) }}
+{% macro m(a, b=a ~ 'x', c=3) %}{{ a }}{{ b }}{{ c }}{% endmacro %}{{ m(1) }}{{ m(c=1) }}
+    {{ m(1, u) }}
 {% macro m(a) %}{{ varargs }}{{ kwargs }}{% endmacro %}{{ m(1, 2, k=3) }}{{ m(*xs, **d) }}{{ m() }}
 {% macro m(i) %}{{ i }}{{ m(i - 1) if i }}{{ late }}{% endmacro %}{% set late = '.' %}{{ m(40) }}
 {% macro m() %}[{{ x }}]{% endmacro %}{% for x in xs %}{{ m() }}{% endfor %}
 {% macro m(a) %}<{{ caller(a) }}>{% endmacro %}{% call(b) m(1) %}{{ b }}{{ s }}{% endcall %}
-{% set a = namespace() %}{% for x in ws %}{% macro m() %}{{ x }}{% endmacro %}{% set a.m = m %}{{ a.m() }}{% endfor %}
-{% set a = namespace({'b': ''}, c=[]) %}{% for w in ws %}{% set a.b = w + a.b + w %}{% set a.c = a.c + [w ~ 1] %}{% endfor %}{{ a.b }}{{ a['c'] }}
-{% set a = s ~ 1 ~ 2 %}{% set b = a + 'x' %}{% set c = a + 'y' %}{{ 'p' + a }}{{ 'q' + a }}{{ b }}{{ c }}
-{% set a = namespace(b='') %}{% macro m(x) %}{% set a.b = a.b ~ x %}{% endmacro %}{% for x in xs %}{{ m(x) }}{% endfor %}{{ a.b }}
+{% set a = namespace() %}{% for x in ws %}{% macro m() %}{{ x }}{% endmacro %}
+    {% set a.m = m %}{{ a.m() }}{% endfor %}
+{% set a = namespace({'b': ''}, c=[]) %}{% for w in ws %}{% set a.b = w + a.b + w %}
+    {% set a.c = a.c + [w ~ 1] %}{% endfor %}{{ a.b }}{{ a['c'] }}
+{% set a = s ~ 1 ~ 2 %}{% set b = a + 'x' %}{% set c = a + 'y' %}{{ 'p' + a }}{{ 'q' + a }}
+    {{ b }}{{ c }}
+{% set a = namespace(b='') %}{% macro m(x) %}{% set a.b = a.b ~ x %}{% endmacro %}
+    {% for x in xs %}{{ m(x) }}{% endfor %}{{ a.b }}
 {% set g = xs | select %}{{ g | first }}{{ 1 in g }}{{ g | list }}{{ g | list }}{{ 1 if g }}
-{% set j = joiner('|') %}{% set c = cycler(1, 2) %}{% for x in xs %}{{ j() }}{{ c.next() }}{{ c.current }}{% endfor %}
-{{ d.items is callable }} {{ d['items'] }} {{ d.pop is defined }} {{ d['pop'] }} {{ xs.append is defined }}
+{% set j = joiner('|') %}{% set c = cycler(1, 2) %}{% for x in xs %}{{ j() }}{{ c.next() }}
+    {{ c.current }}{% endfor %}
+{{ d.items is callable }} {{ d['items'] }} {{ d.pop is defined }} {{ d['pop'] }}
+    {{ xs.append is defined }}
 {{ dict(d, z=1) }} {{ dict([(1, 2)]) }} {{ range(5, 0, -2) | list }} {{ range(9)[1::3] | list }}
-{{ '<' + '<' | safe + '"' }} {{ '<' ~ '<' | safe }} {{ [s | e] }} {{ s | e | e }} {{ s | e | forceescape }}
+{{ '<' + '<' | safe + '"' }} {{ '<' ~ '<' | safe }} {{ [s | e] }} {{ s | e | e }}
+    {{ s | e | forceescape }}
 {% if n %}{{ 1 | nosuch }}{% endif %}{{ 1 is nosuch if n else 2 }}
 {{ tools }} {{ documents }} {{ add_generation_prompt }} {{ bos_token }} {{ pad_token is defined }}
 {{ strftime_now('%Y é %%') }} {{ strftime_now('%B %b %A %-d%z%Z %') | length > 9 }}
-{{ tool | tojson }} {{ tool }} {{ tool | tojson(indent=2, sort_keys=true) }} {{ [[], {}] | tojson(indent=0) }}
-{{ tool | tojson(true, '	', (',', ':')) }} {{ {1: 2, none: 1e999, false: (1,), 1.5: '🦦'} | tojson(true) }}
+{{ tool | tojson }} {{ tool }} {{ tool | tojson(indent=2, sort_keys=true) }}
+    {{ [[], {}] | tojson(indent=0) }}
+{{ tool | tojson(true, '	', (',', ':')) }}
+    {{ {1: 2, none: 1e999, false: (1,), 1.5: '🦦'} | tojson(true) }}
 {{ '%s|%5s|%-5s|%.2s|%r|%%' % (1, 'é', n, 'abc', 'x') }} {{ '%(b)s' % d }} {{ '%s' % xs }}
 {{ '%d|%03d|%+d|%x|%.2f|%8.3e|%g|%05d' | format(1.9, 7, 1, 255, 2.675, 12345.678, 1e-5, -3) }}
 {{ '{} {{}} {!r} {k}'.format(1, 'a', k=n) }} {{ '{1}{0}'.format(1, 2) }}
-{{ '{:>4}|{:*<4}|{:^5}|{:04d}|{:+.1f}|{:.1%}|{:.2}|{:6}'.format('é', 1, 'ab', -5, 2, 0.5, 'abc', 1.5) }}
+{{ '{:>4}|{:*<4}|{:^5}|{:04d}|{:+.1f}|{:.1%}|{:.2}|{:6}'
+    .format('é', 1, 'ab', -5, 2, 0.5, 'abc', 1.5) }}
 {{ people | map(attribute='t.k', default=0) | list }} {{ people | join('/', attribute='n') }}
 {{ people | selectattr('age', '>', 1) | map(attribute='n') | map('replace', 'o', 'x') | list }}
 {{ people | rejectattr('t') | list }} {{ people | selectattr('t', 'defined') | first }}
 {{ people | sort(attribute='age,n') }} {{ people | sort(true, attribute='age') }}
-{{ people | unique(attribute='age') | list }} {{ people | sum('age', 1) }} {{ people | max(attribute='n') }}
+{{ people | unique(attribute='age') | list }} {{ people | sum('age', 1) }}
+    {{ people | max(attribute='n') }}
 {% if %}{% endif %}
 {% if n %}
 {% endif %}
@@ -111,7 +129,7 @@ a⏎  {% raw %}⏎{{ x }} {% if %}⏎  {% endraw %}⏎b {%- raw -%} c {%- endraw
 {{ dict(a=1, 2) }}
 {# open.
 """
-STATEMENT_LIST = STATEMENTS.strip("\n").split("\n")
+STATEMENT_LIST = STATEMENTS.strip("\n").replace("\n    ", "").split("\n")
 
 # Each of these is tried on each of the values, as `v`, and pairs as `v` and `w`.
 VALUES = """u n true 0 -7 2.5 '' s 'ab' '12' xs ws [] (1,2) d {} range(3) d.keys() d.items()"""

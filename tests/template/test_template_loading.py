@@ -118,7 +118,9 @@ def test_the_locale_changes_nothing(tmp_path):
     if not (tmp_path / "comma" / "LC_TIME").exists():
         pytest.skip("localedef cannot make a locale here")
     template = "{{ 1.5 }} {{ x | tojson }} {{ '%.1f' % '2.5' | float }} {{ strftime_now('%b') }}"
-    with Driver(tmp_path, {"LOCPATH": str(tmp_path), "LC_ALL": "comma"}) as driver:
+    # With LOCPATH set, glibc's newlocale leaks its copy of the path.
+    environment = {"LOCPATH": str(tmp_path), "LC_ALL": "comma", "ASAN_OPTIONS": "detect_leaks=0"}
+    with Driver(tmp_path, environment) as driver:
         assert driver.evaluate(template, x=0.25).text == oracle(template, x=0.25)
 
 

@@ -53,7 +53,7 @@ static void resize(tn_vm *vm, tn_py_dict *dict, size_t capacity) {
         dict->table = tn_vm_alloc(vm, 2 * capacity, sizeof *dict->table);
         memset(dict->table, 0, 2 * capacity * sizeof *dict->table);
     }
-    for (uint32_t i = 0; i < old.count; i++) {
+    for (uint32_t i = 0; old.values && i < old.count; i++) {
         add(vm, dict, old.keys[i], old.values[i]);
     }
 }

@@ -1,9 +1,14 @@
 /* Runs statements, macros and whole templates. */
 #include "text/template/interpreter.h"
 
-tn_jinja_frame *tn_jinja_enter(tn_vm *vm, tn_jinja_frame *outer, const tn_jinja_scope *scope) {
+static tn_jinja_frame *new_frame(tn_vm *vm, tn_jinja_frame *outer, const tn_jinja_scope *scope) {
     tn_jinja_frame *frame = tn_vm_alloc(vm, sizeof *frame + scope->count * sizeof(tn_py), 1);
     frame->outer = outer;
+    return frame;
+}
+
+tn_jinja_frame *tn_jinja_enter(tn_vm *vm, tn_jinja_frame *outer, const tn_jinja_scope *scope) {
+    tn_jinja_frame *frame = new_frame(vm, outer, scope);
     for (const tn_jinja_variable *each = scope->variables; each; each = each->next) {
         frame->slots[each->slot] = each->is_inherited ? *tn_jinja_slot(frame, each->source)
                                                       : tn_py_undefined(each->name, "is undefined");
@@ -184,14 +189,13 @@ tn_jinja_flow tn_jinja_execute(tn_vm *vm, tn_jinja_frame *frame, const tn_jinja_
 
 void tn_jinja_render(tn_vm *vm, const tn_jinja_node *root, const tn_py_dict *variables) {
     const tn_jinja_scope *inputs = root->scope->outer;
-    tn_jinja_frame *frame = tn_jinja_enter(vm, NULL, inputs);
+    tn_jinja_frame *frame = new_frame(vm, NULL, inputs);
     for (const tn_jinja_variable *each = inputs->variables; each; each = each->next) {
         const tn_py *value = tn_py_dict_find(vm, variables, tn_py_string(each->name));
         const tn_jinja_builtin *global = tn_jinja_find(tn_jinja_globals, each->name);
-        if (value || global) {
-            frame->slots[each->slot] =
-                value ? *value : (tn_py){.kind = PY_FUNCTION, .builtin = global};
-        }
+        frame->slots[each->slot] = value    ? *value
+                                   : global ? (tn_py){.kind = PY_FUNCTION, .builtin = global}
+                                            : tn_py_undefined(each->name, "is undefined");
     }
     tn_jinja_execute(vm, frame, root);
 }

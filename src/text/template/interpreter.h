@@ -18,7 +18,7 @@ typedef enum tn_jinja_flow {
 } tn_jinja_flow;
 
 static inline tn_py *tn_jinja_slot(tn_jinja_frame *frame, tn_jinja_place place) {
-    for (uint32_t i = 0; i < place.hops; i++) {
+    for (uint32_t i = 0; i < place.hops && frame->outer; i++) {
         frame = frame->outer;
     }
     return &frame->slots[place.slot];
