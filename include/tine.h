@@ -99,8 +99,17 @@ typedef enum tine_device {
 /* Hears how far a load is, from 0 to 1, on the loading thread. Returns false to cancel it. */
 typedef bool (*tine_progress_fn)(double fraction, void *user);
 
-/* Hears of something that did not stop a load but that its user should know. */
+/* Hears of something that did not stop a call but that its user should know. It is kept for as
+ * long as the model, and may be called on any thread that uses the model. */
 typedef void (*tine_warning_fn)(const char *message, void *user);
+
+/* How kernels are chosen. The profile is what earlier measuring on this machine found. */
+typedef enum tine_tuning {
+    TINE_TUNING_DEFAULT = 0, /* STARTUP if there is a profile folder, else CACHED */
+    TINE_TUNING_STARTUP,     /* use the profile, and measure what it lacks during the load */
+    TINE_TUNING_CACHED,      /* use the profile, and measure nothing */
+    TINE_TUNING_OFF          /* use the built-in estimates */
+} tine_tuning;
 
 typedef struct tine_load_options {
     size_t size;
@@ -113,6 +122,12 @@ typedef struct tine_load_options {
     tine_progress_fn on_progress;
     tine_warning_fn on_warning;
     void *user; /* passed to both callbacks */
+    tine_tuning tuning;
+    const char *profile_folder;  /* made if it is missing; NULL: nothing is read or saved */
+    double tuning_seconds;       /* the most that measuring adds to a load; starts as 2 */
+    int32_t warmup_runs;         /* of each candidate; starts as 1 */
+    int32_t timed_runs;          /* starts as 5 */
+    int32_t margin_basis_points; /* that a candidate must gain on the estimate's; starts as 300 */
 } tine_load_options;
 
 TINE_API void tine_load_options_init(tine_load_options *options, size_t size);
@@ -176,6 +191,67 @@ typedef struct tine_speed_limit {
 TINE_API tine_status tine_model_speed_limit(tine_speed_limit *out, tine_model *model,
                                             int32_t prompt, int32_t depth, int32_t batch,
                                             tine_error *error);
+
+/* ---- Tuning ---- */
+
+typedef enum tine_verdict {
+    TINE_VERDICT_UNTIMED,
+    TINE_VERDICT_TIMED,
+    TINE_VERDICT_WRONG, /* its output differed from the fallback's */
+    TINE_VERDICT_FAILED
+} tine_verdict;
+
+typedef struct tine_candidate {
+    const char *name; /* a kernel and its config */
+    tine_verdict verdict;
+    double seconds; /* the median for one op; NAN unless it was timed */
+} tine_candidate;
+
+typedef enum tine_choice_source {
+    TINE_SOURCE_ESTIMATE,
+    TINE_SOURCE_PROFILE,
+    TINE_SOURCE_MEASURED /* since this model was loaded */
+} tine_choice_source;
+
+/* One problem that several kernels can solve. */
+typedef struct tine_tuning_key {
+    const char *family;
+    const char *key;
+    const tine_candidate *candidates;
+    int32_t candidate_count;
+    int32_t chosen;   /* an index of `candidates` */
+    int32_t fallback; /* the one that the estimates favour */
+    tine_choice_source source;
+    double limit_seconds; /* the least that the device's measured ceilings allow */
+} tine_tuning_key;
+
+/* A whole step, by the estimates and by the tuned choices. */
+typedef struct tine_step_timing {
+    int32_t sequences;
+    int32_t tokens; /* that each adds */
+    int32_t depth;  /* that each has cached */
+    double untuned_seconds;
+    double tuned_seconds;
+} tine_step_timing;
+
+typedef struct tine_tuning_report {
+    const char *profile; /* the file's path, or "" */
+    const tine_tuning_key *keys;
+    size_t key_count;
+    const tine_step_timing *steps;
+    size_t step_count;
+} tine_tuning_report;
+
+/* Measures every key, with no budget, saves the profile, and times whole steps. It takes seconds
+ * to minutes, and is refused while a request is running. If `on_progress`, which may be NULL,
+ * cancels it, what was measured by then is kept. */
+TINE_API tine_status tine_model_tune(tine_tuning_report **out, tine_model *model,
+                                     tine_progress_fn on_progress, void *user, tine_error *error);
+
+/* Reports the choices in use, with no steps. It measures only the ceilings, as above. */
+TINE_API tine_status tine_model_tuning(tine_tuning_report **out, tine_model *model,
+                                       tine_error *error);
+TINE_API void tine_tuning_report_free(tine_tuning_report *report);
 
 /* ---- Generating ---- */
 

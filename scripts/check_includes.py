@@ -20,7 +20,8 @@ ALLOWED = {
     "src/backend/ref/": BACK_END,
     "src/backend/cpu/": BACK_END,
     "src/backend/cuda/": BACK_END,
-    "src/runtime/": [*BACK_END, "checkpoint/", "models/", "text/"],
+    "src/tune/": BACK_END,
+    "src/runtime/": [*BACK_END, "checkpoint/", "models/", "text/", "tune/"],
     "app/": ["base/", "cli/", "hub/"],
     "examples/": [],
 }

@@ -30,7 +30,7 @@ function(tine_add_device_test name)
   endforeach()
 endfunction()
 
-foreach(folder base tokenizer template kernels models runtime app)
+foreach(folder base tokenizer template kernels models tune runtime app)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

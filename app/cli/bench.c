@@ -211,10 +211,7 @@ static tine_status bench(const tn_arguments *arguments, tine_error *error) {
     TN_TRY(tine_inspect(&info, path.text, &options, error));
     TN_TRY(make_plan(&run, arguments, &info, error));
     options.context = run.context;
-    options.random_weights = !info.has_weights;
-    if (options.random_weights) {
-        tn_console_note("there is only a config, so the weights are seeded random numbers");
-    }
+    tn_model_allow_bare_config(&options, &info);
 
     tine_model *model = NULL;
     const double start = tn_seconds();

@@ -32,6 +32,7 @@ typedef enum tn_option_kind {
     TN_OPTION_FLOAT,    /* from `least` to `most` */
     TN_OPTION_POSITIVE, /* a float above 0, up to `most` */
     TN_OPTION_DEVICE,   /* tine_device */
+    TN_OPTION_TUNING,   /* tine_tuning */
     TN_OPTION_STOP,     /* adds to a tine_request */
     TN_OPTION_BIAS      /* adds to a tine_request */
 } tn_option_kind;
@@ -69,6 +70,7 @@ typedef struct tn_command {
 extern const tn_command tn_command_run;
 extern const tn_command tn_command_tokenize;
 extern const tn_command tn_command_inspect;
+extern const tn_command tn_command_tune;
 extern const tn_command tn_command_bench;
 extern const tn_command tn_command_pull;
 extern const tn_command tn_command_list;

@@ -162,6 +162,19 @@ void tn_progress_download(const char *file, int64_t done, int64_t total, void *u
     }
 }
 
+bool tn_progress_tune(double fraction, void *user) {
+    tn_progress *progress = user;
+    follow_task(progress, "tuning", -1);
+    const int64_t tenths = (int64_t)(10 * fraction);
+    if (isatty(STDERR_FILENO) && tn_seconds() - progress->shown >= redraw_seconds) {
+        draw_bar(progress, fraction, "");
+    } else if (!isatty(STDERR_FILENO) && tenths > progress->first_done) {
+        progress->first_done = tenths;
+        tn_console_note("tuning: %d%%", (int)(10 * tenths));
+    }
+    return true;
+}
+
 bool tn_progress_load(double fraction, void *user) {
     tn_progress *progress = user;
     follow_task(progress, "loading", 0);

@@ -32,6 +32,7 @@ typedef struct tn_progress {
 /* Callbacks whose `user` is a tn_progress. A load shows only on a terminal, once it is slow. */
 void tn_progress_download(const char *file, int64_t done, int64_t total, void *user);
 bool tn_progress_load(double fraction, void *user);
+bool tn_progress_tune(double fraction, void *user);
 
 void tn_progress_clear(tn_progress *progress);
 

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "cli/console.h"
+#include "hub/settings.h"
 
 typedef struct download {
     tn_progress progress; /* first, so that the console's callbacks can take the whole */
@@ -81,12 +82,22 @@ tine_status tn_model_locate(tn_path *out, const char *model, tn_model_need need,
     return TINE_OK;
 }
 
+void tn_model_allow_bare_config(tine_load_options *options, const tine_model_info *info) {
+    options->random_weights = !info->has_weights;
+    if (options->random_weights) {
+        tn_console_note("there is only a config, so the weights are seeded random numbers");
+    }
+}
+
 tine_status tn_model_open(tine_model **out, const char *path, tine_load_options options,
                           tine_error *error) {
     tn_progress progress = {0};
     options.on_progress = tn_progress_load;
     options.on_warning = tn_console_warn;
     options.user = &progress;
+    tn_path profiles;
+    options.profile_folder =
+        tn_user_cache(&profiles, "tine", NULL) == TINE_OK ? profiles.text : NULL;
     const tine_status status = tine_model_load(out, path, &options, error);
     tn_progress_clear(&progress);
     return status;

@@ -22,6 +22,9 @@ tine_status tn_model_locate(tn_path *out, const char *model, tn_model_need need,
 tine_status tn_model_download(tn_path *out, const char *name, tn_model_need need,
                               tine_error *error);
 
+/* Asks for seeded weights, and says so, if there are no real ones. */
+void tn_model_allow_bare_config(tine_load_options *options, const tine_model_info *info);
+
 /* Shows the library's progress and warnings on standard error. */
 tine_status tn_model_open(tine_model **out, const char *path, tine_load_options options,
                           tine_error *error);

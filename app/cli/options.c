@@ -25,6 +25,8 @@ const tn_option tn_load_option_table[] = {
      TN_FIELD(load.context), 1, INT32_MAX},
     {"prefill-chunk", "N", "most tokens in one step (default: the device's own)", TN_OPTION_INT32,
      TN_FIELD(load.prefill_chunk), 1, INT32_MAX},
+    {"tuning", "MODE", "startup (default: measure what the profile lacks), cached or off",
+     TN_OPTION_TUNING, TN_FIELD(load.tuning), 0, 0},
     {0},
 };
 
@@ -59,6 +61,9 @@ static const char *const device_names[] = {[TINE_DEVICE_AUTO] = "auto",
                                            [TINE_DEVICE_CPU] = "cpu",
                                            [TINE_DEVICE_CUDA] = "cuda",
                                            [TINE_DEVICE_REF] = "ref"};
+
+static const char *const tuning_names[] = {
+    [TINE_TUNING_STARTUP] = "startup", [TINE_TUNING_CACHED] = "cached", [TINE_TUNING_OFF] = "off"};
 
 static size_t gather_options(const tn_option *out[MOST_OPTIONS], const tn_command *command) {
     size_t count = 0;
@@ -133,14 +138,16 @@ static tine_status set_float(float *field, const tn_option *option, const char *
     return TN_FAIL(error, TINE_INVALID_ARGUMENT, "a number%s%s", lower, upper);
 }
 
-static tine_status set_device(tine_device *field, const char *text, tine_error *error) {
-    for (size_t i = 0; i < TN_COUNT(device_names); i++) {
-        if (strcmp(text, device_names[i]) == 0) {
-            *field = (tine_device)i;
+/* Sets an enum to the index of its name. `all` lists the names for people. */
+static tine_status set_named(unsigned *field, const char *const *names, size_t count,
+                             const char *all, const char *text, tine_error *error) {
+    for (unsigned i = 0; i < count; i++) {
+        if (names[i] && strcmp(text, names[i]) == 0) {
+            *field = i;
             return TINE_OK;
         }
     }
-    return TN_FAIL(error, TINE_INVALID_ARGUMENT, "auto, cpu, cuda or ref");
+    return TN_FAIL(error, TINE_INVALID_ARGUMENT, "%s", all);
 }
 
 static tine_status add_stop(tine_request *request, const char *text, tine_error *error) {
@@ -180,7 +187,11 @@ static tine_status set_value(void *field, const tn_option *option, const char *t
     case TN_OPTION_POSITIVE:
         return set_float(field, option, text, error);
     case TN_OPTION_DEVICE:
-        return set_device(field, text, error);
+        return set_named(field, device_names, TN_COUNT(device_names), "auto, cpu, cuda or ref",
+                         text, error);
+    case TN_OPTION_TUNING:
+        return set_named(field, tuning_names, TN_COUNT(tuning_names), "startup, cached or off",
+                         text, error);
     case TN_OPTION_STOP:
         return add_stop(field, text, error);
     case TN_OPTION_BIAS:

@@ -44,7 +44,7 @@ static tine_status store(int64_t offset, tn_str bytes, void *user, tine_error *e
     while (bytes.length > 0) {
         const ssize_t written = pwrite(job->partial, bytes.data, bytes.length, offset);
         if (written < 0) {
-            return tn_cache_fail(job->partial_path.text, error);
+            return tn_fail_with_errno(job->partial_path.text, error);
         }
         offset += written;
         bytes = tn_str_after(bytes, (size_t)written);
@@ -105,10 +105,10 @@ static tine_status download_verified(download *job, const char *blob, tine_error
         TN_TRY(verify_partial(&intact, job, error));
         if (intact) {
             const bool kept = fsync(job->partial) == 0 && rename(job->partial_path.text, blob) == 0;
-            return kept ? TINE_OK : tn_cache_fail(blob, error);
+            return kept ? TINE_OK : tn_fail_with_errno(blob, error);
         }
         if (ftruncate(job->partial, 0) != 0) {
-            return tn_cache_fail(job->partial_path.text, error);
+            return tn_fail_with_errno(job->partial_path.text, error);
         }
         if (downloads == MOST_DOWNLOADS) {
             return TN_FAIL(error, TINE_BAD_FILE, "the download does not match its checksum, %s",
@@ -129,7 +129,7 @@ static tine_status download_if_missing(download *job, tine_error *error) {
     TN_TRY(tn_cache_path(&job->partial_path, job->cache, error, "blobs/%s.incomplete", job->hash));
     job->partial = open(job->partial_path.text, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
     if (job->partial < 0) {
-        return tn_cache_fail(job->partial_path.text, error);
+        return tn_fail_with_errno(job->partial_path.text, error);
     }
     const tine_status status = download_verified(job, blob.text, error);
     if (status != TINE_OK && lseek(job->partial, 0, SEEK_END) == 0) {
@@ -147,7 +147,7 @@ static tine_status take_lock(int *lock, const download *job, tine_error *error) 
     TN_TRY(tn_path_join(&path, job->cache->root.text, name, error));
     *lock = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
     if (*lock < 0) {
-        return tn_cache_fail(path.text, error);
+        return tn_fail_with_errno(path.text, error);
     }
     if (flock(*lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         tn_warn(job->http->listener, "waiting for another download of %s", job->file->path);

@@ -13,10 +13,6 @@
 #include "hub/hub.h"
 #include "hub/settings.h"
 
-tine_status tn_cache_fail(const char *path, tine_error *error) {
-    return TN_FAIL(error, TINE_IO_ERROR, "%s: %s", path, strerror(errno));
-}
-
 tine_status tn_cache_path(tn_path *out, const tn_cache *cache, tine_error *error,
                           const char *format, ...) {
     tn_path inner; /* if this is cut, the join is too long as well */
@@ -62,74 +58,32 @@ tine_status tn_cache_save_ref(const tn_cache *cache, tine_error *error) {
     if (strcmp(saved, cache->commit) == 0) {
         return TINE_OK; /* the cache may be read-only */
     }
-    return tn_cache_write(ref.text, tn_str_of(cache->commit), error);
-}
-
-/* Makes each folder that a slash ends. */
-static tine_status make_folders(const char *path, tine_error *error) {
-    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        tn_path folder;
-        snprintf(folder.text, sizeof folder.text, "%.*s", (int)(slash - path), path);
-        if (!tn_path_is_folder(folder.text) && mkdir(folder.text, 0777) != 0 && errno != EEXIST) {
-            return tn_cache_fail(folder.text, error);
-        }
-    }
-    return TINE_OK;
+    return tn_file_replace(ref.text, tn_str_of(cache->commit), error);
 }
 
 tine_status tn_cache_prepare(const tn_cache *cache, tine_error *error) {
     tn_path path;
     TN_TRY(tn_cache_path(&path, cache, error, "blobs/"));
-    TN_TRY(make_folders(path.text, error));
+    TN_TRY(tn_make_folders(path.text, error));
     TN_TRY(tn_cache_path(&path, cache, error, "snapshots/"));
-    TN_TRY(make_folders(path.text, error));
+    TN_TRY(tn_make_folders(path.text, error));
     char locks[sizeof cache->name.folder + 16];
     snprintf(locks, sizeof locks, ".locks/%s/", cache->name.folder);
     TN_TRY(tn_path_join(&path, cache->root.text, locks, error));
-    return make_folders(path.text, error);
-}
-
-/* A fresh name beside `path`, in a folder that exists. */
-static tine_status name_draft(tn_path *out, const char *path, tine_error *error) {
-    if (snprintf(out->text, sizeof out->text, "%s.%016llx.tmp", path,
-                 (unsigned long long)tn_random_seed()) >= (int)sizeof out->text) {
-        return TN_FAIL(error, TINE_IO_ERROR, "the path %.200s is too long", path);
-    }
-    return make_folders(path, error);
-}
-
-static tine_status publish_draft(const tn_path *draft, bool written, const char *path,
-                                 tine_error *error) {
-    if (written && rename(draft->text, path) == 0) {
-        return TINE_OK;
-    }
-    const tine_status status = tn_cache_fail(path, error);
-    unlink(draft->text);
-    return status;
-}
-
-tine_status tn_cache_write(const char *path, tn_str content, tine_error *error) {
-    tn_path draft;
-    TN_TRY(name_draft(&draft, path, error));
-    FILE *file = fopen(draft.text, "wx");
-    bool written = file && fwrite(content.data, 1, content.length, file) == content.length;
-    written = file && fclose(file) == 0 && written;
-    return publish_draft(&draft, written, path, error);
+    return tn_make_folders(path.text, error);
 }
 
 tine_status tn_cache_link(const tn_cache *cache, const char *file, const char *hash,
                           tine_error *error) {
     tn_path link;
-    tn_path draft;
     TN_TRY(tn_cache_path(&link, cache, error, "snapshots/%s/%s", cache->commit, file));
-    TN_TRY(name_draft(&draft, link.text, error));
     tn_buffer target = {0};
     for (const char *slash = strchr(file, '/'); slash; slash = strchr(slash + 1, '/')) {
         tn_buffer_printf(&target, "../");
     }
     tn_buffer_printf(&target, "../../blobs/%s", hash);
-    const bool linked = !target.failed && symlink(target.data, draft.text) == 0;
-    const tine_status status = publish_draft(&draft, linked, link.text, error);
+    const tine_status status =
+        target.failed ? TN_FAIL_MEMORY(error) : tn_link_replace(link.text, target.data, error);
     tn_buffer_free(&target);
     return status;
 }

@@ -10,8 +10,8 @@
 #ifndef TN_HUB_CACHE_H
 #define TN_HUB_CACHE_H
 
-#include "base/file.h"
 #include "base/memory.h"
+#include "base/store.h"
 #include "hub/names.h"
 
 #define TN_HUB_SINGLE_FILE "model.safetensors"
@@ -35,9 +35,6 @@ tine_status tn_cache_path(tn_path *out, const tn_cache *cache, tine_error *error
 /* Makes the folders that a download needs. */
 tine_status tn_cache_prepare(const tn_cache *cache, tine_error *error);
 
-/* Replaces a small file in one step, making the folders above it. */
-tine_status tn_cache_write(const char *path, tn_str content, tine_error *error);
-
 /* Points the commit's `file` at a blob. */
 tine_status tn_cache_link(const tn_cache *cache, const char *file, const char *hash,
                           tine_error *error);
@@ -51,8 +48,5 @@ int64_t tn_cache_file_size(const char *folder, const char *name);
 /* The distinct files that a folder's index names, sorted. They live in `arena`. */
 tine_status tn_cache_shards(const char ***out, size_t *count, tn_arena *arena, const char *folder,
                             tine_error *error);
-
-/* Fails with errno's meaning. */
-tine_status tn_cache_fail(const char *path, tine_error *error);
 
 #endif

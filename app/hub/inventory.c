@@ -26,7 +26,7 @@ static tine_status measure(tn_hub_model *model, tine_error *error) {
     char *roots[] = {(char *)model->folder, NULL};
     FTS *walk = fts_open(roots, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
     if (!walk) {
-        return tn_cache_fail(model->folder, error);
+        return tn_fail_with_errno(model->folder, error);
     }
     for (const FTSENT *entry = fts_read(walk); entry; entry = fts_read(walk)) {
         model->bytes += entry_bytes(entry);
@@ -56,7 +56,7 @@ tine_status tn_hub_list(const tn_hub_model **out, size_t *count, tn_arena *arena
     struct dirent **entries = NULL;
     const int entry_count = scandir(root.text, &entries, NULL, alphasort);
     if (entry_count < 0) {
-        return errno == ENOENT ? TINE_OK : tn_cache_fail(root.text, error);
+        return errno == ENOENT ? TINE_OK : tn_fail_with_errno(root.text, error);
     }
     tn_hub_model *models = tn_arena_alloc(arena, (size_t)entry_count, sizeof *models);
     tine_status status = models ? TINE_OK : TN_FAIL_MEMORY(error);
@@ -86,13 +86,13 @@ tine_status tn_hub_remove(const char *name, tine_error *error) {
     char *roots[] = {cache.folder.text, NULL};
     FTS *walk = fts_open(roots, FTS_PHYSICAL | FTS_XDEV | FTS_NOCHDIR, NULL);
     if (!walk) {
-        return tn_cache_fail(cache.folder.text, error);
+        return tn_fail_with_errno(cache.folder.text, error);
     }
     tine_status status = TINE_OK;
     for (const FTSENT *entry = fts_read(walk); entry && status == TINE_OK; entry = fts_read(walk)) {
         /* A folder comes twice, and is empty the second time. */
         if (entry->fts_info != FTS_D && remove(entry->fts_path) != 0) {
-            status = tn_cache_fail(entry->fts_path, error);
+            status = tn_fail_with_errno(entry->fts_path, error);
         }
     }
     fts_close(walk);

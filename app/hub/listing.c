@@ -196,7 +196,7 @@ void tn_listing_save(const tn_listing *listing, const tn_cache *cache) {
     tn_buffer_printf(&text, "\n}}\n");
     tn_path path;
     if (!text.failed && has_all_hashes(listing) && tree_path(&path, cache) == TINE_OK) {
-        tn_cache_write(path.text, tn_buffer_str(&text), NULL);
+        tn_file_replace(path.text, tn_buffer_str(&text), NULL);
     }
     tn_buffer_free(&text);
 }

@@ -43,6 +43,13 @@ static tine_status expand(tn_path *out, const char *path, tine_error *error) {
     return tn_path_join(out, home, path + 2, error);
 }
 
+tine_status tn_user_cache(tn_path *out, const char *name, tine_error *error) {
+    const char *chosen = variable("XDG_CACHE_HOME");
+    tn_path caches;
+    TN_TRY(expand(&caches, chosen ? chosen : "~/.cache", error));
+    return tn_path_join(out, caches.text, name, error);
+}
+
 /* `chosen` if the user set it, else `name` in the Hugging Face home folder. */
 static tine_status locate(tn_path *out, const char *chosen, const char *name, tine_error *error) {
     if (chosen) {
@@ -52,9 +59,7 @@ static tine_status locate(tn_path *out, const char *chosen, const char *name, ti
     if (variable("HF_HOME")) {
         TN_TRY(expand(&home, variable("HF_HOME"), error));
     } else {
-        const char *caches = variable("XDG_CACHE_HOME");
-        TN_TRY(expand(out, caches ? caches : "~/.cache", error));
-        TN_TRY(tn_path_join(&home, out->text, "huggingface", error));
+        TN_TRY(tn_user_cache(&home, "huggingface", error));
     }
     return tn_path_join(out, home.text, name, error);
 }

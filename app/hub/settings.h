@@ -16,4 +16,7 @@ typedef struct tn_hub_settings {
 tine_status tn_hub_settings_read(tn_hub_settings *out, tine_error *error);
 tine_status tn_hub_cache_root(tn_path *out, tine_error *error);
 
+/* A program's folder among the user's caches. */
+tine_status tn_user_cache(tn_path *out, const char *name, tine_error *error);
+
 #endif

@@ -1,4 +1,4 @@
-tine_add_part(backend SOURCES engine.c host_sampler.c problem.c registry.c)
+tine_add_part(backend SOURCES engine.c host_sampler.c problem.c registry.c work.c)
 tine_add_part(ref SOURCES ref/backend.c ref/ops.c)
 foreach(folder cpu cuda)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)

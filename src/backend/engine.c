@@ -28,7 +28,8 @@ typedef struct scratch_search {
     size_t most;
 } scratch_search;
 
-static tine_status note_scratch(const tn_problem *problem, void *user, tine_error *error) {
+static tine_status note_scratch(const tn_posing *posing, void *user, tine_error *error) {
+    const tn_problem *problem = &posing->problem;
     scratch_search *search = user;
     const tn_engine *engine = search->engine;
     tn_choice candidates[TN_MAX_CANDIDATES];
@@ -50,7 +51,8 @@ static tine_status note_scratch(const tn_problem *problem, void *user, tine_erro
 tine_status tn_engine_scratch(size_t *out, const tn_engine *engine, const tn_program *program,
                               const tn_limits *limits, tine_error *error) {
     scratch_search search = {engine, 0};
-    TN_TRY(tn_visit_problems(program, limits, note_scratch, &search, error));
+    const tn_limits rounded = tn_round_limits(limits);
+    TN_TRY(tn_visit_problems(program, &rounded, note_scratch, &search, error));
     *out = search.most;
     return TINE_OK;
 }
@@ -60,14 +62,15 @@ tine_status tn_engine_prepare(tn_engine *engine, const tn_program *program, cons
     size_t scratch_bytes = 0;
     TN_TRY(tn_engine_scratch(&scratch_bytes, engine, program, limits, error));
     engine->program = program;
-    engine->limits = *limits;
+    engine->limits = tn_round_limits(limits);
     engine->choices = calloc((size_t)program->op_count * TN_MAX_PLANS, sizeof *engine->choices);
     if (!engine->choices) {
         return TN_FAIL_MEMORY(error);
     }
     for (int32_t i = 0; i < TN_MAX_PLANS; i++) {
-        engine->plans[i] =
-            (tn_plan){.choices = engine->choices + (size_t)i * program->op_count, .index = i};
+        engine->plans[i] = (tn_plan){.choices = engine->choices + (size_t)i * program->op_count,
+                                     .index = i,
+                                     .engine = engine};
     }
     return engine->backend->prepare(engine->device, program, &engine->limits, scratch_bytes, error);
 }
@@ -80,12 +83,17 @@ void tn_engine_set_chooser(tn_engine *engine, tn_chooser chooser) {
     }
 }
 
-static tn_choice choose(const tn_engine *engine, const tn_problem *problem) {
+static bool is_same_choice(const tn_choice *a, const tn_choice *b) {
+    return a->kernel == b->kernel && memcmp(&a->problem, &b->problem, sizeof a->problem) == 0 &&
+           memcmp(&a->config, &b->config, sizeof a->config) == 0;
+}
+
+static tn_choice choose(const tn_engine *engine, const tn_problem *problem, tn_chooser chooser) {
     tn_choice candidates[TN_MAX_CANDIDATES];
     const int count = tn_list_candidates(candidates, engine->backend, engine->device, problem);
     int index = tn_best_estimated(candidates, count, engine->device);
-    if (engine->chooser.choose) {
-        index = engine->chooser.choose(candidates, count, index, engine->chooser.user);
+    if (chooser.choose) {
+        index = chooser.choose(candidates, count, index, chooser.user);
     }
     return candidates[index];
 }
@@ -101,7 +109,8 @@ static void resolve(const tn_engine *engine, tn_plan *plan) {
         if (problem.rows == 0) {
             plan->choices[index] = (tn_choice){.problem = problem};
         } else {
-            plan->choices[index] = twin >= 0 ? plan->choices[twin] : choose(engine, &problem);
+            plan->choices[index] =
+                twin >= 0 ? plan->choices[twin] : choose(engine, &problem, engine->chooser);
         }
     }
 }
@@ -126,20 +135,44 @@ static const tn_plan *plan_for(tn_engine *engine, const tn_shape *shape) {
 
 tine_status tn_engine_commit_pages(tn_engine *engine, int32_t count, tine_error *error) {
     const tn_backend *backend = engine->backend;
-    return backend->commit_pages ? backend->commit_pages(engine->device, count, error) : TINE_OK;
+    if (backend->commit_pages && count > engine->committed_pages) {
+        TN_TRY(backend->commit_pages(engine->device, count, error));
+        engine->committed_pages = count;
+    }
+    return TINE_OK;
 }
 
 tine_status tn_engine_submit(tn_engine *engine, const tn_step *step, tine_error *error) {
-    const tn_shape shape = tn_shape_of(step, &engine->limits);
+    const tn_shape shape = tn_shape_of(step, &engine->limits, engine->backend->page_tokens);
     return engine->backend->submit(engine->device, plan_for(engine, &shape), step, error);
+}
+
+/* Puts the estimate's choice in place of a failed one, unless that is the one that failed. */
+static bool give_way(const tn_plan *plan, tn_choice failed, const tine_error *cause) {
+    const tn_engine *engine = plan->engine;
+    const tn_choice fallback = choose(engine, &failed.problem, (tn_chooser){0});
+    if (!engine->chooser.reject || is_same_choice(&fallback, &failed)) {
+        return false;
+    }
+    engine->chooser.reject(&failed, cause, engine->chooser.user);
+    for (int32_t index = 0; index < engine->program->op_count; index++) {
+        if (is_same_choice(&plan->choices[index], &failed)) {
+            plan->choices[index] = fallback;
+        }
+    }
+    return true;
 }
 
 tine_status tn_plan_launch(void *device, const tn_program *program, const tn_plan *plan,
                            tine_error *error) {
     for (int32_t index = 0; index < program->op_count; index++) {
         const tn_choice *choice = &plan->choices[index];
-        if (choice->kernel) {
-            TN_TRY(choice->kernel->launch(device, &program->ops[index], choice, error));
+        tine_error cause;
+        while (choice->kernel &&
+               choice->kernel->launch(device, &program->ops[index], choice, &cause) != TINE_OK) {
+            if (!give_way(plan, *choice, &cause)) {
+                return TN_FAIL(error, cause.status, "%s", cause.message);
+            }
         }
     }
     return TINE_OK;

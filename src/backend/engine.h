@@ -7,6 +7,8 @@
 /* Picks among a problem's candidates, by index. `estimated` is the one that estimates favour. */
 typedef struct tn_chooser {
     int (*choose)(const tn_choice *candidates, int count, int estimated, void *user);
+    /* Hears that a choice other than the estimate's failed to launch. May be NULL. */
+    void (*reject)(const tn_choice *choice, const tine_error *cause, void *user);
     void *user;
 } tn_chooser;
 
@@ -16,7 +18,8 @@ typedef struct tn_engine {
     const tn_backend *backend;
     void *device;
     const tn_program *program;
-    tn_limits limits;
+    tn_limits limits; /* rounded */
+    int32_t committed_pages;
     tn_chooser chooser; /* unset: the estimates decide */
     tn_choice *choices; /* of all the plans */
     tn_plan plans[TN_MAX_PLANS];

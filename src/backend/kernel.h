@@ -6,13 +6,14 @@
 #include "base/error.h"
 #include "program/program.h"
 
-/* The sizes of a step, each rounded up to a power of two or to its limit, whichever is less. */
+/* The sizes of a step, each rounded up to a power of two. */
 typedef struct tn_shape {
     int32_t tokens;
     int32_t sequences;
     int32_t outputs; /* may be 0 */
     int32_t context; /* the longest sequence's length after the step; at least 256 or the limit */
     int32_t decode;  /* 1 if every sequence has one row */
+    int32_t fragmented; /* 1 if some sequence's pages are not consecutive; 0 in a lone decode */
 } tn_shape;
 
 /* All that a choice of kernel may depend on. Fields that do not concern the op are 0. A kernel
@@ -40,6 +41,8 @@ typedef struct tn_problem {
     int32_t kv_heads;
     int32_t head_size;
     int32_t windowed;
+    int32_t causal;
+    int32_t fragmented; /* a hint of speed only: any kernel must be right on any pages */
 } tn_problem;
 
 #define TN_KERNEL_PARAMETERS 4
@@ -87,11 +90,13 @@ typedef struct tn_plan {
      * it holds until `serial`, which is never 0, changes. */
     int32_t index;
     uint64_t serial;
+    struct tn_engine *engine;
 } tn_plan;
 
 #define TN_MAX_PLANS 64
 
-/* Launches each op that the plan has a kernel for, in order. */
+/* Launches each op that the plan has a kernel for, in order. A tuned choice that fails gives way to
+ * the estimate's. */
 tine_status tn_plan_launch(void *device, const tn_program *program, const tn_plan *plan,
                            tine_error *error);
 

@@ -8,30 +8,46 @@ enum {
     REMEMBERED_OPS = 32,
 };
 
-static int32_t bucket(int32_t size, int32_t limit) {
-    int64_t power = 1;
+static int32_t bucket(int32_t size) {
+    int32_t power = size > 0;
     while (power < size) {
         power *= 2;
     }
-    return size == 0 ? 0 : (int32_t)TN_MIN(power, limit);
+    return power;
 }
 
 static int32_t context_bucket(int32_t length, int32_t limit) {
-    return bucket(TN_MAX(length, SMALLEST_CONTEXT), limit);
+    return bucket(TN_MIN(TN_MAX(length, SMALLEST_CONTEXT), limit));
 }
 
-tn_shape tn_shape_of(const tn_step *step, const tn_limits *limits) {
-    int32_t longest = 0;
-    for (int32_t i = 0; i < step->sequence_count; i++) {
-        longest = TN_MAX(longest, step->sequences[i].position + step->sequences[i].row_count);
-    }
-    return (tn_shape){
-        .tokens = bucket(step->token_count, limits->tokens),
-        .sequences = bucket(step->sequence_count, limits->sequences),
-        .outputs = bucket(step->output_count, limits->outputs),
-        .context = context_bucket(longest, limits->context),
+tn_limits tn_round_limits(const tn_limits *limits) {
+    return (tn_limits){bucket(limits->tokens), bucket(limits->sequences), bucket(limits->outputs),
+                       bucket(limits->context), limits->pages};
+}
+
+static bool is_lone_decode(const tn_shape *shape) {
+    return shape->decode && shape->sequences == 1;
+}
+
+tn_shape tn_shape_of(const tn_step *step, const tn_limits *limits, int32_t page_tokens) {
+    tn_shape shape = {
+        .tokens = bucket(step->token_count),
+        .sequences = bucket(step->sequence_count),
+        .outputs = bucket(step->output_count),
         .decode = step->token_count == step->sequence_count,
     };
+    int32_t longest = 0;
+    for (int32_t i = 0; i < step->sequence_count; i++) {
+        const tn_step_sequence *sequence = &step->sequences[i];
+        const int32_t length = sequence->position + sequence->row_count;
+        const int32_t pages = is_lone_decode(&shape) ? 0 : TN_DIVIDE_UP(length, page_tokens);
+        longest = TN_MAX(longest, length);
+        for (int32_t page = 1; page < pages && !shape.fragmented; page++) {
+            shape.fragmented = sequence->pages[page] != sequence->pages[page - 1] + 1;
+        }
+    }
+    shape.context = context_bucket(longest, limits->context);
+    return shape;
 }
 
 tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_shape *shape) {
@@ -61,6 +77,8 @@ tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_sh
         problem.kv_heads = op->attention.kv_heads;
         problem.head_size = op->attention.head_size;
         problem.windowed = window != 0;
+        problem.causal = 1;
+        problem.fragmented = shape->fragmented;
     }
     return problem;
 }
@@ -86,8 +104,7 @@ int tn_best_estimated(const tn_choice *candidates, int count, const void *device
     int best = 0;
     double lowest = INFINITY;
     for (int i = 0; i < count; i++) {
-        const tn_kernel *kernel = candidates[i].kernel;
-        const double seconds = kernel->estimate ? kernel->estimate(device, &candidates[i]) : 0;
+        const double seconds = tn_estimate(&candidates[i], device);
         if (seconds < lowest) {
             lowest = seconds;
             best = i;
@@ -96,33 +113,35 @@ int tn_best_estimated(const tn_choice *candidates, int count, const void *device
     return best;
 }
 
-static bool next_bucket(int32_t *size, int32_t first, int32_t limit) {
-    const bool more = *size < limit;
-    *size = more ? bucket(*size + 1, limit) : first;
+/* Moves one wheel of an odometer on, and says whether it did so without going round. */
+static bool turn(int32_t *wheel, int32_t first, int32_t last) {
+    const bool more = *wheel < last;
+    *wheel = more ? TN_MAX(2 * *wheel, 1) : first;
     return more;
 }
 
-/* Counts through the shapes like an odometer. Only attention looks past the rows. */
-static bool next_shape(tn_shape *shape, const tn_limits *limits, tn_op_kind kind) {
-    const int32_t most_sequences = TN_MIN(limits->sequences, shape->tokens);
-    const bool can_decode = shape->tokens <= bucket(shape->sequences, limits->tokens);
-    if (kind == TN_OP_ATTENTION) {
-        shape->decode = can_decode && !shape->decode;
-        if (shape->decode ||
-            next_bucket(&shape->context, context_bucket(1, limits->context), limits->context) ||
-            next_bucket(&shape->sequences, 1, most_sequences)) {
-            return true;
-        }
-    }
-    const bool more = next_bucket(&shape->tokens, 1, limits->tokens);
+static bool next_shape(tn_shape *shape, const tn_limits *limits) {
+    const bool more = turn(&shape->fragmented, 0, 1) || turn(&shape->decode, 0, 1) ||
+                      turn(&shape->context, context_bucket(1, limits->context), limits->context) ||
+                      turn(&shape->sequences, 1, TN_MIN(limits->sequences, shape->tokens)) ||
+                      turn(&shape->tokens, 1, limits->tokens);
     shape->outputs = TN_MIN(shape->tokens, limits->outputs);
     return more;
 }
 
+static bool can_occur(const tn_shape *shape) {
+    if (shape->decode) {
+        return shape->tokens == shape->sequences && !(shape->fragmented && is_lone_decode(shape));
+    }
+    const int32_t fewest_sequences = shape->sequences / 2 + 1;
+    return shape->tokens > fewest_sequences &&
+           shape->tokens <= (int64_t)shape->sequences * shape->context;
+}
+
 tine_status tn_visit_problems(const tn_program *program, const tn_limits *limits,
                               tn_problem_visitor visit, void *user, tine_error *error) {
-    const tn_shape largest = {limits->tokens, limits->sequences, limits->outputs, limits->context,
-                              0};
+    const tn_shape largest = {limits->tokens, limits->sequences, limits->outputs,
+                              .context = limits->context};
     tn_problem seen[REMEMBERED_OPS]; /* layers repeat, so most ops add nothing */
     size_t seen_count = 0;
     for (const tn_op *op = program->ops; op < program->ops + program->op_count; op++) {
@@ -135,11 +154,17 @@ tine_status tn_visit_problems(const tn_program *program, const tn_limits *limits
             continue;
         }
         seen[seen_count++ % REMEMBERED_OPS] = signature;
-        tn_shape shape = {1, 1, 1, context_bucket(1, limits->context), 0};
+        tn_posing posing = {.op = op,
+                            .shape = {1, 1, 1, .context = context_bucket(1, limits->context)}};
         do {
-            const tn_problem problem = tn_problem_of(program, op, &shape);
-            TN_TRY(visit(&problem, user, error));
-        } while (next_shape(&shape, limits, op->kind));
+            const tn_problem problem = can_occur(&posing.shape)
+                                           ? tn_problem_of(program, op, &posing.shape)
+                                           : posing.problem;
+            if (memcmp(&problem, &posing.problem, sizeof problem) != 0) {
+                posing.problem = problem;
+                TN_TRY(visit(&posing, user, error));
+            }
+        } while (next_shape(&posing.shape, limits));
     }
     return TINE_OK;
 }

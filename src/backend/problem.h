@@ -4,17 +4,31 @@
 
 #include "backend/backend.h"
 
-tn_shape tn_shape_of(const tn_step *step, const tn_limits *limits);
+tn_limits tn_round_limits(const tn_limits *limits);
+
+/* These take rounded limits. */
+tn_shape tn_shape_of(const tn_step *step, const tn_limits *limits, int32_t page_tokens);
 tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_shape *shape);
 
 /* Every legal kernel and config, in the table's order. Returns how many. */
 int tn_list_candidates(tn_choice out[TN_MAX_CANDIDATES], const tn_backend *backend,
                        const void *device, const tn_problem *problem);
 
+static inline double tn_estimate(const tn_choice *choice, const void *device) {
+    return choice->kernel->estimate ? choice->kernel->estimate(device, choice) : 0;
+}
+
 /* The index of the candidate with the lowest estimate. */
 int tn_best_estimated(const tn_choice *candidates, int count, const void *device);
 
-typedef tine_status (*tn_problem_visitor)(const tn_problem *problem, void *user, tine_error *error);
+/* A problem, with the first op and the smallest shape that pose it. */
+typedef struct tn_posing {
+    tn_problem problem;
+    const tn_op *op;
+    tn_shape shape;
+} tn_posing;
+
+typedef tine_status (*tn_problem_visitor)(const tn_posing *posing, void *user, tine_error *error);
 
 /* Visits every problem that a step within the limits can pose, some of them more than once. */
 tine_status tn_visit_problems(const tn_program *program, const tn_limits *limits,

@@ -37,7 +37,8 @@ typedef struct tn_step {
     const tn_step_output *outputs;
 } tn_step;
 
-/* What no step will exceed. Slots are numbered below `sequences`. */
+/* What no step will exceed. Slots are numbered below `sequences`. A back end gets all but `pages`
+ * rounded up to powers of two. */
 typedef struct tn_limits {
     int32_t tokens;
     int32_t sequences;

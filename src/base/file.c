@@ -47,7 +47,7 @@ tine_status tn_file_map(tn_str *out, const char *path, tine_error *error) {
     /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
     const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0) {
-        return TN_FAIL(error, TINE_IO_ERROR, "%s: %s", path, strerror(errno));
+        return tn_fail_with_errno(path, error);
     }
     const tine_status status = map_descriptor(out, descriptor, path, error);
     close(descriptor);

@@ -2,6 +2,8 @@
 #ifndef TN_BASE_FILE_H
 #define TN_BASE_FILE_H
 
+#include <errno.h>
+
 #include "base/text.h"
 
 typedef struct tn_path {
@@ -9,6 +11,11 @@ typedef struct tn_path {
 } tn_path;
 
 tine_status tn_path_join(tn_path *out, const char *folder, const char *name, tine_error *error);
+
+/* Fails with TINE_IO_ERROR, the path and errno's meaning. */
+static inline tine_status tn_fail_with_errno(const char *path, tine_error *error) {
+    return TN_FAIL(error, TINE_IO_ERROR, "%s: %s", path, strerror(errno));
+}
 
 /* True for a dangling link too, so that opening it reports the damage. */
 bool tn_path_exists(const char *path);

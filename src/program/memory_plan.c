@@ -5,14 +5,10 @@
 
 #include "base/memory.h"
 
-static int32_t residual_of(const tn_op *op) {
-    return op->kind == TN_OP_LINEAR ? op->linear.residual : TN_NONE;
-}
-
 static void find_last_uses(int32_t *last_use, const tn_program *program) {
     for (int32_t index = 0; index < program->op_count; index++) {
         const tn_op *op = &program->ops[index];
-        const int32_t touched[] = {op->input, residual_of(op), op->output};
+        const int32_t touched[] = {op->input, tn_op_residual(op), op->output};
         for (size_t i = 0; i < TN_COUNT(touched); i++) {
             if (touched[i] != TN_NONE) {
                 last_use[touched[i]] = index;
@@ -58,7 +54,7 @@ bool tn_plan_memory(tn_program *program) {
             continue;
         }
         tn_value *value = &program->values[op->output];
-        const int32_t residual = residual_of(op);
+        const int32_t residual = tn_op_residual(op);
         const bool in_place = residual != TN_NONE && residual != op->input &&
                               last_use[residual] == index && !op->linear.gathers;
         value->buffer = in_place ? program->values[residual].buffer

@@ -85,9 +85,9 @@ typedef struct tn_rotary {
 typedef struct tn_attention {
     int32_t heads;
     int32_t kv_heads;
-    int32_t head_size; /* even, and at most TN_MAX_HEAD_SIZE */
-    int32_t window;    /* or 0 */
-    float scale;       /* of the scores */
+    int32_t head_size;  /* even, and at most TN_MAX_HEAD_SIZE */
+    int32_t window;     /* or 0 */
+    float scale;        /* of the scores */
     tn_norm query_norm; /* RMS over each head, or none */
     tn_norm key_norm;
     int32_t rotary;    /* or TN_NONE */
@@ -133,6 +133,11 @@ typedef struct tn_program {
 
 void tn_program_free(tn_program *program);
 const char *tn_op_kind_name(tn_op_kind kind);
+
+/* The value that the op adds its result to, or TN_NONE. */
+static inline int32_t tn_op_residual(const tn_op *op) {
+    return op->kind == TN_OP_LINEAR ? op->linear.residual : TN_NONE;
+}
 
 /* Whether the op runs once for each output rather than for each token. */
 static inline bool tn_op_is_per_output(const tn_program *program, const tn_op *op) {

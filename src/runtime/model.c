@@ -1,6 +1,7 @@
 /* Inspects, loads and frees models. */
 #include "runtime/model.h"
 
+#include "base/system.h"
 #include "runtime/sized.h"
 
 const char *tine_version(void) {
@@ -8,7 +9,12 @@ const char *tine_version(void) {
 }
 
 void tine_load_options_init(tine_load_options *options, size_t size) {
-    const tine_load_options usual = {.device = TINE_DEVICE_AUTO};
+    const tine_load_options usual = {
+        .tuning_seconds = 2,
+        .warmup_runs = 1,
+        .timed_runs = 5,
+        .margin_basis_points = 300,
+    };
     tn_sized_export(options, size, &usual, sizeof usual);
 }
 
@@ -20,6 +26,8 @@ static tine_status survey(tine_model *model, const char *path, const tine_load_o
     if (given) {
         TN_TRY(tn_sized_import(&options, sizeof options, given, "tine_load_options", error));
     }
+    TN_TRY(tn_tuner_check_options(&options, error));
+    model->options = options;
     model->listener = (tn_listener){options.on_progress, options.on_warning, options.user};
     tn_checkpoint *checkpoint = &model->checkpoint;
     TN_TRY(tn_checkpoint_open(checkpoint, path, error));
@@ -75,10 +83,12 @@ static tine_status load(tine_model *model, const char *path, const tine_load_opt
     TN_TRY(tn_defaults_read(&model->defaults, &model->checkpoint, model->tokenizer, error));
     TN_TRY(
         tn_engine_prepare(&model->engine, &model->architecture.program, &placement->limits, error));
+    tine_load_options tuning = model->options;
+    tuning.threads = placement->info.threads;
+    TN_TRY(tn_tuner_start(&model->tuner, &model->engine, &tuning, tn_seconds, error));
     TN_TRY(tn_report_progress(&model->listener, 1, error));
-    model->listener = (tn_listener){0}; /* the callbacks were lent for the load alone */
-    return tn_scheduler_new(&model->scheduler, &model->engine, placement->info.prefill_chunk,
-                            error);
+    return tn_scheduler_new(&model->scheduler, &model->engine, placement->limits.sequences,
+                            placement->info.prefill_chunk, error);
 }
 
 tine_status tine_model_load(tine_model **out, const char *path, const tine_load_options *options,
@@ -96,6 +106,7 @@ void tine_model_free(tine_model *model) {
     if (model) {
         tn_scheduler_free(model->scheduler);
         tn_engine_close(&model->engine);
+        tn_tuner_free(model->tuner);
         tine_tokenizer_free(model->tokenizer);
         tn_program_free(&model->architecture.program);
         tn_checkpoint_close(&model->checkpoint);
@@ -118,4 +129,27 @@ tine_status tine_model_tokenizer(const tine_tokenizer **out, const tine_model *m
     *out = model->tokenizer;
     return *out ? TINE_OK
                 : TN_FAIL(error, model->no_tokenizer.status, "%s", model->no_tokenizer.message);
+}
+
+tine_status tine_model_tune(tine_tuning_report **out, tine_model *model,
+                            tine_progress_fn on_progress, void *user, tine_error *error) {
+    *out = NULL;
+    const tn_listener progress = {.on_progress = on_progress, .user = user};
+    tine_status status =
+        tn_scheduler_pause(model->scheduler)
+            ? tn_tuner_measure_all(model->tuner, &progress, error)
+            : TN_FAIL(error, TINE_INVALID_ARGUMENT, "a model cannot be tuned while a request runs");
+    if (status == TINE_OK) {
+        status = tn_tuner_report(out, model->tuner, true, error);
+    }
+    tn_scheduler_resume(model->scheduler);
+    return status;
+}
+
+tine_status tine_model_tuning(tine_tuning_report **out, tine_model *model, tine_error *error) {
+    *out = NULL;
+    tn_scheduler_pause(model->scheduler);
+    const tine_status status = tn_tuner_report(out, model->tuner, false, error);
+    tn_scheduler_resume(model->scheduler);
+    return status;
 }

@@ -4,8 +4,10 @@
 
 #include "runtime/placement.h"
 #include "runtime/scheduler.h"
+#include "tune/tuner.h"
 
 struct tine_model {
+    tine_load_options options; /* its pointers are not to be used after the load */
     tn_listener listener;
     tn_checkpoint checkpoint;
     tn_architecture architecture;
@@ -14,6 +16,7 @@ struct tine_model {
     tine_error no_tokenizer;
     tn_defaults defaults;
     tn_engine engine;
+    tn_tuner *tuner;
     tn_scheduler *scheduler;
 };
 

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "backend/problem.h"
 #include "base/system.h"
 
 enum {
@@ -65,13 +66,14 @@ static void describe_weights(tine_model_info *info, const tn_program *program) {
 
 static tine_status estimate_work(int64_t *out, const tn_engine *engine, const tn_program *program,
                                  const tn_limits *limits, tine_error *error) {
+    const tn_limits rounded = tn_round_limits(limits);
     size_t bytes = 0;
     TN_TRY(tn_engine_scratch(&bytes, engine, program, limits, error));
     for (int32_t i = 0; i < program->buffer_count; i++) {
-        const size_t rows = program->buffers[i].per_output ? limits->outputs : limits->tokens;
+        const size_t rows = program->buffers[i].per_output ? rounded.outputs : rounded.tokens;
         bytes += rows * program->buffers[i].width * sizeof(float);
     }
-    bytes += (size_t)limits->sequences * program->vocabulary * SAMPLER_BYTES_PER_TOKEN;
+    bytes += (size_t)rounded.sequences * program->vocabulary * SAMPLER_BYTES_PER_TOKEN;
     *out = (int64_t)bytes;
     return TINE_OK;
 }

@@ -1,7 +1,7 @@
 /* Admits sequences, packs their rows into steps, and keeps a GPU one step ahead of the host. */
 #include "runtime/scheduler.h"
 
-static bool allocate(tn_scheduler *scheduler, const tn_limits *limits) {
+static bool allocate(tn_scheduler *scheduler, const tn_limits *limits, int32_t slots) {
     tn_arena *arena = &scheduler->arena;
     for (size_t i = 0; i < TN_COUNT(scheduler->flights); i++) {
         scheduler->flights[i].passengers =
@@ -12,12 +12,12 @@ static bool allocate(tn_scheduler *scheduler, const tn_limits *limits) {
     scheduler->step_outputs = tn_arena_alloc(arena, limits->outputs, sizeof(tn_step_output));
     return scheduler->flights[0].passengers && scheduler->flights[1].passengers &&
            scheduler->step_tokens && scheduler->step_sequences && scheduler->step_outputs &&
-           tn_stock_init(&scheduler->slots, limits->sequences) &&
+           tn_stock_init(&scheduler->slots, slots) &&
            tn_stock_init(&scheduler->pages, limits->pages);
 }
 
-tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine, int32_t prefill_chunk,
-                             tine_error *error) {
+tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine, int32_t slots,
+                             int32_t prefill_chunk, tine_error *error) {
     tn_scheduler *scheduler = calloc(1, sizeof *scheduler);
     if (!scheduler) {
         return TN_FAIL_MEMORY(error);
@@ -26,7 +26,7 @@ tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine, int32_t pref
     scheduler->prefill_chunk = prefill_chunk;
     pthread_mutex_init(&scheduler->lock, NULL);
     pthread_cond_init(&scheduler->turn_ended, NULL);
-    if (!allocate(scheduler, &engine->limits)) {
+    if (!allocate(scheduler, &engine->limits, slots)) {
         tn_scheduler_free(scheduler);
         return TN_FAIL_MEMORY(error);
     }
@@ -273,7 +273,7 @@ void tn_scheduler_drop(tn_scheduler *scheduler, tn_sequence *sequence) {
     pthread_mutex_unlock(&scheduler->lock);
 }
 
-void tn_scheduler_pause(tn_scheduler *scheduler) {
+bool tn_scheduler_pause(tn_scheduler *scheduler) {
     pthread_mutex_lock(&scheduler->lock);
     while (scheduler->driven) {
         pthread_cond_wait(&scheduler->turn_ended, &scheduler->lock);
@@ -282,7 +282,10 @@ void tn_scheduler_pause(tn_scheduler *scheduler) {
     while (scheduler->flight_count > 0) {
         collect(scheduler);
     }
+    remove_finished(scheduler);
+    const bool idle = scheduler->promised_pages == 0;
     pthread_mutex_unlock(&scheduler->lock);
+    return idle;
 }
 
 void tn_scheduler_resume(tn_scheduler *scheduler) {

@@ -10,8 +10,8 @@
 #include <pthread.h>
 
 #include "backend/engine.h"
-#include "runtime/stock.h"
 #include "runtime/sequence.h"
+#include "runtime/stock.h"
 
 /* A sequence's part in a step. */
 typedef struct tn_passenger {
@@ -47,8 +47,8 @@ typedef struct tn_scheduler {
     tn_step_output *step_outputs;
 } tn_scheduler;
 
-tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine, int32_t prefill_chunk,
-                             tine_error *error);
+tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine, int32_t slots,
+                             int32_t prefill_chunk, tine_error *error);
 void tn_scheduler_free(tn_scheduler *scheduler);
 
 void tn_scheduler_add(tn_scheduler *scheduler, tn_sequence *sequence);
@@ -60,8 +60,9 @@ tine_status tn_scheduler_next(tn_queued_event **out, tn_scheduler *scheduler, tn
 /* Cancels the sequence and lets go of it for the caller. */
 void tn_scheduler_drop(tn_scheduler *scheduler, tn_sequence *sequence);
 
-/* Takes the device, with no step in flight, until tn_scheduler_resume. */
-void tn_scheduler_pause(tn_scheduler *scheduler);
+/* Takes the device, with no step in flight, until tn_scheduler_resume. Returns whether no sequence
+ * holds any of its pages. */
+bool tn_scheduler_pause(tn_scheduler *scheduler);
 void tn_scheduler_resume(tn_scheduler *scheduler);
 
 #endif

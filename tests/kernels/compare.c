@@ -166,7 +166,7 @@ static int compare_target(tine_device device, const char *target, const expectat
     forcing forced = {.op = test->op, .most_candidates = 1};
     for (; forced.turn < forced.most_candidates; forced.turn++) {
         forced.chosen[0] = '\0';
-        tn_engine_set_chooser(&rig.engine, (tn_chooser){force, &forced});
+        tn_engine_set_chooser(&rig.engine, (tn_chooser){force, .user = &forced});
         const int input = forced.turn % 2;
         play(expect->actual, &rig, test->script, input);
         size_t row = 0;

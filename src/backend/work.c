@@ -1,0 +1,30 @@
+/* Counts an op's weights, KV and multiply-adds. */
+#include "backend/work.h"
+
+/* The query and key pairs of a sequence's first `length` tokens. */
+static double pairs_within(double length, int32_t window) {
+    const double full = window ? fmin(length, window) : length;
+    return full * (full + 1) / 2 + (length - full) * full;
+}
+
+void tn_add_work(tn_work *total, const tn_engine *engine, const tn_op *op, double sequences,
+                 double rows, double depth) {
+    if (op->kind == TN_OP_LINEAR) {
+        const tn_weight *weight = &engine->program->weights[op->linear.weight];
+        total->bytes += (double)tn_weight_bytes(weight);
+        total->operations += 2.0 * weight->rows * weight->columns * sequences * rows;
+    } else if (op->kind == TN_OP_ATTENTION) {
+        const tn_attention *attention = &op->attention;
+        const int32_t window = attention->window;
+        const double tokens = rows + (window ? fmin(depth, window - 1) : depth);
+        const double pairs = pairs_within(depth + rows, window) - pairs_within(depth, window);
+        total->bytes += sequences * tokens * 2 * attention->kv_heads * attention->head_size *
+                        engine->backend->kv_number_bytes;
+        total->operations += sequences * pairs * 4 * attention->heads * attention->head_size;
+    }
+}
+
+double tn_least_seconds(tn_work work, const tn_ceilings *ceilings) {
+    return fmax(work.bytes / ceilings->read_bytes_per_second,
+                work.operations / ceilings->operations_per_second);
+}

@@ -1,0 +1,92 @@
+/* The table of kernel families. */
+#include "tune/families.h"
+
+/* The typical request: a prompt of about one chunk, and an answer of this many tokens. */
+#define ANSWER_TOKENS 128.0
+#define USUAL_CONTEXT 2048.0
+
+static void write_flag(tn_buffer *out, const char *name, bool set) {
+    tn_buffer_printf(out, "%s%s", set ? " " : "", set ? name : "");
+}
+
+/* Small batches are the commonest, then the largest batch and the full chunk, where a busy engine
+ * and a long prompt spend their time. */
+static double row_frequency(const tn_problem *problem, const tn_limits *limits) {
+    const double rows = problem->rows;
+    const double decode = ANSWER_TOKENS / rows / (problem->rows == limits->sequences ? 1 : rows);
+    return fmax(decode, problem->rows == limits->tokens ? 1 : 0.125);
+}
+
+static bool is_linear(const tn_problem *problem) {
+    return problem->op == TN_OP_LINEAR && !problem->gated;
+}
+
+static bool is_gate_up(const tn_problem *problem) {
+    return problem->op == TN_OP_LINEAR && problem->gated;
+}
+
+static void write_linear_key(tn_buffer *out, const tn_backend *backend, const tn_problem *problem) {
+    static const char *const norms[] = {[TN_NORM_RMS] = "rms_norm", [TN_NORM_LAYER] = "layer_norm"};
+    static const char *const activations[] = {
+        [TN_ACTIVATION_SILU] = "silu",
+        [TN_ACTIVATION_GELU] = "gelu",
+        [TN_ACTIVATION_GELU_TANH] = "gelu_tanh",
+        [TN_ACTIVATION_RELU] = "relu",
+    };
+    (void)backend;
+    tn_buffer_printf(out, " in=%d out=%d format=%s", problem->in, problem->out,
+                     tn_format_name((tn_format)problem->format));
+    write_flag(out, norms[problem->norm], problem->norm != TN_NORM_NONE);
+    write_flag(out, "bias", problem->bias);
+    write_flag(out, activations[problem->activation], problem->activation != TN_ACTIVATION_NONE);
+    write_flag(out, "residual", problem->residual);
+    write_flag(out, "gathers", problem->gathers);
+    write_flag(out, "logits", problem->precise && !problem->residual);
+    tn_buffer_printf(out, " rows=%d", problem->rows);
+}
+
+static bool is_decode_attention(const tn_problem *problem) {
+    return problem->op == TN_OP_ATTENTION && problem->decode && problem->sequences == 1;
+}
+
+static bool is_batched_decode(const tn_problem *problem) {
+    return problem->op == TN_OP_ATTENTION && problem->decode && problem->sequences > 1;
+}
+
+static bool is_batched_prefill(const tn_problem *problem) {
+    return problem->op == TN_OP_ATTENTION && !problem->decode;
+}
+
+static void write_attention_key(tn_buffer *out, const tn_backend *backend,
+                                const tn_problem *problem) {
+    tn_buffer_printf(out, " heads=%d kv_heads=%d head_size=%d page=%d kv_bits=%d", problem->heads,
+                     problem->kv_heads, problem->head_size, backend->page_tokens,
+                     8 * backend->kv_number_bytes);
+    write_flag(out, "windowed", problem->windowed);
+    if (!is_decode_attention(problem)) {
+        write_flag(out, "causal", problem->causal);
+        write_flag(out, "fragmented", problem->fragmented);
+        tn_buffer_printf(out, " batch=%d queries=%d", problem->sequences, problem->rows);
+    }
+    tn_buffer_printf(out, " context=%d", problem->context);
+}
+
+/* A batch's pages interleave as it grows, while a lone prompt's mostly do not. */
+static double attention_frequency(const tn_problem *problem, const tn_limits *limits) {
+    const double shortness = fmin(USUAL_CONTEXT / problem->context, 1);
+    const double company = problem->decode ? 1 : problem->sequences;
+    const double layout = problem->fragmented == (problem->sequences > 1) ? 1 : 0.25;
+    return row_frequency(problem, limits) * shortness * shortness * layout / (company * company);
+}
+
+#define LINEAR write_linear_key, row_frequency, tn_stage_linear, tn_linear_work
+#define ATTENTION write_attention_key, attention_frequency, tn_stage_attention, tn_attention_work
+
+const tn_kernel_family tn_kernel_families[] = {
+    {"decode_attention", is_decode_attention, ATTENTION},
+    {"batched_decode", is_batched_decode, ATTENTION},
+    {"batched_prefill", is_batched_prefill, ATTENTION},
+    {"gate_up", is_gate_up, LINEAR},
+    {"linear", is_linear, LINEAR},
+    {0},
+};

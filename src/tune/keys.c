@@ -1,0 +1,110 @@
+/* Lists a program's keys, and names them and their candidates. */
+#include "tune/keys.h"
+
+#include <stdlib.h>
+
+typedef struct listing {
+    tn_keys *keys;
+    const tn_engine *engine;
+    const tn_kernel_family *family;
+    tn_buffer text;
+} listing;
+
+/* Moves the text so far into the arena. */
+static const char *keep_text(listing *list) {
+    const char *kept = list->text.failed
+                           ? NULL
+                           : tn_arena_copy(&list->keys->arena, list->text.data, list->text.length);
+    tn_buffer_truncate(&list->text, 0);
+    return kept;
+}
+
+static const char *name_choice(listing *list, const tn_choice *choice) {
+    const tn_kernel *kernel = choice->kernel;
+    tn_buffer_append(&list->text, tn_str_of(kernel->name));
+    for (int i = 0; i < TN_KERNEL_PARAMETERS && kernel->parameter_names[i]; i++) {
+        tn_buffer_printf(&list->text, " %s=%d", kernel->parameter_names[i],
+                         choice->config.parameter[i]);
+    }
+    return keep_text(list);
+}
+
+tn_key *tn_key_for(const tn_keys *keys, const tn_problem *problem) {
+    for (size_t i = 0; i < keys->count; i++) {
+        tn_key *key = &keys->items[i];
+        if (key->posing.problem.rows == problem->rows &&
+            memcmp(&key->posing.problem, problem, sizeof *problem) == 0) {
+            return key;
+        }
+    }
+    return NULL;
+}
+
+static tine_status add_key(const tn_posing *posing, void *user, tine_error *error) {
+    listing *list = user;
+    tn_keys *keys = list->keys;
+    const tn_engine *engine = list->engine;
+    if (!list->family->includes(&posing->problem) || tn_key_for(keys, &posing->problem)) {
+        return TINE_OK;
+    }
+    tn_choice choices[TN_MAX_CANDIDATES];
+    const int count =
+        tn_list_candidates(choices, engine->backend, engine->device, &posing->problem);
+    if (count < 2) {
+        return TINE_OK;
+    }
+    tn_key key = {.family = list->family, .posing = *posing, .candidate_count = count};
+    key.missing = true;
+    key.chosen = key.fallback = tn_best_estimated(choices, count, engine->device);
+    key.estimate = tn_estimate(&choices[key.fallback], engine->device);
+    tn_buffer_append(&list->text, tn_str_of(list->family->name));
+    list->family->write_key(&list->text, engine->backend, &posing->problem);
+    key.text = keep_text(list);
+    key.candidates = tn_arena_alloc(&keys->arena, count, sizeof *key.candidates);
+    bool allocated =
+        key.text && key.candidates && TN_RESERVE(keys->items, keys->capacity, keys->count + 1);
+    for (int i = 0; allocated && i < count; i++) {
+        key.candidates[i] = (tine_candidate){name_choice(list, &choices[i]), .seconds = NAN};
+        allocated = key.candidates[i].name != NULL;
+    }
+    if (!allocated) {
+        return TN_FAIL_MEMORY(error);
+    }
+    keys->items[keys->count++] = key;
+    return TINE_OK;
+}
+
+static int by_text(const void *a, const void *b) {
+    return strcmp((*(tn_key *const *)a)->text, (*(tn_key *const *)b)->text);
+}
+
+tine_status tn_keys_list(tn_keys *keys, const tn_engine *engine, tine_error *error) {
+    listing list = {keys, engine, .family = tn_kernel_families};
+    tine_status status = TINE_OK;
+    for (; list.family->name && status == TINE_OK; list.family++) {
+        status = tn_visit_problems(engine->program, &engine->limits, add_key, &list, error);
+    }
+    tn_buffer_free(&list.text);
+    TN_TRY(status);
+    keys->by_text = tn_arena_alloc(&keys->arena, keys->count, sizeof(tn_key *));
+    if (!keys->by_text) {
+        return TN_FAIL_MEMORY(error);
+    }
+    for (size_t i = 0; i < keys->count; i++) {
+        keys->by_text[i] = &keys->items[i];
+    }
+    qsort(keys->by_text, keys->count, sizeof(tn_key *), by_text);
+    return TINE_OK;
+}
+
+void tn_keys_free(tn_keys *keys) {
+    tn_arena_free(&keys->arena);
+    free(keys->items);
+    *keys = (tn_keys){0};
+}
+
+tn_key *tn_key_named(const tn_keys *keys, const char *text) {
+    const tn_key *wanted = &(tn_key){.text = text};
+    tn_key **found = bsearch(&wanted, keys->by_text, keys->count, sizeof(tn_key *), by_text);
+    return found ? *found : NULL;
+}

@@ -1,0 +1,327 @@
+/* One race between a key's candidates. */
+#include "tune/race.h"
+
+#include <stdlib.h>
+
+enum {
+    CHECKED_ROWS = 4,
+    INPUT_SEED = 1,
+    RESIDUAL_SEED = 2,
+    POISON_SEED = 3, /* plus the candidate's index */
+    ROUNDS_BEFORE_DROPPING = 2,
+};
+
+/* Of a row's size. Sound kernels differ by a few roundings to bfloat16, each up to 0.004. */
+#define TOLERANCE 0.02
+/* A candidate whose best run is this much slower than the leader's is not timed further. */
+#define LAGGARD 1.25
+/* A run may be this many times as long as it should be before its problem is sliced. */
+#define SLICE_BEYOND 2.0
+
+typedef struct runner {
+    tine_verdict verdict;
+    bool dropped;
+    int32_t run_count;
+    double times[2 * TN_MAX_TIMED_RUNS];
+} runner;
+
+typedef struct race {
+    const tn_key *key;
+    tn_track *track;
+    tn_stage stage;
+    tn_choice choices[TN_MAX_CANDIDATES];
+    runner *runners;
+    float *expected; /* [CHECKED_ROWS, out] */
+    float *actual;
+    int32_t ops_a_run;
+    int32_t next_op;
+    double run_cost; /* by the host's clock: the fallback's last run, or what was expected of it */
+    bool late;
+} race;
+
+static int ascending(const void *left, const void *right) {
+    const double a = *(const double *)left;
+    const double b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+double tn_quantile(double *times, int32_t count, double fraction) {
+    qsort(times, count, sizeof *times, ascending);
+    const double place = fraction * (count - 1);
+    const double below = times[(int32_t)place];
+    return below + (times[(int32_t)ceil(place)] - below) * (place - floor(place));
+}
+
+tine_status tn_track_fill_pages(tn_track *track, int32_t pages, tine_error *error) {
+    tn_engine *engine = track->engine;
+    if (pages > track->filled_pages) {
+        TN_TRY(tn_engine_commit_pages(engine, pages, error));
+        TN_TRY(engine->backend->fill_pages(engine->device, pages, error));
+        track->filled_pages = pages;
+    }
+    return TINE_OK;
+}
+
+static bool has_time_for(race *heat, double seconds) {
+    heat->late = heat->late || heat->track->clock() + seconds > heat->track->deadline;
+    return !heat->late;
+}
+
+static tine_status run_ops(double *seconds, const race *heat, int32_t candidate, int32_t first,
+                           int32_t count, tine_error *error) {
+    const tn_stage *stage = &heat->stage;
+    const tn_engine *engine = heat->track->engine;
+    const tn_trial trial = {
+        .ops = stage->ops + first,
+        .op_count = count,
+        .choice = &heat->choices[candidate],
+        .shape = &heat->key->posing.shape,
+        .step = &stage->step,
+        .kv_width = stage->kv_width,
+        .columns = stage->columns,
+    };
+    TN_TRY(engine->backend->run_trial(seconds, engine->device, &trial, error));
+    *seconds *= stage->scale / count;
+    return TINE_OK;
+}
+
+static int32_t rows_of(const race *heat, int32_t value) {
+    const tn_step *step = &heat->stage.step;
+    return heat->track->engine->program->values[value].per_output ? step->output_count
+                                                                  : step->token_count;
+}
+
+static tine_status fill(const race *heat, int32_t value, uint64_t seed, tine_error *error) {
+    const tn_engine *engine = heat->track->engine;
+    return value == TN_NONE ? TINE_OK
+                            : engine->backend->fill_value(engine->device, value,
+                                                          rows_of(heat, value), seed, error);
+}
+
+/* The output starts different for each candidate, so that one which writes nothing is wrong. */
+static tine_status compute(float *out, const race *heat, int32_t candidate, tine_error *error) {
+    const tn_engine *engine = heat->track->engine;
+    const tn_op *op = heat->stage.ops;
+    double seconds = 0;
+    TN_TRY(fill(heat, op->output, POISON_SEED + candidate, error));
+    TN_TRY(fill(heat, tn_op_residual(op), RESIDUAL_SEED, error));
+    TN_TRY(run_ops(&seconds, heat, candidate, 0, 1, error));
+    const int32_t rows = rows_of(heat, op->output);
+    for (int32_t i = 0; i < TN_MIN(rows, CHECKED_ROWS); i++) {
+        const int32_t row = rows <= CHECKED_ROWS ? i : (rows - 1) * i / (CHECKED_ROWS - 1);
+        TN_TRY(engine->backend->read_value(out + (size_t)i * heat->key->posing.problem.out,
+                                           engine->device, op->output, row, 1, error));
+    }
+    return TINE_OK;
+}
+
+static bool agrees(const race *heat) {
+    const size_t width = heat->key->posing.problem.out;
+    const size_t columns = heat->stage.columns ? (size_t)heat->stage.columns : width;
+    bool close = true;
+    for (size_t start = 0; start < CHECKED_ROWS * width; start += width) {
+        double size = 0;
+        double largest = 0;
+        double distance = 0;
+        double worst = 0;
+        for (size_t i = start; i < start + columns; i++) {
+            const double difference = fabsf(heat->actual[i] - heat->expected[i]);
+            const double magnitude = fabsf(heat->expected[i]);
+            size += magnitude * magnitude;
+            largest = TN_MAX(largest, magnitude);
+            distance += difference * difference;
+            worst = TN_MAX(worst, difference);
+        }
+        close =
+            close && distance <= TOLERANCE * TOLERANCE * size && worst <= 2 * TOLERANCE * largest;
+    }
+    return close;
+}
+
+static void disqualify(race *heat, int32_t candidate, tine_verdict verdict, const char *cause) {
+    heat->runners[candidate].verdict = verdict;
+    heat->runners[candidate].dropped = true;
+    tn_warn(heat->track->listener, "tuning %s: %s is left out: %s", heat->key->text,
+            heat->key->candidates[candidate].name, cause);
+}
+
+static tine_status check_all(race *heat, tine_error *error) {
+    const tn_key *key = heat->key;
+    TN_TRY(tn_track_fill_pages(heat->track, heat->stage.pages, error));
+    TN_TRY(fill(heat, heat->stage.ops->input, INPUT_SEED, error));
+    TN_TRY(compute(heat->expected, heat, key->fallback, error));
+    for (int32_t i = 0; i < key->candidate_count && has_time_for(heat, heat->run_cost); i++) {
+        tine_error cause;
+        const double left = heat->track->deadline - heat->track->clock();
+        if (i == key->fallback) {
+            continue;
+        }
+        if (heat->choices[i].kernel->setup_seconds > left / 2) {
+            heat->runners[i].dropped = true;
+        } else if (compute(heat->actual, heat, i, &cause) != TINE_OK) {
+            disqualify(heat, i, TINE_VERDICT_FAILED, cause.message);
+        } else if (!agrees(heat)) {
+            disqualify(heat, i, TINE_VERDICT_WRONG, "its output differs from the fallback's");
+        }
+    }
+    return TINE_OK;
+}
+
+/* Each run goes on to the next layers' weights, so no candidate finds them cached by another. */
+static tine_status run_once(race *heat, int32_t candidate, bool timed, tine_error *error) {
+    runner *entry = &heat->runners[candidate];
+    const double start = heat->track->clock();
+    double seconds = 0;
+    tine_error cause;
+    const tine_status status =
+        run_ops(&seconds, heat, candidate, heat->next_op, heat->ops_a_run, &cause);
+    heat->next_op = (heat->next_op + heat->ops_a_run) % heat->stage.cycle;
+    if (status != TINE_OK && candidate == heat->key->fallback) {
+        return TN_FAIL(error, status, "%s", cause.message);
+    }
+    if (status != TINE_OK) {
+        disqualify(heat, candidate, TINE_VERDICT_FAILED, cause.message);
+    } else if (timed) {
+        entry->times[entry->run_count++] = seconds;
+        entry->verdict = TINE_VERDICT_TIMED;
+    }
+    heat->run_cost =
+        candidate == heat->key->fallback ? heat->track->clock() - start : heat->run_cost;
+    return TINE_OK;
+}
+
+/* Rounds start with each candidate in turn, so that none always follows the same one. */
+static tine_status run_round(race *heat, int32_t round, bool timed, tine_error *error) {
+    const int32_t count = heat->key->candidate_count;
+    for (int32_t turn = 0; turn < count; turn++) {
+        const int32_t candidate = (round + turn) % count;
+        if (!heat->runners[candidate].dropped && has_time_for(heat, heat->run_cost)) {
+            TN_TRY(run_once(heat, candidate, timed, error));
+        }
+    }
+    return TINE_OK;
+}
+
+static double quantile_since(runner *entry, int32_t first_run, double fraction) {
+    return tn_quantile(entry->times + first_run, entry->run_count - first_run, fraction);
+}
+
+/* The candidate still running whose times are lowest at that quantile. */
+static int32_t leader(race *heat, double fraction) {
+    int32_t best = heat->key->fallback;
+    for (int32_t i = 0; i < heat->key->candidate_count; i++) {
+        if (!heat->runners[i].dropped && quantile_since(&heat->runners[i], 0, fraction) <
+                                             quantile_since(&heat->runners[best], 0, fraction)) {
+            best = i;
+        }
+    }
+    return best;
+}
+
+static void drop_laggards(race *heat) {
+    const double fastest = quantile_since(&heat->runners[leader(heat, 0)], 0, 0);
+    for (int32_t i = 0; i < heat->key->candidate_count; i++) {
+        runner *entry = &heat->runners[i];
+        entry->dropped = entry->dropped || (i != heat->key->fallback &&
+                                            quantile_since(entry, 0, 0) > LAGGARD * fastest);
+    }
+}
+
+/* By more than the margin, and by more than the middle half of either's runs is wide. */
+static bool beats_fallback(race *heat, int32_t candidate, int32_t first_run) {
+    runner *pair[] = {&heat->runners[heat->key->fallback], &heat->runners[candidate]};
+    if (heat->late || pair[1]->dropped) {
+        return false;
+    }
+    double noise = 0;
+    for (size_t i = 0; i < TN_COUNT(pair); i++) {
+        noise = fmax(noise, quantile_since(pair[i], first_run, 0.75) -
+                                quantile_since(pair[i], first_run, 0.25));
+    }
+    const double standing = quantile_since(pair[0], first_run, 0.5);
+    const double gain = standing - quantile_since(pair[1], first_run, 0.5);
+    return gain > heat->track->margin * standing && gain > noise;
+}
+
+/* The best of many is partly luck, so it must beat the fallback again, in fresh runs. */
+static tine_status find_winner(int32_t *winner, race *heat, tine_error *error) {
+    const int32_t rounds = heat->track->timed_runs;
+    *winner = heat->key->fallback;
+    for (int32_t round = -heat->track->warmup_runs; round < rounds && !heat->late; round++) {
+        if (round == ROUNDS_BEFORE_DROPPING) {
+            drop_laggards(heat);
+        }
+        TN_TRY(run_round(heat, abs(round), round >= 0, error));
+    }
+    const int32_t challenger = heat->late ? *winner : leader(heat, 0.5);
+    if (!beats_fallback(heat, challenger, 0)) {
+        return TINE_OK;
+    }
+    for (int32_t i = 0; i < heat->key->candidate_count; i++) {
+        heat->runners[i].dropped = i != challenger && i != heat->key->fallback;
+    }
+    for (int32_t round = 0; round < rounds; round++) {
+        TN_TRY(run_round(heat, round, true, error));
+    }
+    *winner = beats_fallback(heat, challenger, rounds) ? challenger : *winner;
+    return TINE_OK;
+}
+
+static void record(tn_key *key, race *heat, int32_t winner) {
+    for (int32_t i = 0; i < key->candidate_count; i++) {
+        runner *entry = &heat->runners[i];
+        key->candidates[i].verdict = entry->verdict;
+        key->candidates[i].seconds =
+            entry->verdict == TINE_VERDICT_TIMED ? quantile_since(entry, 0, 0.5) : NAN;
+    }
+    key->chosen = winner;
+    key->source = TINE_SOURCE_MEASURED;
+    key->unsaved = true;
+}
+
+static tine_status hold_race(tn_key *key, race *heat, tine_error *error) {
+    const tn_track *track = heat->track;
+    const tn_engine *engine = track->engine;
+    const double op_seconds = key->estimate * heat->stage.share;
+    heat->ops_a_run = (int32_t)fmax(fmin(track->run_seconds / op_seconds, heat->stage.cycle), 1);
+    heat->run_cost = op_seconds * heat->ops_a_run;
+    const int32_t runs = key->candidate_count * (1 + track->warmup_runs + track->timed_runs);
+    if (!has_time_for(heat, runs * heat->run_cost)) {
+        return TINE_OK;
+    }
+    tn_arena *arena = &heat->stage.arena;
+    const size_t checked = (size_t)CHECKED_ROWS * key->posing.problem.out;
+    heat->runners = tn_arena_alloc(arena, key->candidate_count, sizeof *heat->runners);
+    heat->expected = tn_arena_alloc(arena, checked, sizeof *heat->expected);
+    heat->actual = tn_arena_alloc(arena, checked, sizeof *heat->actual);
+    if (!heat->runners || !heat->expected || !heat->actual) {
+        return TN_FAIL_MEMORY(error);
+    }
+    tn_list_candidates(heat->choices, engine->backend, engine->device, &key->posing.problem);
+    int32_t winner = 0;
+    TN_TRY(check_all(heat, error));
+    TN_TRY(find_winner(&winner, heat, error));
+    if (!heat->late) {
+        record(key, heat, winner);
+    }
+    return TINE_OK;
+}
+
+tine_status tn_race(tn_key *key, tn_track *track, tine_error *error) {
+    race heat = {.key = key, .track = track};
+    const tn_stage_request request = {
+        .engine = track->engine,
+        .posing = &key->posing,
+        .share = fmin(SLICE_BEYOND * track->run_seconds / key->estimate, 1),
+        .threads = track->threads,
+        .kv_bytes = track->kv_bytes,
+    };
+    tine_status status = key->family->stage(&heat.stage, &request, error);
+    if (status == TINE_OK) {
+        status = hold_race(key, &heat, error);
+    } else if (status == TINE_UNSUPPORTED) {
+        status = TINE_OK;
+    }
+    tn_arena_free(&heat.stage.arena);
+    return status;
+}

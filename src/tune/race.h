@@ -1,0 +1,34 @@
+/* Measures one key: checks each candidate, times them in turn, and picks the winner. */
+#ifndef TN_TUNE_RACE_H
+#define TN_TUNE_RACE_H
+
+#include "tune/keys.h"
+
+#define TN_MAX_TIMED_RUNS 100
+
+/* What holds from one race to the next. */
+typedef struct tn_track {
+    tn_engine *engine;
+    const tn_listener *listener;
+    double (*clock)(void);
+    int32_t threads;
+    int32_t warmup_runs;
+    int32_t timed_runs;
+    double margin;      /* as a fraction */
+    double run_seconds; /* how long one timed run should be */
+    size_t kv_bytes;    /* that trials may touch */
+    double deadline;    /* by `clock`; may be INFINITY */
+    int32_t filled_pages;
+} tn_track;
+
+/* Leaves the key as it was if the race cannot end by the deadline. A candidate's failure is a
+ * warning; only the fallback's, the device's or a lack of memory is an error. */
+tine_status tn_race(tn_key *key, tn_track *track, tine_error *error);
+
+/* Commits the first pages and fills them with random numbers, unless that is done already. */
+tine_status tn_track_fill_pages(tn_track *track, int32_t pages, tine_error *error);
+
+/* Sorts the times, and gives the one that is `fraction` of the way up. */
+double tn_quantile(double *times, int32_t count, double fraction);
+
+#endif

@@ -1,0 +1,203 @@
+/* The fake back end. */
+#include "tune/fake_device.h"
+
+#include <stdio.h>
+
+#include "base/memory.h"
+
+fake_world fake;
+
+/* What the last trial left in its output. */
+static struct {
+    const tn_program *program;
+    uint64_t fill_seed;
+    fake_fault fault;
+    int kernel;
+    int streak;
+} last;
+
+void fake_reset(void) {
+    fake = (fake_world){
+        .name = "fake",
+        .software = "driver 1",
+        .estimate = 1e-4,
+        .attention_slowdown = 1,
+        .output_scale = 1,
+        .kernels = {{.seconds = 100e-6}, {.seconds = 80e-6}, {.seconds = 110e-6}},
+        .narrowest_slice = INT32_MAX,
+    };
+}
+
+double fake_clock(void) {
+    return fake.now;
+}
+
+static int kernel_of(const tn_choice *choice) {
+    return choice->config.parameter[0];
+}
+
+static int configs(tn_config out[TN_MAX_CONFIGS], const void *device, const tn_kernel *kernel,
+                   const tn_problem *problem) {
+    (void)device;
+    (void)kernel;
+    (void)problem;
+    int count = 0;
+    for (int index = 0; index < FAKE_KERNELS; index++) {
+        if (fake.kernels[index].fault != FAKE_ABSENT) {
+            out[count++] = (tn_config){{index}};
+        }
+    }
+    return count;
+}
+
+static double estimate(const void *device, const tn_choice *choice) {
+    (void)device;
+    return fake.estimate * (1 + kernel_of(choice));
+}
+
+static tine_status launch(void *device, const tn_op *op, const tn_choice *choice,
+                          tine_error *error) {
+    (void)device;
+    fake_kernel *kernel = &fake.kernels[kernel_of(choice)];
+    if (kernel->fault == FAKE_FAILS) {
+        return TN_FAIL(error, TINE_DEVICE_ERROR, "it would not launch");
+    }
+    if (op->kind == TN_OP_LINEAR || op->kind == TN_OP_ATTENTION) {
+        kernel->launches++;
+        fake.now += kernel->seconds;
+    }
+    return TINE_OK;
+}
+
+static tine_status run_trial(double *seconds, void *device, const tn_trial *trial,
+                             tine_error *error) {
+    (void)device;
+    const int index = kernel_of(trial->choice);
+    fake_kernel *kernel = &fake.kernels[index];
+    if (kernel->fault == FAKE_FAILS) {
+        return TN_FAIL(error, TINE_DEVICE_ERROR, "it would not launch");
+    }
+    const bool is_linear = trial->ops->kind == TN_OP_LINEAR;
+    for (int32_t i = 0; is_linear && i < trial->op_count; i++) {
+        fake.weights_met |= (uint64_t)1 << trial->ops[i].linear.weight;
+    }
+    *seconds = (kernel->seconds + kernel->jitter * (kernel->trials++ % 5)) * trial->op_count *
+               (is_linear ? 1 : fake.attention_slowdown);
+    fake.now +=
+        *seconds * (trial->columns ? (double)trial->columns / trial->choice->problem.out : 1);
+    fake.narrowest_slice =
+        TN_MIN(fake.narrowest_slice, trial->columns ? trial->columns : INT32_MAX);
+    last.streak = last.kernel == index ? last.streak + 1 : 1;
+    fake.longest_streak = TN_MAX(fake.longest_streak, last.streak);
+    last.kernel = index;
+    last.fault = kernel->fault;
+    return TINE_OK;
+}
+
+static tine_status fill_value(void *device, int32_t value, int32_t rows, uint64_t seed,
+                              tine_error *error) {
+    (void)device;
+    (void)value;
+    (void)rows;
+    (void)error;
+    last.fill_seed = seed;
+    return TINE_OK;
+}
+
+/* Sound kernels differ by a rounding. */
+static tine_status read_value(float *out, void *device, int32_t value, int32_t first_row,
+                              int32_t rows, tine_error *error) {
+    (void)device;
+    (void)error;
+    const int32_t count = rows * last.program->values[value].width;
+    const tn_seeded seeded = {last.fault == FAKE_WRITES_NOTHING ? last.fill_seed : 1000, 0, 1};
+    for (int32_t i = 0; i < count; i++) {
+        out[i] = tn_seeded_value(seeded, (uint64_t)first_row * count + i) * fake.output_scale *
+                 (1 + 0.004f * (float)last.kernel);
+    }
+    out[7] += last.fault == FAKE_WRONG_ELEMENT ? fake.output_scale / 4 : 0;
+    out[7] = last.fault == FAKE_NOT_A_NUMBER ? NAN : out[7];
+    return TINE_OK;
+}
+
+static tine_status fill_pages(void *device, int32_t pages, tine_error *error) {
+    (void)device;
+    (void)pages;
+    (void)error;
+    return TINE_OK;
+}
+
+static tine_status open_device(void **device, const tn_device_options *options, tine_error *error) {
+    (void)options;
+    (void)error;
+    *device = &fake;
+    return TINE_OK;
+}
+
+static void close_device(void *device) {
+    (void)device;
+}
+
+static void describe(tn_device_info *out, void *device) {
+    (void)device;
+    snprintf(out->name, sizeof out->name, "%s", fake.name);
+    snprintf(out->software, sizeof out->software, "%s", fake.software);
+}
+
+static tine_status prepare(void *device, const tn_program *program, const tn_limits *limits,
+                           size_t scratch_bytes, tine_error *error) {
+    (void)device;
+    (void)limits;
+    (void)scratch_bytes;
+    (void)error;
+    last.program = program;
+    return TINE_OK;
+}
+
+static tine_status submit(void *device, const tn_plan *plan, const tn_step *step,
+                          tine_error *error) {
+    (void)step;
+    return tn_plan_launch(device, last.program, plan, error);
+}
+
+static tine_status collect(const tn_sample **out, void *device, tine_error *error) {
+    (void)device;
+    (void)error;
+    *out = NULL;
+    return TINE_OK;
+}
+
+static tine_status measure_ceilings(tn_ceilings *out, void *device, tine_error *error) {
+    (void)device;
+    (void)error;
+    *out = (tn_ceilings){.read_bytes_per_second = 1e10, .operations_per_second = 1e11};
+    return TINE_OK;
+}
+
+static const tn_kernel *const kernels[] = {
+    &(const tn_kernel){"embed", TN_OP_EMBED, .launch = launch},
+    &(const tn_kernel){
+        "product", TN_OP_LINEAR, {"kind"}, NULL, configs, estimate, .launch = launch},
+    &(const tn_kernel){
+        "attend", TN_OP_ATTENTION, {"kind"}, NULL, configs, estimate, .launch = launch},
+    &(const tn_kernel){"sample", TN_OP_SAMPLE, .launch = launch},
+    NULL,
+};
+
+const tn_backend fake_backend = {
+    .name = "fake",
+    .page_tokens = 64,
+    .kv_number_bytes = 2,
+    .kernels = kernels,
+    .open = open_device,
+    .close = close_device,
+    .describe = describe,
+    .prepare = prepare,
+    .submit = submit,
+    .collect = collect,
+    .measure_ceilings = measure_ceilings,
+    .fill_value = fill_value,
+    .fill_pages = fill_pages,
+    .read_value = read_value,
+    .run_trial = run_trial,
+};

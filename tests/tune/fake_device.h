@@ -1,0 +1,52 @@
+/* A back end that computes nothing, whose kernels take the time that a test says, on a clock that
+ * only they move. */
+#ifndef TN_TESTS_FAKE_DEVICE_H
+#define TN_TESTS_FAKE_DEVICE_H
+
+#include "backend/engine.h"
+
+enum {
+    USUAL, /* the estimates' favourite */
+    RIVAL,
+    THIRD,
+    FAKE_KERNELS,
+};
+
+typedef enum fake_fault {
+    FAKE_SOUND,
+    FAKE_WRONG_ELEMENT,
+    FAKE_WRITES_NOTHING,
+    FAKE_NOT_A_NUMBER,
+    FAKE_FAILS,
+    FAKE_ABSENT,
+} fake_fault;
+
+typedef struct fake_kernel {
+    double seconds; /* for one op, whatever its size */
+    double jitter;  /* its runs are, in turn, longer by 0 to 4 times this */
+    fake_fault fault;
+    int trials;
+    int launches; /* in real steps */
+} fake_kernel;
+
+/* The clock has no argument, so the device is global. */
+typedef struct fake_world {
+    double now;
+    char name[32];
+    char software[32];
+    double estimate; /* of USUAL; the others' are higher */
+    double attention_slowdown;
+    float output_scale;
+    fake_kernel kernels[FAKE_KERNELS];
+    uint64_t weights_met; /* a bit for each */
+    int32_t narrowest_slice;
+    int longest_streak; /* of one kernel's trials in a row */
+} fake_world;
+
+extern fake_world fake;
+extern const tn_backend fake_backend;
+
+void fake_reset(void);
+double fake_clock(void);
+
+#endif
