@@ -6,10 +6,17 @@ from mock_hub import MockHub
 from tine_program import Tine
 
 
+@pytest.fixture(scope="session")
+def shared_profiles(tmp_path_factory):
+    """Without these, every test would begin by tuning."""
+    return tmp_path_factory.mktemp("profiles")
+
+
 @pytest.fixture
-def tine(tmp_path):
+def tine(tmp_path, shared_profiles):
     home = tmp_path / "chez Zoé"
-    home.mkdir()
+    (home / ".cache").mkdir(parents=True)
+    (home / ".cache" / "tine").symlink_to(shared_profiles)
     return Tine(home)
 
 
