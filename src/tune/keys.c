@@ -81,7 +81,7 @@ static int by_text(const void *a, const void *b) {
 tine_status tn_keys_list(tn_keys *keys, const tn_engine *engine, tine_error *error) {
     listing list = {keys, engine, .family = tn_kernel_families};
     tine_status status = TINE_OK;
-    for (; list.family->name && status == TINE_OK; list.family++) {
+    for (; engine->backend->run_trial && list.family->name && status == TINE_OK; list.family++) {
         status = tn_visit_problems(engine->program, &engine->limits, add_key, &list, error);
     }
     tn_buffer_free(&list.text);

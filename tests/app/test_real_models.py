@@ -29,7 +29,8 @@ def smol(tine):
 
 @needs_plain_library
 def test_the_library_and_the_program_give_the_same_ids(tine, smol):
-    *lines, end = tine.lines("run", CHAT_MODEL, QUESTION, "--json", "--temperature", 0)
+    words = ("run", CHAT_MODEL, QUESTION, "--json", "--temperature", 0, "--tuning", "off")
+    *lines, end = tine.lines(*words)
     events = list(runpy.run_path(PYTHON_EXAMPLE)["chat"](str(LIBRARY), str(smol), QUESTION))
     assert [line["token"] for line in lines] == [token for token, _ in events if token >= 0]
     assert "Paris" in "".join(piece for _, piece in events)
