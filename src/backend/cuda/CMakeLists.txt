@@ -4,7 +4,8 @@ endif()
 
 tine_add_part(cuda
   SOURCES
-    attention.c backend.c blas.c ceilings.c driver.c linear.c pages.c steps.c tokens.c weights.c
+    attention.c backend.c blas.c ceilings.c driver.c linear.c pages.c steps.c tokens.c
+    trials.c weights.c
     kernels/decode.cu kernels/matmul.cu kernels/matvec.cu kernels/memory.cu kernels/prefill.cu
     kernels/rows.cu kernels/sample.cu
   LIBRARIES CUDA::cudart_static ${CMAKE_DL_LIBS})

@@ -8,10 +8,12 @@ enum {
 
 static tn_cuda_attention attention_of(const tn_cuda_device *device, const tn_op *op) {
     const tn_attention *own = &op->attention;
-    tn_cuda_attention attention = {
+    return (tn_cuda_attention){
         .step = device->step,
         .input = tn_cuda_value(device, op->input),
         .output = tn_cuda_value(device, op->output),
+        .cache = tn_cuda_cache(device) + tn_cuda_page_numbers(device, own->kv_offset),
+        .page_numbers = tn_cuda_page_numbers(device, device->kv_width),
         .query_norm = tn_cuda_norm_of(device, &own->query_norm),
         .key_norm = tn_cuda_norm_of(device, &own->key_norm),
         .rotary = own->rotary == TN_NONE ? NULL : device->rotaries + own->rotary,
@@ -26,8 +28,6 @@ static tn_cuda_attention attention_of(const tn_cuda_device *device, const tn_op 
         .scratch = device->scratch,
         .counters = device->counters,
     };
-    tn_cuda_locate_cache(&attention, device, op);
-    return attention;
 }
 
 static double cache_seconds(const tn_cuda_device *device, const tn_problem *problem) {
@@ -64,18 +64,19 @@ static double decode_estimate(const void *state, const tn_choice *choice) {
     const tn_cuda_device *device = state;
     const tn_problem *problem = &choice->problem;
     const int32_t splits = choice->config.parameter[0];
-    const int64_t waves =
-        TN_DIVIDE_UP(decode_blocks(problem) * splits, 2 * (int64_t)device->multiprocessors);
+    const double blocks = (double)decode_blocks(problem) * splits;
+    const double room = 2.0 * device->multiprocessors;
     const int32_t rounds = TN_DIVIDE_UP(problem->context, splits * TN_CUDA_DECODE_SPAN);
-    return fmax(cache_seconds(device, problem), 1.2e-6 * (double)waves * rounds) +
-           TN_CUDA_KERNEL_SECONDS * (double)waves + (splits > 1 ? 1.5e-6 + 2e-8 * splits : 0);
+    const double waves = fmax(blocks / room, 1);
+    return cache_seconds(device, problem) + 2 * TN_CUDA_KERNEL_SECONDS * waves +
+           1e-6 * rounds * fmax(1 - blocks / room, 0.05) + (splits > 1 ? 0.8e-6 : 0);
 }
 
 static size_t decode_scratch(const void *state, const tn_choice *choice) {
     (void)state;
     const tn_problem *problem = &choice->problem;
     return sizeof(float) * problem->sequences * problem->heads * choice->config.parameter[0] *
-           (problem->head_size + 2);
+           (TN_MAX_HEAD_SIZE + 2);
 }
 
 static tine_status launch_decode(void *state, const tn_op *op, const tn_choice *choice,
@@ -113,10 +114,11 @@ static double prefill_estimate(const void *state, const tn_choice *choice) {
     const int32_t queries = choice->config.parameter[0];
     const int64_t group_queries = (int64_t)problem->rows * (problem->heads / problem->kv_heads);
     const int64_t runs = TN_MAX(TN_DIVIDE_UP(group_queries, queries), problem->sequences);
-    const double blocks = fmax((double)runs * problem->kv_heads, 2.0 * device->multiprocessors);
+    const double blocks =
+        (double)runs * problem->kv_heads + 1.0 * device->multiprocessors; /* with the tail */
     const double arithmetic = 4 * blocks * queries * problem->context * problem->head_size /
                               (tn_cuda_tensor_rate(device) * (queries > 64 ? 0.42 : 0.36));
-    return 3 * TN_CUDA_KERNEL_SECONDS + fmax(arithmetic, 1.2 * cache_seconds(device, problem));
+    return 3 * TN_CUDA_KERNEL_SECONDS + arithmetic + cache_seconds(device, problem);
 }
 
 static size_t prefill_scratch(const void *state, const tn_choice *choice) {

@@ -70,7 +70,12 @@ static tine_status start_device(tn_cuda_device *device, const char *target, tine
     device->queue.can_overlap = card.major >= HOPPER && !older;
     TN_TRY(tn_cuda_enter(error));
     TN_CUDA_TRY(cudaStreamCreateWithFlags(&device->queue.stream, cudaStreamNonBlocking));
-    return tn_cuda_open_blas(&device->blas, error);
+    TN_TRY(tn_cuda_open_blas(&device->blas, error));
+    int driver = 0;
+    TN_CUDA_TRY(cudaDriverGetVersion(&driver));
+    snprintf(device->software, sizeof device->software, "sm_%d, driver for CUDA %d, cuBLASLt %zu",
+             older ? 80 : 10 * card.major + card.minor, driver, tn_cuda_blas_version(device->blas));
+    return TINE_OK;
 }
 
 static tine_status open_device(void **out, const tn_device_options *options, tine_error *error) {
@@ -96,6 +101,7 @@ static void describe(tn_device_info *out, void *state) {
     const bool known =
         tn_cuda_enter(NULL) == TINE_OK && cudaMemGetInfo(&free_bytes, &all_bytes) == cudaSuccess;
     snprintf(out->name, sizeof out->name, "%s", device->name);
+    snprintf(out->software, sizeof out->software, "%s", device->software);
     out->free_bytes = known ? (int64_t)free_bytes : 0;
     out->peak_bytes = (int64_t)device->held_bytes;
 }
@@ -133,4 +139,8 @@ const tn_backend tn_cuda_backend = {
     .collect = tn_cuda_collect,
     .read_result = tn_cuda_read_result,
     .measure_ceilings = tn_cuda_measure_ceilings,
+    .fill_value = tn_cuda_fill_value,
+    .fill_pages = tn_cuda_fill_pages,
+    .read_value = tn_cuda_read_value,
+    .run_trial = tn_cuda_run_trial,
 };

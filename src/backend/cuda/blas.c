@@ -10,8 +10,8 @@
 #define LIBRARY "libcublasLt.so." TEXT(CUBLAS_VER_MAJOR)
 
 #define FUNCTIONS(each)                                                                            \
-    each(Create) each(Destroy) each(GetStatusString) each(MatmulDescInit_internal)                 \
-        each(MatmulDescSetAttribute) each(MatrixLayoutInit_internal)                               \
+    each(Create) each(Destroy) each(GetVersion) each(GetStatusString)                              \
+        each(MatmulDescInit_internal) each(MatmulDescSetAttribute) each(MatrixLayoutInit_internal) \
             each(MatmulPreferenceInit_internal) each(MatmulPreferenceSetAttribute)                 \
                 each(MatmulAlgoGetHeuristic) each(Matmul)
 #define DECLARE(name) __typeof__(cublasLt##name) *(name);
@@ -83,6 +83,10 @@ void tn_cuda_close_blas(tn_cuda_blas *blas) {
         (void)blas->Destroy(blas->handle);
         free(blas);
     }
+}
+
+size_t tn_cuda_blas_version(const tn_cuda_blas *blas) {
+    return blas ? blas->GetVersion() : 0;
 }
 
 /* cuBLASLt's matrices are column-major, so each is seen as its transpose. */

@@ -41,6 +41,7 @@ static tine_status multiply(const trial *own, tine_error *error) {
         {.weight = factor, .output = result, .rows = SIDE, .in = DEPTH, .out = SIDE},
         factor,
         .tile_rows = 128,
+        .stages = 3,
         .splits = 1};
     TN_CUDA_TRY(tn_cuda_launch_matmul(&own->device->queue, &matmul));
     return TINE_OK;

@@ -29,6 +29,7 @@ typedef struct tn_cuda_blas tn_cuda_blas;
 typedef struct tn_cuda_device {
     /* From `open` on. */
     char name[128];
+    char software[128];
     int32_t multiprocessors;
     double bytes_per_second;
     int32_t threads;
@@ -60,9 +61,11 @@ typedef struct tn_cuda_device {
     uint64_t submitted;
     uint64_t collected;
     tn_cuda_graphs graphs[TN_MAX_PLANS];
+    cudaEvent_t stopwatch[2]; /* a trial's start and end */
 
     /* Of the step that is being launched. A graph is captured for the most that its plan allows. */
     tn_shape sizes;
+    int32_t kv_width;
     unsigned needs;
 } tn_cuda_device;
 
@@ -104,8 +107,10 @@ tine_status tn_cuda_reserve_pages(tn_cuda_device *device, tine_error *error);
 tine_status tn_cuda_commit_pages(void *state, int32_t count, tine_error *error);
 void tn_cuda_free_pages(tn_cuda_pages *pages);
 
-/* Sets `cache` and `page_numbers` for one of the program's attention ops. */
-void tn_cuda_locate_cache(tn_cuda_attention *out, const tn_cuda_device *device, const tn_op *op);
+uint16_t *tn_cuda_cache(const tn_cuda_device *device);
+
+/* The room in a page, in numbers, for so much of the program's kv_width. */
+size_t tn_cuda_page_numbers(const tn_cuda_device *device, int32_t kv_width);
 
 /* ---- steps.c ---- */
 
@@ -114,7 +119,16 @@ void tn_cuda_free_steps(tn_cuda_device *device);
 tine_status tn_cuda_submit(void *state, const tn_plan *plan, const tn_step *step,
                            tine_error *error);
 tine_status tn_cuda_collect(const tn_sample **out, void *state, tine_error *error);
-tine_status tn_cuda_read_result(float *out, void *state, int32_t rows, tine_error *error);
+
+/* Sends a step to the card, and sets what its launches will go by. */
+tine_status tn_cuda_begin_step(tn_cuda_device *device, const tn_shape *shape, const tn_step *step,
+                               int32_t kv_width, tine_error *error);
+
+typedef tine_status tn_cuda_launcher(tn_cuda_device *device, const void *work, tine_error *error);
+
+/* Makes a graph of what `launch` queues. */
+tine_status tn_cuda_capture(cudaGraphExec_t *out, tn_cuda_device *device, tn_cuda_launcher *launch,
+                            const void *work, tine_error *error);
 
 /* Precise values are float32, and the others bfloat16. TN_NONE has no data. */
 tn_cuda_matrix tn_cuda_value(const tn_cuda_device *device, int32_t value);
@@ -140,8 +154,20 @@ typedef struct tn_cuda_product {
 /* Gives NULL, and succeeds, on a machine without cuBLASLt. */
 tine_status tn_cuda_open_blas(tn_cuda_blas **out, tine_error *error);
 void tn_cuda_close_blas(tn_cuda_blas *blas);
+size_t tn_cuda_blas_version(const tn_cuda_blas *blas); /* 0 if NULL */
 tine_status tn_cuda_multiply(tn_cuda_device *device, const tn_cuda_product *product,
                              tine_error *error);
+
+/* ---- trials.c ---- */
+
+tine_status tn_cuda_fill_value(void *state, int32_t value, int32_t rows, uint64_t seed,
+                               tine_error *error);
+tine_status tn_cuda_fill_pages(void *state, int32_t pages, tine_error *error);
+tine_status tn_cuda_read_value(float *out, void *state, int32_t value, int32_t first_row,
+                               int32_t rows, tine_error *error);
+tine_status tn_cuda_read_result(float *out, void *state, int32_t rows, tine_error *error);
+tine_status tn_cuda_run_trial(double *seconds, void *state, const tn_trial *trial,
+                              tine_error *error);
 
 /* ---- tokens.c, ceilings.c ---- */
 

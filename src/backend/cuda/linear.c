@@ -3,8 +3,9 @@
 #include "backend/cuda/device.h"
 
 enum {
-    MATVEC_WARPS = 16,
-    MOST_MATVEC_OUTPUTS = 256,
+    MOST_MATVEC_OUTPUTS = 64,
+    MATVEC_PIECE_ROWS = 8,
+    MATVEC_PREFETCH_KB = 32,
     MOST_SPLITS = 16,
     LEAST_SPLIT_COLUMNS = 256,
 };
@@ -46,29 +47,57 @@ static double operations(const tn_problem *problem, int32_t rows) {
 
 /* ---- One row ---- */
 
+/* Shares the outputs evenly among so many blocks for each multiprocessor. */
+static int32_t even_outputs(const tn_cuda_device *device, const tn_problem *problem,
+                            int32_t blocks) {
+    return TN_DIVIDE_UP(problem->out, blocks * device->multiprocessors);
+}
+
+/* One block on each multiprocessor leaves room for the next kernel's, which suits a small weight.
+ * A large one needs two to keep memory busy, and short blocks are better off with whole pieces. */
+static int32_t usual_outputs(const tn_cuda_device *device, const tn_problem *problem) {
+    const int32_t alone = even_outputs(device, problem, 1);
+    const int32_t paired = even_outputs(device, problem, 2);
+    const int32_t piece = MATVEC_PIECE_ROWS >> problem->gated;
+    if ((alone << problem->gated) * row_bytes(problem) <= 128 << 10) {
+        return TN_MIN(alone, 4 * MOST_MATVEC_OUTPUTS);
+    }
+    return paired < 3 * piece ? TN_ROUND_UP(paired, piece) : TN_MIN(paired, MOST_MATVEC_OUTPUTS);
+}
+
 static int matvec_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
                           const tn_problem *problem) {
     (void)kernel;
     const tn_cuda_device *device = state;
-    static const int32_t prefetch_kilobytes[] = {0, 32, 96};
-    const size_t prefetches = device->queue.can_overlap ? TN_COUNT(prefetch_kilobytes) : 1;
-    const int32_t rounds =
-        TN_DIVIDE_UP(problem->out, MOST_MATVEC_OUTPUTS * device->multiprocessors);
+    const int32_t sizes[] = {usual_outputs(device, problem), even_outputs(device, problem, 1),
+                             even_outputs(device, problem, 2), even_outputs(device, problem, 4)};
     int count = 0;
-    for (int32_t shape = 0; shape < 4 && problem->rows == 1; shape++) {
-        const int32_t blocks = (rounds > 1 ? 2 * rounds : 1) * device->multiprocessors << shape / 2;
-        const int32_t outputs = TN_DIVIDE_UP(problem->out, blocks);
-        const size_t bytes =
-            tn_cuda_matvec_bytes(problem->in, outputs << problem->gated, problem->norm);
-        for (size_t i = 0; i < prefetches && bytes <= device->queue.shared_bytes; i++) {
-            out[count++] = (tn_config){{outputs, MATVEC_WARPS >> shape % 2, prefetch_kilobytes[i]}};
+    for (size_t i = 0; i < TN_COUNT(sizes) && problem->rows == 1; i++) {
+        const int32_t outputs = TN_MIN(sizes[i], 4 * MOST_MATVEC_OUTPUTS);
+        bool wanted = tn_cuda_matvec_bytes(problem->in, outputs << problem->gated, problem->norm) <=
+                      device->queue.shared_bytes;
+        for (int earlier = 0; earlier < count; earlier++) {
+            wanted = wanted && out[earlier].parameter[0] != outputs;
+        }
+        if (wanted) {
+            out[count++] = (tn_config){{outputs, 0}};
+        }
+        if (wanted && device->queue.can_overlap) {
+            out[count++] = (tn_config){{outputs, MATVEC_PREFETCH_KB}};
         }
     }
     return count;
 }
 
+/* The configs lie within a few percent of each other. A prefetch pays where each block starts
+ * before the last kernel has ended, and so not in a weight that takes many waves of blocks. */
 static double matvec_estimate(const void *state, const tn_choice *choice) {
-    return streaming_seconds(state, &choice->problem) + TN_CUDA_KERNEL_SECONDS;
+    const tn_problem *problem = &choice->problem;
+    const int32_t *parameter = choice->config.parameter;
+    const bool one_wave = parameter[0] >= even_outputs(state, problem, 2);
+    return (streaming_seconds(state, problem) + TN_CUDA_KERNEL_SECONDS) *
+           (parameter[0] == usual_outputs(state, problem) ? 1 : 1.04) *
+           ((parameter[1] > 0) == one_wave ? 1 : 1.01);
 }
 
 static tine_status launch_matvec(void *state, const tn_op *op, const tn_choice *choice,
@@ -78,8 +107,8 @@ static tine_status launch_matvec(void *state, const tn_op *op, const tn_choice *
     const tn_cuda_matvec matvec = {
         .linear = linear_of(device, op, &choice->problem),
         .block_outputs = parameter[0],
-        .warps = parameter[1],
-        .prefetch_rows = TN_DIVIDE_UP((size_t)parameter[2] << 10, row_bytes(&choice->problem)),
+
+        .prefetch_rows = TN_DIVIDE_UP((size_t)parameter[1] << 10, row_bytes(&choice->problem)),
     };
     TN_CUDA_TRY(tn_cuda_launch_matvec(&device->queue, &matvec));
     return TINE_OK;
@@ -88,7 +117,7 @@ static tine_status launch_matvec(void *state, const tn_op *op, const tn_choice *
 const tn_kernel tn_cuda_matvec_kernel = {
     .name = "matvec",
     .op = TN_OP_LINEAR,
-    .parameter_names = {"block_outputs", "warps", "prefetch_kb"},
+    .parameter_names = {"block_outputs", "prefetch_kb"},
     .configs = matvec_configs,
     .estimate = matvec_estimate,
     .launch = launch_matvec,
@@ -103,7 +132,7 @@ static tn_cuda_matrix carve_matrix(tn_cuda_carver *carver, int32_t rows, int32_t
                             format};
 }
 
-/* Whether a 16-bit input cannot serve as the operand. */
+/* Whether the input, which is bfloat16 unless it is normed, cannot serve as the operand. */
 static bool needs_operand(const tn_problem *problem, tn_format format) {
     return problem->norm || problem->gathers || problem->in % TN_CUDA_CHUNK || format != TN_BF16;
 }
@@ -112,7 +141,7 @@ static bool needs_operand(const tn_problem *problem, tn_format format) {
 static tine_status make_operand(tn_cuda_matrix *operand, tn_cuda_device *device,
                                 const tn_cuda_linear *linear, const tn_problem *problem,
                                 tine_error *error) {
-    if (linear->input.format == TN_BF16 && !needs_operand(problem, operand->format)) {
+    if (!needs_operand(problem, operand->format)) {
         *operand = linear->input;
         return TINE_OK;
     }
@@ -133,7 +162,7 @@ static double operand_seconds(const tn_cuda_device *device, const tn_problem *pr
 
 static int64_t tile_count(const tn_problem *problem, int32_t tile_rows) {
     return (int64_t)TN_DIVIDE_UP(problem->rows, tile_rows) *
-           TN_DIVIDE_UP(weight_rows(problem), tn_cuda_matmul_weight_rows(tile_rows));
+           TN_DIVIDE_UP(weight_rows(problem), TN_CUDA_MATMUL_WEIGHT_ROWS(tile_rows));
 }
 
 static int matmul_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
@@ -144,24 +173,30 @@ static int matmul_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
         int32_t tile_rows;
         int32_t least_rows;
         int32_t most_rows;
-    } tiles[] = {{16, 1, 16}, {32, 17, 256}, {128, 33, INT32_MAX}};
+        int32_t stages[2];
+    } tiles[] = {{16, 1, 16, {4, 8}},
+                 {32, 17, 32, {4, 8}},
+                 {64, 33, 256, {4, 8}},
+                 {128, 65, INT32_MAX, {2, 3}}};
     const int32_t most_splits = TN_MIN(TN_DIVIDE_UP(problem->in, LEAST_SPLIT_COLUMNS), MOST_SPLITS);
     int count = 0;
     for (size_t i = 0; i < TN_COUNT(tiles); i++) {
-        if (problem->rows < tiles[i].least_rows || problem->rows > tiles[i].most_rows) {
-            continue;
-        }
+        const int32_t tile_rows = tiles[i].tile_rows;
+        const size_t stage_bytes =
+            tn_cuda_matmul_stage_bytes(tile_rows, (tn_format)problem->format);
         /* As many splits as give each multiprocessor so many blocks. */
-        const int32_t most_blocks = tiles[i].tile_rows > 32 ? 2 : 4;
         int32_t last = 0;
-        for (int32_t blocks = 0; blocks <= most_blocks; blocks++) {
-            const int64_t even =
-                blocks * device->multiprocessors / tile_count(problem, tiles[i].tile_rows);
+        for (int32_t blocks = 1; blocks <= 3; blocks++) {
+            const int64_t even = blocks * device->multiprocessors / tile_count(problem, tile_rows);
             const int32_t splits = TN_MAX(TN_MIN(even, most_splits), 1);
-            if (splits > last) {
-                out[count++] = (tn_config){{tiles[i].tile_rows, splits}};
-                last = splits;
+            for (size_t depth = 0; depth < TN_COUNT(tiles[i].stages); depth++) {
+                const int32_t stages = tiles[i].stages[depth];
+                if (problem->rows >= tiles[i].least_rows && problem->rows <= tiles[i].most_rows &&
+                    splits > last && stages * stage_bytes <= device->queue.shared_bytes) {
+                    out[count++] = (tn_config){{tile_rows, splits, stages}};
+                }
             }
+            last = splits;
         }
     }
     return count;
@@ -173,14 +208,20 @@ static double matmul_estimate(const void *state, const tn_choice *choice) {
     const int32_t tile_rows = choice->config.parameter[0];
     const int32_t splits = choice->config.parameter[1];
     const double blocks = (double)tile_count(problem, tile_rows) * splits;
-    /* It takes two blocks on each multiprocessor to keep either memory or the tensor cores busy. */
-    const double busy = fmin(blocks / (1.7 * device->multiprocessors), 1);
+    const int32_t stages = choice->config.parameter[2];
+    const double per_multiprocessor = blocks / device->multiprocessors;
+    const size_t ring_bytes =
+        stages * tn_cuda_matmul_stage_bytes(tile_rows, (tn_format)problem->format);
+    /* It takes about two blocks on each multiprocessor to keep it busy, and they must fit there. */
+    const double fitting = (double)(size_t)(device->queue.shared_bytes / ring_bytes);
+    const double busy = fmin(0.55 + 0.3 * fmin(per_multiprocessor, fitting), 1) *
+                        fmin(per_multiprocessor / 0.7, 1) * (stages == 2 || stages == 4 ? 0.97 : 1);
     const double arithmetic = operations(problem, TN_ROUND_UP(problem->rows, tile_rows)) *
                               (problem->format == TN_BF16 ? 1 : 2) /
-                              (tn_cuda_tensor_rate(device) * (tile_rows > 32 ? 0.35 : 0.2));
+                              (tn_cuda_tensor_rate(device) * (tile_rows > 64 ? 0.35 : 0.25));
     return operand_seconds(device, problem, TN_BF16) + TN_CUDA_KERNEL_SECONDS +
-           fmax(1.03 * streaming_seconds(device, problem), arithmetic) / busy +
-           (splits > 1 ? 1.5e-6 + 5e-9 * splits * tile_rows : 0);
+           fmax(1.08 * streaming_seconds(device, problem), arithmetic) / busy +
+           (splits > 1 ? 0.5e-6 * per_multiprocessor + 6e-9 * splits * tile_rows : 0);
 }
 
 static size_t lay_out_matmul(tn_cuda_matmul *out, char *scratch, const tn_choice *choice) {
@@ -188,10 +229,11 @@ static size_t lay_out_matmul(tn_cuda_matmul *out, char *scratch, const tn_choice
     tn_cuda_carver carver = {scratch, 0};
     out->tile_rows = choice->config.parameter[0];
     out->splits = choice->config.parameter[1];
+    out->stages = choice->config.parameter[2];
     out->operand = carve_matrix(&carver, problem->rows, problem->in, TN_BF16);
     out->partials = tn_cuda_carve(
         &carver, out->splits > 1 ? out->splits * tile_count(problem, out->tile_rows) : 0,
-        sizeof(float) * out->tile_rows * tn_cuda_matmul_weight_rows(out->tile_rows));
+        sizeof(float) * out->tile_rows * TN_CUDA_MATMUL_WEIGHT_ROWS(out->tile_rows));
     return carver.used;
 }
 
@@ -214,7 +256,7 @@ static tine_status launch_matmul(void *state, const tn_op *op, const tn_choice *
 const tn_kernel tn_cuda_matmul_kernel = {
     .name = "matmul",
     .op = TN_OP_LINEAR,
-    .parameter_names = {"tile_rows", "splits"},
+    .parameter_names = {"tile_rows", "splits", "stages"},
     .configs = matmul_configs,
     .estimate = matmul_estimate,
     .scratch = matmul_scratch,
@@ -258,7 +300,7 @@ static double blas_estimate(const void *state, const tn_choice *choice) {
     const double finish =
         TN_CUDA_KERNEL_SECONDS + tn_cuda_reading_seconds(device, 1.5 * product_bytes);
     return operand_seconds(device, problem, (tn_format)problem->format) +
-           fmax(1.05 * streaming_seconds(device, problem),
+           fmax(1.08 * streaming_seconds(device, problem),
                 operations(problem, problem->rows) / rate) *
                (1 + 0.02 * choice->config.parameter[0]) +
            2.5 * TN_CUDA_KERNEL_SECONDS + (needs_finish(problem) ? finish : 0);
@@ -310,4 +352,5 @@ const tn_kernel tn_cuda_blas_kernel = {
     .estimate = blas_estimate,
     .scratch = blas_scratch,
     .launch = launch_blas,
+    .setup_seconds = 0.15,
 };

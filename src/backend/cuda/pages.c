@@ -25,7 +25,7 @@ typedef struct driver {
 
 struct tn_cuda_pages {
     driver call;
-    size_t *offsets; /* by op: where its share of a page starts, in numbers */
+    int32_t head_size; /* the one that padding to whole chunks enlarges most */
     size_t page_numbers;
     size_t granularity;
     CUdeviceptr start;
@@ -87,20 +87,18 @@ static size_t bytes_for(const tn_cuda_pages *pages, int32_t count) {
 tine_status tn_cuda_reserve_pages(tn_cuda_device *device, tine_error *error) {
     const tn_program *program = device->program;
     tn_cuda_pages *pages = tn_arena_alloc(&device->arena, 1, sizeof *pages);
-    size_t *offsets = tn_arena_alloc(&device->arena, program->op_count, sizeof *offsets);
-    if (!pages || !offsets) {
+    if (!pages) {
         return TN_FAIL_MEMORY(error);
     }
     device->pages = pages;
-    pages->offsets = offsets;
-    for (int32_t i = 0; i < program->op_count; i++) {
-        const tn_attention *attention = &program->ops[i].attention;
-        offsets[i] = pages->page_numbers;
-        if (program->ops[i].kind == TN_OP_ATTENTION) {
-            pages->page_numbers += (size_t)2 * attention->kv_heads * TN_CUDA_PAGE_TOKENS *
-                                   tn_cuda_pitch(attention->head_size);
+    pages->head_size = TN_CUDA_CHUNK;
+    for (const tn_op *op = program->ops; op < program->ops + program->op_count; op++) {
+        const int32_t size = op->kind == TN_OP_ATTENTION ? op->attention.head_size : TN_CUDA_CHUNK;
+        if (tn_cuda_pitch(size) * pages->head_size > tn_cuda_pitch(pages->head_size) * size) {
+            pages->head_size = size;
         }
     }
+    pages->page_numbers = tn_cuda_page_numbers(device, program->kv_width);
     TN_TRY(find_driver(&pages->call, error));
     TN_TRY(check(pages,
                  pages->call.granularity(&pages->granularity, &on_the_card,
@@ -164,11 +162,14 @@ tine_status tn_cuda_commit_pages(void *state, int32_t count, tine_error *error) 
     return TINE_OK;
 }
 
-void tn_cuda_locate_cache(tn_cuda_attention *out, const tn_cuda_device *device, const tn_op *op) {
-    const tn_cuda_pages *pages = device->pages;
+uint16_t *tn_cuda_cache(const tn_cuda_device *device) {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers */
-    out->cache = (uint16_t *)pages->start + pages->offsets[op - device->program->ops];
-    out->page_numbers = pages->page_numbers;
+    return (uint16_t *)device->pages->start;
+}
+
+size_t tn_cuda_page_numbers(const tn_cuda_device *device, int32_t kv_width) {
+    const int32_t head_size = device->pages->head_size;
+    return (size_t)kv_width * tn_cuda_pitch(head_size) / head_size * TN_CUDA_PAGE_TOKENS;
 }
 
 void tn_cuda_free_pages(tn_cuda_pages *pages) {

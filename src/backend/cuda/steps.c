@@ -66,6 +66,8 @@ tine_status tn_cuda_prepare_steps(tn_cuda_device *device, size_t scratch_bytes, 
         flight->samples = (tn_sample *)(flight->step + step_bytes);
         TN_CUDA_TRY(cudaEventCreateWithFlags(&flight->done, cudaEventDisableTiming));
     }
+    TN_CUDA_TRY(cudaEventCreate(&device->stopwatch[0]));
+    TN_CUDA_TRY(cudaEventCreate(&device->stopwatch[1]));
     return TINE_OK;
 }
 
@@ -81,16 +83,22 @@ static cudaError_t drop_graphs(tn_cuda_graphs *graphs) {
     return failure;
 }
 
+static void free_event(cudaEvent_t event) {
+    if (event) {
+        (void)cudaEventDestroy(event);
+    }
+}
+
 void tn_cuda_free_steps(tn_cuda_device *device) {
     for (int i = 0; i < TN_MAX_PLANS; i++) {
         (void)drop_graphs(&device->graphs[i]);
     }
     for (int i = 0; i < TN_CUDA_FLIGHTS; i++) {
-        if (device->flights[i].done) {
-            (void)cudaEventDestroy(device->flights[i].done);
-        }
+        free_event(device->flights[i].done);
         (void)cudaFreeHost(device->flights[i].step);
     }
+    free_event(device->stopwatch[0]);
+    free_event(device->stopwatch[1]);
     (void)cudaFree(device->work_memory);
 }
 
@@ -129,12 +137,33 @@ static size_t write_step(const tn_cuda_flight *flight, const tn_limits *limits,
     return (char *)(out.pages + page_count) - flight->step;
 }
 
-static tine_status capture(cudaGraphExec_t *out, tn_cuda_device *device, const tn_plan *plan,
-                           tine_error *error) {
+tine_status tn_cuda_begin_step(tn_cuda_device *device, const tn_shape *shape, const tn_step *step,
+                               int32_t kv_width, tine_error *error) {
+    const tn_cuda_flight *flight = &device->flights[device->submitted % TN_CUDA_FLIGHTS];
+    const tn_cuda_copy copy = {device->step.header, flight->step,
+                               write_step(flight, &device->limits, step)};
+    const tn_shape own = {.tokens = step->token_count,
+                          .sequences = step->sequence_count,
+                          .outputs = step->output_count};
+    device->sizes = shape->decode ? *shape : own;
+    device->kv_width = kv_width;
+    device->needs = 0;
+    for (int32_t i = 0; i < step->output_count; i++) {
+        device->needs |= step->outputs[i].slot >= 0 ? device->slot_needs[step->outputs[i].slot] : 0;
+    }
+    TN_TRY(tn_cuda_enter(error));
+    device->queue.fenced = true;
+    TN_CUDA_TRY(tn_cuda_launch_copy(&device->queue, &copy));
+    device->queue.fenced = true;
+    return TINE_OK;
+}
+
+tine_status tn_cuda_capture(cudaGraphExec_t *out, tn_cuda_device *device, tn_cuda_launcher *launch,
+                            const void *work, tine_error *error) {
     cudaGraph_t graph = NULL;
-    device->sizes = plan->shape;
+
     TN_CUDA_TRY(cudaStreamBeginCapture(device->queue.stream, cudaStreamCaptureModeRelaxed));
-    tine_status status = tn_plan_launch(device, device->program, plan, error);
+    tine_status status = launch(device, work, error);
     const cudaError_t ended = cudaStreamEndCapture(device->queue.stream, &graph);
     if (status == TINE_OK) {
         status = tn_cuda_check(ended, "cudaStreamEndCapture", error);
@@ -146,6 +175,10 @@ static tine_status capture(cudaGraphExec_t *out, tn_cuda_device *device, const t
     return status == TINE_OK ? tn_cuda_check(destroyed, "cudaGraphDestroy", error) : status;
 }
 
+static tine_status launch_plan(tn_cuda_device *device, const void *plan, tine_error *error) {
+    return tn_plan_launch(device, device->program, plan, error);
+}
+
 static tine_status replay(tn_cuda_device *device, const tn_plan *plan, tine_error *error) {
     tn_cuda_graphs *graphs = &device->graphs[plan->index];
     if (graphs->serial != plan->serial) {
@@ -153,7 +186,7 @@ static tine_status replay(tn_cuda_device *device, const tn_plan *plan, tine_erro
         graphs->serial = plan->serial;
     }
     if (!graphs->by_needs[device->needs]) {
-        TN_TRY(capture(&graphs->by_needs[device->needs], device, plan, error));
+        TN_TRY(tn_cuda_capture(&graphs->by_needs[device->needs], device, launch_plan, plan, error));
     }
     TN_CUDA_TRY(cudaGraphLaunch(graphs->by_needs[device->needs], device->queue.stream));
     return TINE_OK;
@@ -163,24 +196,8 @@ tine_status tn_cuda_submit(void *state, const tn_plan *plan, const tn_step *step
                            tine_error *error) {
     tn_cuda_device *device = state;
     const tn_cuda_flight *flight = &device->flights[device->submitted % TN_CUDA_FLIGHTS];
-    const tn_cuda_copy copy = {device->step.header, flight->step,
-                               write_step(flight, &device->limits, step)};
-    device->needs = 0;
-    for (int32_t i = 0; i < step->output_count; i++) {
-        device->needs |= step->outputs[i].slot >= 0 ? device->slot_needs[step->outputs[i].slot] : 0;
-    }
-    TN_TRY(tn_cuda_enter(error));
-    TN_CUDA_TRY(tn_cuda_launch_copy(&device->queue, &copy));
-    device->queue.fenced = true;
-    if (plan->shape.decode) {
-        TN_TRY(replay(device, plan, error));
-    } else {
-        device->sizes = (tn_shape){.tokens = step->token_count,
-                                   .sequences = step->sequence_count,
-                                   .outputs = step->output_count};
-        TN_TRY(tn_plan_launch(device, device->program, plan, error));
-    }
-    device->queue.fenced = true;
+    TN_TRY(tn_cuda_begin_step(device, &plan->shape, step, device->program->kv_width, error));
+    TN_TRY(plan->shape.decode ? replay(device, plan, error) : launch_plan(device, plan, error));
     TN_CUDA_TRY(cudaEventRecord(flight->done, device->queue.stream));
     device->submitted++;
     return TINE_OK;
@@ -191,24 +208,5 @@ tine_status tn_cuda_collect(const tn_sample **out, void *state, tine_error *erro
     const tn_cuda_flight *flight = &device->flights[device->collected++ % TN_CUDA_FLIGHTS];
     TN_CUDA_TRY(cudaEventSynchronize(flight->done));
     *out = flight->samples;
-    return TINE_OK;
-}
-
-tine_status tn_cuda_read_result(float *out, void *state, int32_t rows, tine_error *error) {
-    const tn_cuda_device *device = state;
-    const tn_cuda_matrix result = tn_cuda_value(device, device->program->result);
-    const size_t width = device->program->values[device->program->result].width;
-    const size_t row_bytes = tn_format_bytes(result.format, width);
-    TN_TRY(tn_cuda_enter(error));
-    TN_CUDA_TRY(cudaMemcpy2DAsync(out, row_bytes, result.data,
-                                  tn_format_bytes(result.format, result.pitch), row_bytes, rows,
-                                  cudaMemcpyDeviceToHost, device->queue.stream));
-    TN_CUDA_TRY(cudaStreamSynchronize(device->queue.stream));
-    /* Widens in place, from the end. */
-    for (size_t i = result.format == TN_BF16 ? rows * width : 0; i-- > 0;) {
-        uint16_t stored;
-        memcpy(&stored, (char *)out + i * sizeof stored, sizeof stored);
-        out[i] = tn_float_from_bf16(stored);
-    }
     return TINE_OK;
 }

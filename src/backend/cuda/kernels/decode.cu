@@ -92,18 +92,20 @@ TN_DEVICE uint32_t word_of(uint4 chunk, int word) {
     return word == 0 ? chunk.x : word == 1 ? chunk.y : word == 2 ? chunk.z : chunk.w;
 }
 
-/* One warp's attention over its tiles, of which it holds the first. The scores are [heads,
- * positions], which is just how the tensor cores want them for sums that are [elements, heads]. */
+/* One warp's attention over its tiles, of which it holds the first; the second is in `page`. The
+ * scores are [heads, positions], which is just how the tensor cores want them for sums that are
+ * [elements, heads]. */
 template <int HEAD>
 TN_DEVICE void attend(Shared<HEAD> &shared, const tn_cuda_attention &job, const Block &block,
-                      Tile<HEAD> &tile, int first) {
+                      Tile<HEAD> &tile, int first, int page) {
     const int group = threadIdx.x % WARP / 4;
     const int member = threadIdx.x % 4;
     const int stride = block.splits * TN_CUDA_DECODE_SPAN;
     Softmax softmax = {NO_SCORE, 0};
     float sums[HEAD / 64][4][4] = {};
-    int page = page_of(block, first + stride);
+
     for (; first < block.position; first += stride) {
+        const bool more = first + stride < block.position;
         const int later_page = page_of(block, first + 2 * stride);
         float products[2][4] = {};
 #pragma unroll
@@ -113,7 +115,9 @@ TN_DEVICE void attend(Shared<HEAD> &shared, const tn_cuda_attention &job, const 
             multiply_chunks(products[0], query, {}, tile.keys[0][i]);
             multiply_chunks(products[1], query, {}, tile.keys[1][i]);
         }
-        tile.load_keys(job, block, page, first + stride);
+        if (more) {
+            tile.load_keys(job, block, page, first + stride);
+        }
 
         float scores[4];
         float highest = softmax.highest;
@@ -150,7 +154,9 @@ TN_DEVICE void attend(Shared<HEAD> &shared, const tn_cuda_attention &job, const 
             multiply_tiles(sum, values, pack_bf16(scores[0], scores[1]),
                            pack_bf16(scores[2], scores[3]));
         }
-        tile.load_values(job, block, page, first + stride);
+        if (more) {
+            tile.load_values(job, block, page, first + stride);
+        }
         page = later_page;
     }
 
@@ -184,11 +190,10 @@ TN_DEVICE void prepare_heads(Shared<HEAD> &shared, const tn_cuda_attention &job,
     }
 }
 
-/* The new position's part. A warp to a head. */
+/* The new position's part. A warp to a head, from the last warp, which has least else to do. */
 template <int HEAD>
-TN_DEVICE void attend_fresh(Shared<HEAD> &shared, const tn_cuda_attention &job, int heads,
-                            bool has_fresh) {
-    const int head = threadIdx.x / WARP;
+TN_DEVICE void attend_fresh(Shared<HEAD> &shared, const tn_cuda_attention &job, int heads) {
+    const int head = WARPS - 1 - threadIdx.x / WARP;
     if (head >= heads) {
         return;
     }
@@ -197,11 +202,11 @@ TN_DEVICE void attend_fresh(Shared<HEAD> &shared, const tn_cuda_attention &job, 
     for (int j = 0; j < HEAD; j += WARP) {
         const int i = j + threadIdx.x % WARP;
         product += widen_bf16(shared.queries[head][i]) * widen_bf16(shared.fresh[0][i]);
-        shared.sum(head, WARPS)[i] = has_fresh ? widen_bf16(shared.fresh[1][i]) : 0;
+        shared.sum(head, WARPS)[i] = widen_bf16(shared.fresh[1][i]);
     }
     const float score = warp_reduce<Sum>(product) * score_scale(job);
     if (threadIdx.x % WARP == 0) {
-        shared.softmax[head][WARPS] = has_fresh ? Softmax{score, 1} : Softmax{NO_SCORE, 0};
+        shared.softmax[head][WARPS] = {score, 1};
     }
 }
 
@@ -224,7 +229,7 @@ TN_DEVICE Part join(int count, Load load) {
         parts[BATCH] = total;
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
-            parts[i] = load(min(first + i, count - 1));
+            parts[i] = first + i < count ? load(first + i) : Part{{NO_SCORE, 0}, {0, 0}};
         }
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
@@ -233,9 +238,7 @@ TN_DEVICE Part join(int count, Load load) {
         total = {{total.softmax.highest, 0}, {0, 0}};
 #pragma unroll
         for (int i = 0; i <= BATCH; i++) {
-            const float fade = i == BATCH || first + i < count
-                                   ? fast_exp2(parts[i].softmax.highest - total.softmax.highest)
-                                   : 0;
+            const float fade = fast_exp2(parts[i].softmax.highest - total.softmax.highest);
             total.softmax.sum += fade * parts[i].softmax.sum;
             total.sums.x += fade * parts[i].sums.x;
             total.sums.y += fade * parts[i].sums.y;
@@ -246,31 +249,31 @@ TN_DEVICE Part join(int count, Load load) {
 
 template <int HEAD>
 TN_DEVICE void join_and_store(Shared<HEAD> &shared, const tn_cuda_attention &job,
-                              const Block &block) {
-    const int pairs = job.head_size / 2;
+                              const Block &block, int parts) {
+    constexpr int PAIRS = HEAD / 2;
     const auto for_each_pair = [&](auto use) {
-        for (int i = threadIdx.x; i < block.heads * (HEAD / 2); i += THREADS) {
-            const int head = i / (HEAD / 2);
-            const int pair = i % (HEAD / 2);
+        for (int i = threadIdx.x; i < block.heads * PAIRS; i += THREADS) {
+            const int head = i / PAIRS;
+            const int pair = i % PAIRS;
             const size_t row = (size_t)blockIdx.z * job.heads + block.first_head + head;
-            if (pair < pairs) {
-                use(head, pair, (float2 *)job.scratch + row * gridDim.x * (pairs + 1),
+            if (2 * pair < job.head_size) {
+                use(head, pair, (float2 *)job.scratch + row * gridDim.x * (PAIRS + 1),
                     output_pair(job, blockIdx.z, block.first_head + head, 2 * pair));
             }
         }
     };
     for_each_pair([&](int head, int pair, float2 *splits, uint32_t *output) {
-        const Part part = join<PARTS>(PARTS, [&](int i) {
+        const Part part = join<PARTS>(parts, [&](int i) {
             return Part{shared.softmax[head][i], ((float2 *)shared.sum(head, i))[pair]};
         });
         if (block.splits == 1) {
             *output = part.result();
             return;
         }
-        float2 *own = splits + blockIdx.x * (pairs + 1);
+        float2 *own = splits + blockIdx.x * (PAIRS + 1);
         own[pair] = part.sums;
         if (pair == 0) {
-            own[pairs] = {part.softmax.highest, part.softmax.sum};
+            own[PAIRS] = {part.softmax.highest, part.softmax.sum};
         }
     });
     if (block.splits == 1 ||
@@ -279,8 +282,8 @@ TN_DEVICE void join_and_store(Shared<HEAD> &shared, const tn_cuda_attention &job
     }
     for_each_pair([&](int, int pair, const float2 *splits, uint32_t *output) {
         const Part part = join<20>(block.splits, [&](int i) {
-            const float2 softmax = __ldcg(splits + i * (pairs + 1) + pairs);
-            return Part{{softmax.x, softmax.y}, __ldcg(splits + i * (pairs + 1) + pair)};
+            const float2 softmax = __ldcg(splits + i * (PAIRS + 1) + PAIRS);
+            return Part{{softmax.x, softmax.y}, __ldcg(splits + i * (PAIRS + 1) + pair)};
         });
         *output = part.result();
     });
@@ -318,12 +321,14 @@ static __global__ void __launch_bounds__(THREADS, HEAD > 128 ? 1 : 2)
     const int first = start + (blockIdx.x * WARPS + threadIdx.x / WARP) * TILE;
     const int second = first + block.splits * TN_CUDA_DECODE_SPAN;
 
+    const int second_page = page_of(block, second);
+
     Tile<HEAD> tile;
     tile.load_keys(job, block, page_of(block, first), first);
     tile.load_values(job, block, page_of(block, first), first);
     if (threadIdx.x % WARP < 2 && second < block.position) {
         const int head = threadIdx.x % WARP * job.kv_heads + block.kv_head;
-        prefetch_to_l2(cached_head(job, page_of(block, second), head, second),
+        prefetch_to_l2(cached_head(job, second_page, head, second),
                        TILE * job.head_pitch * sizeof(uint16_t));
     }
     shared.map.fill(job, sequence.rotary_table, block.position);
@@ -339,10 +344,12 @@ static __global__ void __launch_bounds__(THREADS, HEAD > 128 ? 1 : 2)
         ((uint4 *)cached_head(job, fresh_page, head, block.position))[chunk] =
             ((uint4 *)shared.fresh[fresh])[chunk];
     }
-    attend(shared, job, block, tile, first);
-    attend_fresh(shared, job, block.heads, has_fresh);
+    attend(shared, job, block, tile, first, second_page);
+    if (has_fresh) {
+        attend_fresh(shared, job, block.heads);
+    }
     __syncthreads();
-    join_and_store(shared, job, block);
+    join_and_store(shared, job, block, WARPS + has_fresh);
 }
 
 extern "C" cudaError_t tn_cuda_launch_decode(tn_cuda_queue *queue, const tn_cuda_attention *job,

@@ -214,9 +214,9 @@ typedef struct tn_cuda_linear {
 /* The whole op, on one row. */
 typedef struct tn_cuda_matvec {
     tn_cuda_linear linear;
-    int32_t block_outputs; /* at most the block's threads */
-    int32_t warps;         /* at most 16 */
+    int32_t block_outputs; /* at most 512 */
     int32_t prefetch_rows; /* of each block's weights, fetched into L2 while it waits */
+
 } tn_cuda_matvec;
 
 /* A block's share of shared memory. */
@@ -235,9 +235,13 @@ cudaError_t tn_cuda_launch_operand(tn_cuda_queue *queue, const tn_cuda_staging *
 /* Makes the output from the product in the matrix. If gated, `out` is a whole number of chunks. */
 cudaError_t tn_cuda_launch_finish(tn_cuda_queue *queue, const tn_cuda_staging *staging);
 
-/* A tile is 16, 32 or 128 rows of the operand by this many of the weight. */
-static inline TN_HOST_DEVICE int32_t tn_cuda_matmul_weight_rows(int32_t tile_rows) {
-    return tile_rows > 32 ? 128 : 64;
+/* A tile is 16, 32, 64 or 128 rows of the operand by this many of the weight. */
+#define TN_CUDA_MATMUL_WEIGHT_ROWS(tile_rows) ((tile_rows) > 64 ? 128 : 64)
+#define TN_CUDA_MATMUL_STEP 64 /* columns in a stage */
+
+static inline size_t tn_cuda_matmul_stage_bytes(int32_t tile_rows, tn_format format) {
+    return tn_format_bytes(format, TN_CUDA_MATMUL_STEP) * TN_CUDA_MATMUL_WEIGHT_ROWS(tile_rows) +
+           tn_format_bytes(TN_BF16, TN_CUDA_MATMUL_STEP) * tile_rows;
 }
 
 /* The op from its operand on. */
@@ -245,6 +249,7 @@ typedef struct tn_cuda_matmul {
     tn_cuda_linear linear;
     tn_cuda_matrix operand; /* bfloat16, padded with zeros */
     int32_t tile_rows;
+    int32_t stages;  /* 2, 3, 4 or 8 */
     int32_t splits;  /* blocks that share a tile, each taking some of the columns */
     float *partials; /* a tile for each block, if there are splits */
     uint32_t *counters;
@@ -277,7 +282,7 @@ typedef struct tn_cuda_attention {
     int32_t head_pitch;
     int32_t window; /* INT32_MAX if there is none */
     float scale;
-    /* Decode: [sequences, heads, splits, head_size + 2] floats.
+    /* Decode: [sequences, heads, splits] of up to TN_MAX_HEAD_SIZE + 2 floats.
      * Prefill: the normed and rotated queries, [rows, heads, head_pitch] in bfloat16. */
     void *scratch;
     uint32_t *counters;

@@ -81,37 +81,48 @@ TN_DEVICE float activate(tn_activation activation, float x) {
     }
 }
 
-/* All that one output needs besides its products, so that a kernel can load it early. */
+/* All that one output needs besides its products. */
 struct Addends {
     float bias;
     float up_bias;
     float residual;
 };
 
-TN_DEVICE Addends load_addends(const tn_cuda_linear &linear, int source, int column) {
-    Addends addends = {};
-    if (linear.bias) {
-        addends.bias = linear.bias[column];
-        addends.up_bias = linear.gated ? linear.bias[linear.out + column] : 0;
-    }
-    if (linear.residual.data) {
-        addends.residual = ((const float *)F32::at(linear.residual, source, 0))[column];
-    }
-    return addends;
+TN_DEVICE float finish(tn_activation activation, bool gated, float product, float up,
+                       Addends addends) {
+    const float active = activate(activation, product + addends.bias);
+    return addends.residual + (gated ? active * (up + addends.up_bias) : active);
 }
 
-TN_DEVICE float finish(const tn_cuda_linear &linear, float product, float up, Addends addends) {
-    const float active = activate(linear.activation, product + addends.bias);
-    return addends.residual + (linear.gated ? active * (up + addends.up_bias) : active);
-}
-
-TN_DEVICE void store_output(const tn_cuda_linear &linear, int row, int column, float number) {
-    const size_t index = (size_t)row * linear.output.pitch + column;
-    if (linear.output.format == TN_F32) {
-        ((float *)linear.output.data)[index] = number;
+/* Makes and stores a chunk of the output. */
+TN_DEVICE void finish_chunk(const tn_cuda_linear &linear, int row, int chunk, Floats y,
+                            const Floats &up) {
+    const Floats residual =
+        linear.residual.data ? *F32::at(linear.residual, source_row(linear, row), chunk) : Floats{};
+    const Floats bias = linear.bias ? ((const Floats *)linear.bias)[chunk] : Floats{};
+    Floats up_bias = {};
+    if (linear.bias && linear.gated) {
+#pragma unroll
+        for (int i = 0; i < CHUNK; i++) {
+            up_bias.at[i] = linear.bias[linear.out + min(chunk * CHUNK + i, linear.out - 1)];
+        }
+    }
+    const auto apply = [&](tn_activation activation) {
+#pragma unroll
+        for (int i = 0; i < CHUNK; i++) {
+            y.at[i] = finish(activation, linear.gated, y.at[i], up.at[i],
+                             {bias.at[i], up_bias.at[i], residual.at[i]});
+        }
+    };
+    /* The common cases are spared a choice for each element. */
+    if (linear.activation == TN_ACTIVATION_NONE) {
+        apply(TN_ACTIVATION_NONE);
+    } else if (linear.activation == TN_ACTIVATION_SILU) {
+        apply(TN_ACTIVATION_SILU);
     } else {
-        ((uint16_t *)linear.output.data)[index] = narrow_bf16(number);
+        apply(linear.activation);
     }
+    store_chunk(linear.output, row, chunk, y);
 }
 
 /* A block's weight rows are those of its outputs in turn, with each up row after its gate row. */

@@ -1,33 +1,68 @@
 /* The product of a linear op and its epilogue on tensor cores, for any number of rows.
  *
- * A block of four warps makes one tile, over its split of the columns. Each warp has weight rows of
- * its own, which go from memory straight to registers, two steps ahead, and are decoded there. The
- * operand's rows, which all the warps need, pass through a ring in shared memory. Where blocks
- * share a tile, the last to end adds the parts in order. */
+ * A block of four warps makes one tile, over its split of the columns. Both factors pass through a
+ * ring of stages in shared memory, which starts to fill with weights before the operand is ready.
+ * Each warp has weight rows of its own, and decodes them in registers. Where blocks share a tile,
+ * the last to end adds the parts in order. */
 #include "backend/cuda/kernels/linear.cuh"
 
 constexpr int WARPS = 4;
 constexpr int THREADS = WARPS * WARP;
-constexpr int AHEAD = 2;
-constexpr int STAGES = AHEAD + 1;
+constexpr int STEP_CHUNKS = TN_CUDA_MATMUL_STEP / CHUNK;
+constexpr int FETCH_ROWS = THREADS / STEP_CHUNKS; /* at a time */
 
 template <int TILE_ROWS>
 struct Tiling {
-    static constexpr int WEIGHT_TILES = TILE_ROWS > 32 ? 2 : 1; /* of 16 rows, to a warp */
-    static constexpr int WEIGHT_ROWS = WARPS * 16 * WEIGHT_TILES;
+    static constexpr int WEIGHT_ROWS = TN_CUDA_MATMUL_WEIGHT_ROWS(TILE_ROWS);
+    static constexpr int WEIGHT_TILES = WEIGHT_ROWS / WARPS / 16; /* to a warp */
     static constexpr int OPERAND_TILES = TILE_ROWS / 8;
-    static constexpr int QUADS = 4 / WEIGHT_TILES; /* runs of four chunks in a step */
-    static constexpr int STEP_CHUNKS = 4 * QUADS;
-    static constexpr int STAGE_CHUNKS = TILE_ROWS * STEP_CHUNKS;
     static constexpr int SUM_PITCH = WEIGHT_ROWS + 4; /* spreads the rows over the banks */
-    static constexpr size_t RING_BYTES = STAGES * STAGE_CHUNKS * sizeof(uint4);
-    static constexpr size_t SUM_BYTES = TILE_ROWS * SUM_PITCH * sizeof(float);
+};
 
-    /* Two rows are read at once, four chunks of each, so odd rows swap their quads in pairs. */
-    TN_DEVICE int place(int row, int chunk) {
-        return row * STEP_CHUNKS + (chunk ^ (row & 1) * 4);
+/* One step's columns of some rows. Two rows are read at once, four chunks of each, so odd rows swap
+ * their halves. */
+template <typename Chunk, int ROWS>
+struct Panel {
+    Chunk chunks[ROWS][STEP_CHUNKS];
+
+    __device__ Chunk &at(int row, int chunk) {
+        return chunks[row][chunk ^ row % 2 * 4];
+    }
+
+    /* By the whole block. `rows` are this thread's, at its chunk of step 0. */
+    __device__ void fetch(const Chunk *const (&rows)[ROWS / FETCH_ROWS], int step, bool inside) {
+#pragma unroll
+        for (int i = 0; i < ROWS / FETCH_ROWS; i++) {
+            char *to =
+                (char *)&at(i * FETCH_ROWS + threadIdx.x / STEP_CHUNKS, threadIdx.x % STEP_CHUNKS);
+            const char *from = (const char *)(rows[i] + (inside ? step * STEP_CHUNKS : 0));
+#pragma unroll
+            for (size_t byte = 0; byte < sizeof(Chunk); byte += 16) {
+                copy_async(to + byte, from + byte, inside ? 16 : 0);
+            }
+        }
     }
 };
+
+template <typename Reader, int TILE_ROWS>
+struct Stage {
+    Panel<typename Reader::Chunk, Tiling<TILE_ROWS>::WEIGHT_ROWS> weights;
+    Panel<uint4, TILE_ROWS> operand;
+};
+
+/* Waits for the oldest of the stages that are being filled. */
+TN_DEVICE void wait_for_stage(int stages) {
+    if (stages == 8) {
+        wait_for_copy_groups<6>();
+    } else if (stages == 4) {
+        wait_for_copy_groups<2>();
+    } else if (stages == 3) {
+        wait_for_copy_groups<1>();
+    } else {
+        wait_for_copy_groups<0>();
+    }
+    __syncthreads();
+}
 
 struct Tile {
     int first_row;
@@ -36,97 +71,99 @@ struct Tile {
     int outputs;
 };
 
-/* Leaves the block's sums in shared memory, as [TILE_ROWS, SUM_PITCH]. */
-template <typename Reader, int TILE_ROWS>
-TN_DEVICE void multiply(const tn_cuda_matmul &job, const Tile &tile, uint4 *shared) {
+template <int TILE_ROWS>
+struct Sums {
     using T = Tiling<TILE_ROWS>;
-    const tn_cuda_linear &linear = job.linear;
-    const int group = threadIdx.x % WARP / 4;
-    const int member = threadIdx.x % 4;
-    const int own_row = threadIdx.x / WARP * 16 * T::WEIGHT_TILES + group;
-    const int all_steps = TN_DIVIDE_UP(linear.weight.pitch / CHUNK, T::STEP_CHUNKS);
-    const int first_step = all_steps * blockIdx.z / job.splits;
-    const int end_step = all_steps * (blockIdx.z + 1) / job.splits;
-    const int end_chunk = min(end_step * T::STEP_CHUNKS, linear.weight.pitch / CHUNK);
+    float tiles[T::WEIGHT_TILES][T::OPERAND_TILES][4];
 
-    typename Reader::Chunk weights[AHEAD][T::QUADS][2 * T::WEIGHT_TILES];
-    const auto load_weights = [&](auto &quad_weights, int step, int quad) {
-        const int chunk = step * T::STEP_CHUNKS + quad * 4 + member;
-#pragma unroll
-        for (int i = 0; i < 2 * T::WEIGHT_TILES; i++) {
-            const int block_row = min(own_row + 8 * i, (tile.outputs << linear.gated) - 1);
-            const int row = weight_row(linear, tile.first_output, block_row);
-            quad_weights[i] =
-                Reader::stream(Reader::at(linear.weight, row, chunk), chunk < end_chunk);
-        }
-    };
-    const auto fetch_operand = [&](int step) {
-        uint4 *stage = shared + step % STAGES * T::STAGE_CHUNKS;
-        const int chunk = step * T::STEP_CHUNKS + threadIdx.x % T::STEP_CHUNKS;
-#pragma unroll
-        for (int i = 0; i < T::STAGE_CHUNKS; i += THREADS) {
-            const int row = (i + threadIdx.x) / T::STEP_CHUNKS;
-            const bool wanted = row < tile.rows && chunk < end_chunk;
-            copy_async(stage + T::place(row, threadIdx.x % T::STEP_CHUNKS),
-                       wanted ? Bf16::at(job.operand, tile.first_row + row, chunk)
-                              : job.operand.data,
-                       wanted ? 16 : 0);
-        }
-        close_copy_group();
-    };
-#pragma unroll
-    for (int i = 0; i < AHEAD * T::QUADS; i++) {
-        load_weights(weights[i / T::QUADS][i % T::QUADS], first_step + i / T::QUADS, i % T::QUADS);
-    }
-    wait_for_last_kernel();
-    for (int ahead = 0; ahead < AHEAD; ahead++) {
-        fetch_operand(first_step + ahead);
+    TN_DEVICE int own_row() {
+        return threadIdx.x / WARP * 16 * T::WEIGHT_TILES + threadIdx.x % WARP / 4;
     }
 
-    float sums[T::WEIGHT_TILES][T::OPERAND_TILES][4] = {};
-    const auto add_quad = [&](const auto &quad_weights, const uint4 *stage, int quad) {
-#pragma unroll 1
-        for (int term = 0; term < Reader::TERMS; term++) {
+    template <typename Reader>
+    __device__ void add(Stage<Reader, TILE_ROWS> &stage) {
+#pragma unroll
+        for (int pass = 0; pass < STEP_CHUNKS / 4 * Reader::TERMS; pass++) {
+            const int chunk = pass / Reader::TERMS * 4 + threadIdx.x % 4;
             uint4 terms[2 * T::WEIGHT_TILES];
 #pragma unroll
             for (int i = 0; i < 2 * T::WEIGHT_TILES; i++) {
-                terms[i] = bf16_term<Reader>(quad_weights[i], term);
+                terms[i] = bf16_term<Reader>(stage.weights.at(own_row() + 8 * i, chunk),
+                                             pass % Reader::TERMS);
             }
 #pragma unroll
             for (int n = 0; n < T::OPERAND_TILES; n++) {
-                const uint4 x = stage[T::place(8 * n + group, quad * 4 + member)];
+                const uint4 x = stage.operand.at(8 * n + threadIdx.x % WARP / 4, chunk);
 #pragma unroll
                 for (int m = 0; m < T::WEIGHT_TILES; m++) {
-                    multiply_chunks(sums[m][n], terms[2 * m], terms[2 * m + 1], x);
+                    multiply_chunks(tiles[m][n], terms[2 * m], terms[2 * m + 1], x);
                 }
             }
         }
-    };
-    /* A step past the end multiplies zeros. */
-    for (int round = first_step; round < end_step; round += AHEAD) {
+    }
+
+    /* As [TILE_ROWS, SUM_PITCH]. */
+    __device__ void store(float *to) const {
 #pragma unroll
-        for (int ahead = 0; ahead < AHEAD; ahead++) {
-            const int step = round + ahead;
-            wait_for_copy_groups<AHEAD - 1>();
-            __syncthreads();
-            fetch_operand(step + AHEAD);
-#pragma unroll
-            for (int quad = 0; quad < T::QUADS; quad++) {
-                add_quad(weights[ahead][quad], shared + step % STAGES * T::STAGE_CHUNKS, quad);
-                load_weights(weights[ahead][quad], step + AHEAD, quad);
-            }
+        for (int i = 0; i < T::WEIGHT_TILES * T::OPERAND_TILES * 4; i++) {
+            const int m = i / 4 / T::OPERAND_TILES;
+            const int n = i / 4 % T::OPERAND_TILES;
+            const int row = 8 * n + 2 * (threadIdx.x % 4) + i % 2;
+            to[row * T::SUM_PITCH + own_row() + 16 * m + 8 * (i / 2 % 2)] = tiles[m][n][i % 4];
         }
     }
-    wait_for_copies();
-    __syncthreads();
+};
+
+/* Leaves the block's sums in shared memory. Rows past the tile's end repeat its last. */
+template <typename Reader, int TILE_ROWS>
+TN_DEVICE void multiply(const tn_cuda_matmul &job, const Tile &tile, void *shared) {
+    const tn_cuda_linear &linear = job.linear;
+    auto *ring = (Stage<Reader, TILE_ROWS> *)shared;
+    const int chunks = linear.weight.pitch / CHUNK;
+    const int all_steps = TN_DIVIDE_UP(chunks, STEP_CHUNKS);
+    const int first_step = all_steps * blockIdx.z / job.splits;
+    const int end_step = all_steps * (blockIdx.z + 1) / job.splits;
+    const int own_chunk = threadIdx.x % STEP_CHUNKS;
+    const typename Reader::Chunk *weight_rows[Tiling<TILE_ROWS>::WEIGHT_ROWS / FETCH_ROWS];
+    const uint4 *operand_rows[TILE_ROWS / FETCH_ROWS];
 #pragma unroll
-    for (int i = 0; i < T::WEIGHT_TILES * T::OPERAND_TILES * 4; i++) {
-        const int m = i / 4 / T::OPERAND_TILES;
-        const int n = i / 4 % T::OPERAND_TILES;
-        const int row = 8 * n + 2 * member + i % 2;
-        ((float *)shared)[row * T::SUM_PITCH + own_row + 16 * m + 8 * (i / 2 % 2)] =
-            sums[m][n][i % 4];
+    for (int i = 0; i < (int)TN_COUNT(weight_rows); i++) {
+        const int row = i * FETCH_ROWS + threadIdx.x / STEP_CHUNKS;
+        const int block_row = min(row, (tile.outputs << linear.gated) - 1);
+        weight_rows[i] =
+            Reader::at(linear.weight, weight_row(linear, tile.first_output, block_row), own_chunk);
+        if (i < (int)TN_COUNT(operand_rows)) {
+            operand_rows[i] =
+                Bf16::at(job.operand, tile.first_row + min(row, tile.rows - 1), own_chunk);
+        }
     }
+    const auto inside = [&](int step) { return step * STEP_CHUNKS + own_chunk < chunks; };
+
+    for (int i = 0; i < job.stages - 1 && first_step + i < end_step; i++) {
+        ring[i].weights.fetch(weight_rows, first_step + i, inside(first_step + i));
+    }
+    wait_for_last_kernel();
+    for (int i = 0; i < job.stages - 1; i++) {
+        if (first_step + i < end_step) {
+            ring[i].operand.fetch(operand_rows, first_step + i, inside(first_step + i));
+        }
+        close_copy_group();
+    }
+    Sums<TILE_ROWS> sums = {};
+    int spent = job.stages - 1;
+    for (int step = first_step; step < end_step; step++) {
+        const int ahead = step + job.stages - 1;
+        wait_for_stage(job.stages);
+        if (ahead < end_step) {
+            ring[spent].operand.fetch(operand_rows, ahead, inside(ahead));
+            ring[spent].weights.fetch(weight_rows, ahead, inside(ahead));
+        }
+        close_copy_group();
+        spent = spent + 1 == job.stages ? 0 : spent + 1;
+        sums.add(ring[spent]);
+    }
+    __syncthreads();
+    sums.store((float *)shared);
     __syncthreads();
 }
 
@@ -136,7 +173,8 @@ TN_DEVICE bool join_splits(const tn_cuda_matmul &job, int rows, float4 *sums) {
     using T = Tiling<TILE_ROWS>;
     constexpr int ROW_QUADS = T::WEIGHT_ROWS / 4;
     constexpr int TILE_QUADS = TILE_ROWS * ROW_QUADS;
-    constexpr int BATCH = 8;
+    constexpr int BATCH = TILE_ROWS == 16 ? 2 : 4;
+    constexpr int LOADS = 24; /* on their way at once */
     const int tile = blockIdx.y * gridDim.x + blockIdx.x;
     float4 *parts = (float4 *)job.partials + (size_t)tile * job.splits * TILE_QUADS;
     const auto sum_at = [&](int i) -> float4 & {
@@ -148,59 +186,54 @@ TN_DEVICE bool join_splits(const tn_cuda_matmul &job, int rows, float4 *sums) {
     if (!is_last_block(job.counters + tile, job.splits)) {
         return false;
     }
-    for (int i = threadIdx.x; i < rows * ROW_QUADS; i += THREADS) {
-        float4 total = {};
-        for (int first = 0; first < job.splits; first += BATCH) {
+    for (int first = threadIdx.x; first < rows * ROW_QUADS; first += BATCH * THREADS) {
+        float4 totals[BATCH] = {};
+#pragma unroll 1
+        for (int first_split = 0; first_split < job.splits; first_split += LOADS / BATCH) {
 #pragma unroll
-            for (int split = first; split < first + BATCH; split++) {
-                const float4 part =
-                    split < job.splits ? __ldcg(parts + split * TILE_QUADS + i) : float4{};
+            for (int load = 0; load < LOADS; load++) {
+                const int split = first_split + load / BATCH;
+                const int i = first + load % BATCH * THREADS;
+                const bool wanted = split < job.splits && i < rows * ROW_QUADS;
+                const float4 part = wanted ? __ldcg(parts + split * TILE_QUADS + i) : float4{};
+                float4 &total = totals[load % BATCH];
                 total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
             }
         }
-        sum_at(i) = total;
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            sum_at(first + i * THREADS) = totals[i];
+        }
     }
     __syncthreads();
     return true;
 }
 
-/* A thread keeps to one output, and loads for several rows before it stores, since the residual
- * may be the output. */
+/* A thread to a chunk of an output row. */
 template <int TILE_ROWS>
 TN_DEVICE void finish_tile(const tn_cuda_linear &linear, const Tile &tile, const float *sums) {
     using T = Tiling<TILE_ROWS>;
-    constexpr int BATCH = 8;
-    const int width = T::WEIGHT_ROWS >> linear.gated;
-    const int stride = THREADS / width;
-    const int output = threadIdx.x % width;
-    const int column = tile.first_output + output;
-    if (output >= tile.outputs) {
-        return;
-    }
-    for (int first = threadIdx.x / width; first < tile.rows; first += BATCH * stride) {
-        Addends addends[BATCH];
+    const int row_chunks = T::WEIGHT_ROWS / CHUNK >> linear.gated;
+    const int chunk = threadIdx.x & (row_chunks - 1);
+    for (int row = threadIdx.x / row_chunks; row < tile.rows && chunk * CHUNK < tile.outputs;
+         row += THREADS / row_chunks) {
+        const Floats *own = (const Floats *)(sums + row * T::SUM_PITCH) + (chunk << linear.gated);
+        Floats product = own[0];
+        Floats up = {};
+        if (linear.gated) {
+            const Floats halves[2] = {own[0], own[1]};
 #pragma unroll
-        for (int i = 0; i < BATCH; i++) {
-            const int row = tile.first_row + first + i * stride;
-            addends[i] = first + i * stride < tile.rows
-                             ? load_addends(linear, source_row(linear, row), column)
-                             : Addends{};
-        }
-#pragma unroll
-        for (int i = 0; i < BATCH; i++) {
-            const int row = first + i * stride;
-            if (row < tile.rows) {
-                const float *own = sums + row * T::SUM_PITCH + (output << linear.gated);
-                store_output(linear, tile.first_row + row, column,
-                             finish(linear, own[0], own[1], addends[i]));
+            for (int i = 0; i < CHUNK; i++) {
+                product.at[i] = halves[i / 4].at[i % 4 * 2];
+                up.at[i] = halves[i / 4].at[i % 4 * 2 + 1];
             }
         }
+        finish_chunk(linear, tile.first_row + row, tile.first_output / CHUNK + chunk, product, up);
     }
 }
 
 template <typename Reader, int TILE_ROWS>
-static __global__ void
-__launch_bounds__(THREADS, TILE_ROWS > 32 || sizeof(typename Reader::Chunk) > 16 ? 2 : 4)
+static __global__ void __launch_bounds__(THREADS, TILE_ROWS > 64 ? 2 : 3)
     matmul(const __grid_constant__ tn_cuda_matmul job) {
     extern __shared__ uint4 shared[];
     let_next_kernel_start();
@@ -220,11 +253,12 @@ template <int TILE_ROWS>
 static cudaError_t launch(tn_cuda_queue *queue, const tn_cuda_matmul *job) {
     using T = Tiling<TILE_ROWS>;
     const tn_cuda_linear &linear = job->linear;
-    const tn_cuda_grid grid = {{TN_DIVIDE_UP(linear.rows, TILE_ROWS),
-                                TN_DIVIDE_UP(linear.out << linear.gated, T::WEIGHT_ROWS),
-                                job->splits},
-                               THREADS,
-                               TN_MAX(T::RING_BYTES, T::SUM_BYTES)};
+    const tn_cuda_grid grid = {
+        {TN_DIVIDE_UP(linear.rows, TILE_ROWS),
+         TN_DIVIDE_UP(linear.out << linear.gated, T::WEIGHT_ROWS), job->splits},
+        THREADS,
+        TN_MAX(job->stages * tn_cuda_matmul_stage_bytes(TILE_ROWS, linear.weight.format),
+               TILE_ROWS * T::SUM_PITCH * sizeof(float))};
     const void *kernel = with_reader(linear.weight.format, [](auto reader) {
         return (const void *)matmul<decltype(reader), TILE_ROWS>;
     });
@@ -237,6 +271,8 @@ extern "C" cudaError_t tn_cuda_launch_matmul(tn_cuda_queue *queue, const tn_cuda
         return launch<16>(queue, job);
     case 32:
         return launch<32>(queue, job);
+    case 64:
+        return launch<64>(queue, job);
     default:
         return launch<128>(queue, job);
     }

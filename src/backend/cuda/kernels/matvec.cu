@@ -10,7 +10,8 @@ constexpr int PIECE_ROWS = 8;
 constexpr int SLAB = TN_CUDA_MATVEC_SLAB;
 constexpr int SLAB_CHUNKS = SLAB / CHUNK;
 constexpr int LANE_CHUNKS = SLAB_CHUNKS / 4;
-constexpr int MOST_WARPS = 16;
+constexpr int WARPS = 16;
+constexpr int THREADS = WARPS * WARP;
 
 /* Shared memory is the operand in bfloat16, padded with zeros to whole slabs; the norm's weight, if
  * any; and a sum for each slab and weight row. */
@@ -21,8 +22,7 @@ extern "C" size_t tn_cuda_matvec_bytes(int32_t in, int32_t weight_rows, bool nor
 
 /* Each thread fetches the chunks that norm_row would give it, and clears the operand's padding. */
 TN_DEVICE void await_input(uint4 *operand, Floats *norm_weight, const tn_cuda_linear &linear) {
-    for (int chunk = threadIdx.x; chunk * CHUNK < TN_ROUND_UP(linear.in, SLAB);
-         chunk += blockDim.x) {
+    for (int chunk = threadIdx.x; chunk * CHUNK < TN_ROUND_UP(linear.in, SLAB); chunk += THREADS) {
         if (chunk * CHUNK >= linear.in) {
             operand[chunk] = {};
         } else if (linear.norm.weight) {
@@ -34,15 +34,15 @@ TN_DEVICE void await_input(uint4 *operand, Floats *norm_weight, const tn_cuda_li
     wait_for_last_kernel();
 }
 
-/* Returns what the products must be multiplied by. An RMS norm's scale waits until then, so that
- * the block has to meet only once. */
+/* With an RMS norm or none. Returns what the products must be multiplied by: the norm's scale waits
+ * until then, so that the block has to meet only once. */
 TN_DEVICE float make_operand(uint4 *operand, const Floats *norm_weight,
                              const tn_cuda_linear &linear, int source) {
-    __shared__ float warp_squares[MOST_WARPS];
+    __shared__ float warp_squares[WARPS];
     if (linear.norm.kind == TN_NORM_RMS) {
         float squares = 0;
 #pragma unroll 1
-        for (int chunk = threadIdx.x; chunk * CHUNK < linear.in; chunk += blockDim.x) {
+        for (int chunk = threadIdx.x; chunk * CHUNK < linear.in; chunk += THREADS) {
             Floats x = *F32::at(linear.input, source, chunk);
             const Floats factors = norm_weight[chunk];
 #pragma unroll
@@ -60,24 +60,17 @@ TN_DEVICE float make_operand(uint4 *operand, const Floats *norm_weight,
         __syncthreads();
         squares = 0;
 #pragma unroll
-        for (unsigned warp = 0; warp < MOST_WARPS; warp++) {
-            squares += warp < blockDim.x / WARP ? warp_squares[warp] : 0;
+        for (unsigned warp = 0; warp < WARPS; warp++) {
+            squares += warp_squares[warp];
         }
         return rsqrtf(__fdividef(squares, (float)linear.in) + linear.norm.epsilon);
     }
-    if (linear.input.format == TN_BF16) {
 #pragma unroll 1
-        for (int chunk = threadIdx.x; chunk * CHUNK < linear.in; chunk += blockDim.x) {
-            copy_async(operand + chunk, Bf16::at(linear.input, source, chunk),
-                       min(linear.in - chunk * CHUNK, CHUNK) * sizeof(uint16_t));
-        }
-        wait_for_copies();
-    } else {
-        norm_row(
-            linear.norm, norm_weight, linear.in,
-            [&](int chunk) { return *F32::at(linear.input, source, chunk); },
-            [&](int chunk, const Floats &x) { operand[chunk] = Bf16::encode(x); });
+    for (int chunk = threadIdx.x; chunk * CHUNK < linear.in; chunk += THREADS) {
+        copy_async(operand + chunk, Bf16::at(linear.input, source, chunk),
+                   min(linear.in - chunk * CHUNK, CHUNK) * sizeof(uint16_t));
     }
+    wait_for_copies();
     __syncthreads();
     return 1;
 }
@@ -119,6 +112,26 @@ struct Piece {
     }
 };
 
+TN_DEVICE Addends load_addends(const tn_cuda_linear &linear, int source, int column) {
+    Addends addends = {};
+    if (linear.bias) {
+        addends.bias = linear.bias[column];
+        addends.up_bias = linear.gated ? linear.bias[linear.out + column] : 0;
+    }
+    if (linear.residual.data) {
+        addends.residual = ((const float *)F32::at(linear.residual, source, 0))[column];
+    }
+    return addends;
+}
+
+TN_DEVICE void store_output(const tn_cuda_matrix &output, int column, float number) {
+    if (output.format == TN_F32) {
+        ((float *)output.data)[column] = number;
+    } else {
+        ((uint16_t *)output.data)[column] = narrow_bf16(number);
+    }
+}
+
 /* With what would cost registers and divisions worked out by the host. */
 struct Job : tn_cuda_matvec {
     int slabs;
@@ -128,7 +141,7 @@ struct Job : tn_cuda_matvec {
 };
 
 template <typename Reader>
-static __global__ void __launch_bounds__(MOST_WARPS *WARP, 32 / sizeof(typename Reader::Chunk))
+static __global__ void __launch_bounds__(THREADS, 32 / sizeof(typename Reader::Chunk))
     matvec(const __grid_constant__ Job job) {
     extern __shared__ uint4 operand[];
     let_next_kernel_start();
@@ -153,7 +166,17 @@ static __global__ void __launch_bounds__(MOST_WARPS *WARP, 32 / sizeof(typename 
     }
     const int source = source_row(linear, 0);
     await_input(operand, norm_weight, linear);
-    const float scale = make_operand(operand, norm_weight, linear, source);
+    float scale = 1;
+    if (linear.norm.kind == TN_NORM_LAYER) {
+        norm_row(
+            linear.norm, norm_weight, linear.in,
+            [&](int chunk) { return *F32::at(linear.input, source, chunk); },
+            [&](int chunk, const Floats &x) { operand[chunk] = Bf16::encode(x); });
+        piece.load(linear, first_output, rows); /* again, so that the norm may use its registers */
+        __syncthreads();
+    } else {
+        scale = make_operand(operand, norm_weight, linear, source);
+    }
     const bool finishes = (int)threadIdx.x < outputs;
     const Addends addends =
         finishes ? load_addends(linear, source, first_output + threadIdx.x) : Addends{};
@@ -180,21 +203,21 @@ static __global__ void __launch_bounds__(MOST_WARPS *WARP, 32 / sizeof(typename 
             product += own[slab];
             up += linear.gated ? own[slabs + slab] : 0;
         }
-        store_output(linear, 0, first_output + threadIdx.x,
-                     finish(linear, scale * product, scale * up, addends));
+        store_output(linear.output, first_output + threadIdx.x,
+                     finish(linear.activation, linear.gated, scale * product, scale * up, addends));
     }
 }
 
 extern "C" cudaError_t tn_cuda_launch_matvec(tn_cuda_queue *queue, const tn_cuda_matvec *job) {
     const tn_cuda_linear &linear = job->linear;
     const tn_cuda_grid grid = {{TN_DIVIDE_UP(linear.out, job->block_outputs)},
-                               job->warps * WARP,
+                               THREADS,
                                tn_cuda_matvec_bytes(linear.in, job->block_outputs << linear.gated,
                                                     linear.norm.kind != TN_NORM_NONE)};
     const void *kernel = with_reader(
         linear.weight.format, [](auto reader) { return (const void *)matvec<decltype(reader)>; });
     const int slabs = TN_DIVIDE_UP(linear.in, SLAB);
-    const Job whole = {*job, slabs, job->warps / slabs * PIECE_ROWS, job->warps % slabs,
+    const Job whole = {*job, slabs, WARPS / slabs * PIECE_ROWS, WARPS % slabs,
                        slabs * SLAB_CHUNKS * (linear.norm.weight ? 3 : 1)};
     return tn_cuda_launch(queue, kernel, grid, &whole);
 }

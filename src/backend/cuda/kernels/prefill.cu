@@ -30,6 +30,11 @@ static __global__ void prepare(const __grid_constant__ tn_cuda_attention job) {
     map.fill(job, sequence.rotary_table, position);
     __syncthreads();
     wait_for_last_kernel();
+    /* The whole row is asked for at once, since a warp takes its heads one by one. */
+    const int row_bytes = (job.heads + 2 * job.kv_heads) * job.head_size * sizeof(uint16_t);
+    for (int byte = threadIdx.x * 32; byte < row_bytes; byte += PREPARE_THREADS * 32) {
+        prefetch_to_l1((const char *)input_head(job, row, 0) + byte);
+    }
     for (int head = threadIdx.x / WARP; head < job.heads + 2 * job.kv_heads;
          head += PREPARE_THREADS / WARP) {
         const int cached = head - job.heads;

@@ -45,6 +45,10 @@ TN_DEVICE void prefetch_to_l2(const void *address, uint32_t bytes) {
 #endif
 }
 
+TN_DEVICE void prefetch_to_l1(const void *address) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 /* Adds one to a counter that wraps to zero after `top`, and returns what it held. Earlier writes
  * are released to the whole device, and those of earlier callers acquired. */
 TN_DEVICE uint32_t count_in(uint32_t *counter, uint32_t top) {
@@ -62,7 +66,7 @@ TN_DEVICE uint32_t shared_address(const void *pointer) {
 
 /* Starts to fill 16 bytes of shared memory with `bytes` from global memory, and then zeros. */
 TN_DEVICE void copy_async(void *to, const void *from, int bytes) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
                  "l"(from), "r"(bytes)
                  : "memory");
 }

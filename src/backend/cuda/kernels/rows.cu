@@ -51,19 +51,13 @@ static __global__ void finish_product(const __grid_constant__ tn_cuda_staging jo
     const int row_blocks = TN_DIVIDE_UP(chunks, THREADS);
     const int row = blockIdx.x / row_blocks;
     const int chunk = blockIdx.x % row_blocks * THREADS + threadIdx.x;
-    const int source = source_row(linear, row);
     wait_for_last_kernel();
     if (chunk >= chunks) {
         return;
     }
-    Floats y = load_chunk(job.matrix, row, chunk);
+    const Floats product = load_chunk(job.matrix, row, chunk);
     const Floats up = linear.gated ? load_chunk(job.matrix, row, chunks + chunk) : Floats{};
-#pragma unroll
-    for (int i = 0; i < CHUNK; i++) {
-        const Addends addends = load_addends(linear, source, chunk * CHUNK + i);
-        y.at[i] = finish(linear, y.at[i], up.at[i], addends);
-    }
-    store_chunk(linear.output, row, chunk, y);
+    finish_chunk(linear, row, chunk, product, up);
 }
 
 /* A thread for each chunk of a row, as far as a block goes. */
