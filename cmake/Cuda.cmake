@@ -2,6 +2,10 @@
 
 set(oldest_cuda 12.8)
 if(TINE_CUDA)
+  # scripts/setup puts a toolkit here only on a machine that has none.
+  if(NOT CUDAToolkit_ROOT AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/cuda/bin/nvcc)
+    file(REAL_PATH ${PROJECT_SOURCE_DIR}/.venv/cuda CUDAToolkit_ROOT)
+  endif()
   find_package(CUDAToolkit ${oldest_cuda} QUIET)
 endif()
 if(NOT TINE_CUDA)

@@ -11,8 +11,7 @@ endforeach()
 pkg_check_modules(JSON_C REQUIRED IMPORTED_TARGET GLOBAL json-c>=0.15)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 
-foreach(folder base format checkpoint text/tokenizer text/template program models backend tune runtime)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+foreach(folder base format checkpoint text/tokenizer text/template program models backend tune
+    runtime)
+  add_subdirectory(${folder})
 endforeach()
