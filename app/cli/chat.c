@@ -4,6 +4,7 @@
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include "cli/answer.h"
@@ -29,14 +30,6 @@ static void on_interrupt(int signal_number) {
     interrupted = 1;
 }
 
-/* While a line is edited, Ctrl-C is a key and no signal, which could slip in between two reads. */
-static unsigned char on_interrupt_key(EditLine *editor, int key) {
-    (void)editor;
-    (void)key;
-    interrupted = 1;
-    return CC_EOF;
-}
-
 static tine_status add_message(conversation *chat, const char *role, tn_str text,
                                tine_error *error) {
     char *content = tn_arena_copy(&chat->texts, text.data, text.length);
@@ -58,6 +51,7 @@ static tine_status start_over(conversation *chat, tine_error *error) {
 static tine_status take_turn(conversation *chat, tn_str line, tine_error *error) {
     TN_TRY(add_message(chat, "user", line, error));
     tn_buffer answer = {0};
+    interrupted = 0;
     tine_status status = tn_answer(&answer, &chat->speaker, chat->messages, chat->count, error);
     if (status == TINE_OK) {
         status = add_message(chat, "assistant", tn_buffer_str(&answer), error);
@@ -72,20 +66,15 @@ static tine_status take_turn(conversation *chat, tn_str line, tine_error *error)
     return status;
 }
 
-/* Gives NULL after Ctrl-D, and an empty line after Ctrl-C. */
-static tine_status read_line(const char **out, EditLine *editor, tine_error *error) {
-    interrupted = 0;
-    el_set(editor, EL_PREP_TERM, 1); /* or a key that follows the prompt closely is lost */
-    int length = 0;
-    *out = el_gets(editor, &length);
-    if (length < 0 && !interrupted) {
-        return TN_FAIL(error, TINE_IO_ERROR, "the terminal: %s", strerror(errno));
+/* Done before the prompt shows, or a key that follows it closely would be lost. Until the line is
+ * entered Ctrl-C is a plain key, as a signal could slip in between two reads and be missed. */
+static void prepare_terminal(EditLine *editor) {
+    el_set(editor, EL_PREP_TERM, 1);
+    struct termios modes;
+    if (tcgetattr(STDIN_FILENO, &modes) == 0) {
+        modes.c_cc[VINTR] = _POSIX_VDISABLE;
+        tcsetattr(STDIN_FILENO, TCSANOW, &modes);
     }
-    if (!*out) {
-        fputc('\n', stderr);
-        *out = interrupted ? "" : NULL;
-    }
-    return TINE_OK;
 }
 
 static tine_status converse(conversation *chat, EditLine *editor, History *lines,
@@ -93,9 +82,18 @@ static tine_status converse(conversation *chat, EditLine *editor, History *lines
     TN_TRY(start_over(chat, error));
     tn_console_note("Ctrl-C stops an answer, /clear starts over, Ctrl-D leaves");
     while (true) {
-        const char *typed = NULL;
-        TN_TRY(read_line(&typed, editor, error));
+        prepare_terminal(editor);
+        int length = 0;
+        const char *typed = el_gets(editor, &length);
+        if (length < 0 && errno == EINTR) {
+            fputc('\n', stderr);
+            continue;
+        }
+        if (length < 0) {
+            return TN_FAIL(error, TINE_IO_ERROR, "the terminal: %s", strerror(errno));
+        }
         if (!typed) {
+            fputc('\n', stderr);
             return TINE_OK;
         }
         const tn_str line = {typed, strcspn(typed, "\n")};
@@ -131,9 +129,7 @@ tine_status tn_chat_on_terminal(tn_speaker speaker, tine_error *error) {
         el_set(editor, EL_EDITOR, "emacs");
         el_set(editor, EL_PROMPT, prompt_text);
         el_set(editor, EL_SIGNAL, 1);
-        el_set(editor, EL_SETTY, "-d", "intr=", NULL);
-        el_set(editor, EL_ADDFN, "interrupt", "Drop the line", on_interrupt_key);
-        el_set(editor, EL_BIND, "^C", "interrupt", NULL);
+        el_set(editor, EL_BIND, "^C", "ed-start-over", NULL);
         sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt, .sa_flags = SA_RESTART},
                   NULL);
         status = converse(&chat, editor, lines, error);

@@ -176,9 +176,7 @@ def test_ctrl_c_drops_a_line_or_stops_an_answer(tine, tiny):
     config.write_text(config.read_text().replace(f": {CONTEXT},", ": 100000,"))
     with tine.on_terminal("run", tiny, "--json", *always("x")) as terminal:
         terminal.until("> ")
-        terminal.type("dropped\x03")
-        terminal.until("> ")
-        terminal.type("go\n")
+        terminal.type("dropped\x03go\n")
         terminal.until('"x"')
         terminal.type("\x03")
         shown = terminal.until("> ")
