@@ -60,6 +60,18 @@ static void encode_group(void *context, int32_t group, int32_t thread) {
     }
 }
 
+/* Rows are too far apart for the hardware to fetch by itself. A residual is usually here too. */
+static void fetch_output(const tn_cpu_epilogue *epilogue, int32_t first_row, int32_t rows,
+                         int32_t band) {
+    const int32_t columns = epilogue->gated ? TN_CPU_BAND / 2 : TN_CPU_BAND;
+    for (size_t row = first_row; row < (size_t)first_row + rows; row++) {
+        for (int32_t at = 0; at < columns; at += TN_CPU_CHUNK) {
+            __builtin_prefetch(epilogue->output + row * epilogue->width + band * columns + at, 0,
+                               2);
+        }
+    }
+}
+
 static void multiply_block(void *context, int32_t task, int32_t thread) {
     (void)thread;
     const linear_job *job = context;
@@ -85,6 +97,7 @@ static void multiply_block(void *context, int32_t task, int32_t thread) {
             operands.ahead = operands.band + weight->band_bytes + weight->band_bytes * i / groups;
             operands.ahead_stride = TN_DIVIDE_UP(operands.step_stride, groups);
         }
+        fetch_output(&job->epilogue, first_row, operands.rows, band);
         job->product->multiply(&operands);
         job->routines->finish(&job->epilogue, sums, first_row, operands.rows, band);
     }

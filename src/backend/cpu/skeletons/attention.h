@@ -13,6 +13,8 @@ enum {
     KV_BYTES = sizeof(uint16_t),
     LARGEST_KV = 65504,
     STREAMING_ROWS = 2,
+    /* A score may pass the "highest" by this much before the sums are scaled again. */
+    HEADROOM = 12,
 };
 
 /* A row group of queries on its way through the keys. Scores are in powers of two. */
@@ -69,6 +71,13 @@ static inline const float *input_head(const tn_cpu_attention *attention, int32_t
     return attention->input + ((size_t)row * (op->heads + 2 * op->kv_heads) + head) * op->head_size;
 }
 
+/* Rows are too far apart for the hardware to fetch the next one's head by itself. */
+static inline void fetch_head(const float *head, int32_t size) {
+    for (int32_t at = 0; at < size; at += CHUNK) {
+        __builtin_prefetch(head + at, 0, 2);
+    }
+}
+
 /* Norms and rotates a query or key head. */
 static void prepare_head(float *out, const tn_cpu_attention *attention, int32_t row, int32_t head) {
     const tn_attention *op = attention->op;
@@ -96,6 +105,10 @@ static void remember(const tn_cpu_attention *attention, const tn_step_sequence *
     const int32_t token = position % PAGE_TOKENS;
     uint16_t *keys = keys_in_page(attention, sequence, position / PAGE_TOKENS, kv_head);
 
+    if (row + 2 < sequence->first_row + sequence->row_count) {
+        fetch_head(input_head(attention, row + 2, op->heads + kv_head), size);
+        fetch_head(input_head(attention, row + 2, op->heads + op->kv_heads + kv_head), size);
+    }
     float key[TN_MAX_HEAD_SIZE];
     uint16_t halves[TN_MAX_HEAD_SIZE] = {0};
     prepare_head(key, attention, row, op->heads + kv_head);
@@ -135,15 +148,36 @@ static int32_t list_groups(query_group *out, const tn_attention *op, const tn_cp
     return queries->kv_heads * parts;
 }
 
+/* Which of the step's rows a query is in, and which of that row's heads it is. */
+typedef struct query_place {
+    int32_t row;
+    int32_t head;
+} query_place;
+
+static inline query_place place_of(const tn_attention *op, const query_group *group, int32_t row) {
+    const int32_t heads = heads_in_group(op);
+    const int32_t query = group->first + row;
+    return (query_place){group->sequence->first_row + query / heads,
+                         group->kv_head * heads + query % heads};
+}
+
+static void fetch_group(const query_group *group, const tn_cpu_attention *attention) {
+    const tn_attention *op = attention->op;
+    for (int32_t row = 0; row < group->rows; row++) {
+        const query_place place = place_of(op, group, row);
+        fetch_head(input_head(attention, place.row, place.head), op->head_size);
+        fetch_head(attention->output + ((size_t)place.row * op->heads + place.head) * op->head_size,
+                   op->head_size);
+    }
+}
+
 static void start_group(const query_group *group, const tn_cpu_attention *attention) {
     const tn_attention *op = attention->op;
-    const int32_t heads = heads_in_group(op);
     const float scale = op->scale * (float)M_LOG2E;
     float head[TN_MAX_HEAD_SIZE] = {0};
     for (int32_t row = 0; row < group->rows; row++) {
-        const int32_t query = group->first + row;
-        prepare_head(head, attention, group->sequence->first_row + query / heads,
-                     group->kv_head * heads + query % heads);
+        const query_place place = place_of(op, group, row);
+        prepare_head(head, attention, place.row, place.head);
         for (int32_t i = 0; i < op->head_size; i++) {
             head[i] *= scale;
         }
@@ -184,7 +218,7 @@ INLINE void weigh_scores(const query_group *group, int32_t row, int32_t head_siz
     for (int32_t at = 0; at < count; at += LANES) {
         highest = vec_max(vec_load(scores + word_at(rows, row, at)), highest);
     }
-    if (vec_any_above(highest, vec_of(group->highest[row]))) {
+    if (vec_any_above(highest, vec_of(group->highest[row] + HEADROOM))) {
         raise_highest(group, row, head_size, vec_highest(highest));
     }
     highest = vec_of(group->highest[row]);
@@ -292,11 +326,9 @@ static inline float *partial_at(const tn_cpu_attention *attention, size_t head, 
 static void end_group(const query_group *group, const tn_cpu_attention *attention, int32_t split) {
     const tn_attention *op = attention->op;
     const int32_t size = op->head_size;
-    const int32_t heads = heads_in_group(op);
     for (int32_t row = 0; row < group->rows; row++) {
-        const int32_t query = group->first + row;
-        const size_t head = (size_t)(group->sequence->first_row + query / heads) * op->heads +
-                            group->kv_head * heads + query % heads;
+        const query_place place = place_of(op, group, row);
+        const size_t head = (size_t)place.row * op->heads + place.head;
         const float total = vec_sum(vec_load(group->totals + row * CHUNK));
         float *out = attention->output + head * size;
         float scale = 1 / total;
@@ -326,6 +358,7 @@ static void attend(const tn_cpu_attention *attention, const tn_cpu_queries *quer
     query_group groups[TN_CPU_MAX_BLOCK_GROUPS];
     const int32_t count = list_groups(groups, op, queries, workspace);
     for (int32_t i = 0; i < count; i++) {
+        fetch_group(&groups[i], attention);
         start_group(&groups[i], attention);
     }
     for (int32_t page = start; page < end; page++) {
