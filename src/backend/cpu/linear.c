@@ -60,15 +60,12 @@ static void encode_group(void *context, int32_t group, int32_t thread) {
     }
 }
 
-/* Rows are too far apart for the hardware to fetch by itself. A residual is usually here too. */
+/* A residual is usually in the same place. */
 static void fetch_output(const tn_cpu_epilogue *epilogue, int32_t first_row, int32_t rows,
                          int32_t band) {
     const int32_t columns = epilogue->gated ? TN_CPU_BAND / 2 : TN_CPU_BAND;
     for (size_t row = first_row; row < (size_t)first_row + rows; row++) {
-        for (int32_t at = 0; at < columns; at += TN_CPU_CHUNK) {
-            __builtin_prefetch(epilogue->output + row * epilogue->width + band * columns + at, 0,
-                               2);
-        }
+        tn_cpu_fetch(epilogue->output + row * epilogue->width + band * columns, columns);
     }
 }
 

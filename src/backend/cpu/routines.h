@@ -155,6 +155,14 @@ extern const tn_cpu_routines tn_cpu_avx2_routines; /* these three only on x86-64
 extern const tn_cpu_routines tn_cpu_avx512_routines;
 extern const tn_cpu_routines tn_cpu_avx512_bf16_routines;
 
+/* For short runs of a value's rows, which are too far apart for the hardware to fetch by itself. */
+static inline void tn_cpu_fetch(const float *start, int32_t count) {
+    for (int32_t at = 0; at < count; at += TN_CPU_CHUNK) {
+        __builtin_prefetch(start + at, 0, 2);
+    }
+    __asm__ volatile(""); /* or GCC drops a function that only prefetches, as having no effect */
+}
+
 /* Where part `index` starts, when `total` things are cut into `parts` nearly equal runs. */
 static inline int32_t tn_cpu_cut(int32_t total, int32_t parts, int32_t index) {
     return (int32_t)((int64_t)total * index / parts);

@@ -71,13 +71,6 @@ static inline const float *input_head(const tn_cpu_attention *attention, int32_t
     return attention->input + ((size_t)row * (op->heads + 2 * op->kv_heads) + head) * op->head_size;
 }
 
-/* Rows are too far apart for the hardware to fetch the next one's head by itself. */
-static inline void fetch_head(const float *head, int32_t size) {
-    for (int32_t at = 0; at < size; at += CHUNK) {
-        __builtin_prefetch(head + at, 0, 2);
-    }
-}
-
 /* Norms and rotates a query or key head. */
 static void prepare_head(float *out, const tn_cpu_attention *attention, int32_t row, int32_t head) {
     const tn_attention *op = attention->op;
@@ -106,8 +99,8 @@ static void remember(const tn_cpu_attention *attention, const tn_step_sequence *
     uint16_t *keys = keys_in_page(attention, sequence, position / PAGE_TOKENS, kv_head);
 
     if (row + 2 < sequence->first_row + sequence->row_count) {
-        fetch_head(input_head(attention, row + 2, op->heads + kv_head), size);
-        fetch_head(input_head(attention, row + 2, op->heads + op->kv_heads + kv_head), size);
+        tn_cpu_fetch(input_head(attention, row + 2, op->heads + kv_head), size);
+        tn_cpu_fetch(input_head(attention, row + 2, op->heads + op->kv_heads + kv_head), size);
     }
     float key[TN_MAX_HEAD_SIZE];
     uint16_t halves[TN_MAX_HEAD_SIZE] = {0};
@@ -165,9 +158,10 @@ static void fetch_group(const query_group *group, const tn_cpu_attention *attent
     const tn_attention *op = attention->op;
     for (int32_t row = 0; row < group->rows; row++) {
         const query_place place = place_of(op, group, row);
-        fetch_head(input_head(attention, place.row, place.head), op->head_size);
-        fetch_head(attention->output + ((size_t)place.row * op->heads + place.head) * op->head_size,
-                   op->head_size);
+        tn_cpu_fetch(input_head(attention, place.row, place.head), op->head_size);
+        tn_cpu_fetch(attention->output +
+                         ((size_t)place.row * op->heads + place.head) * op->head_size,
+                     op->head_size);
     }
 }
 
