@@ -253,7 +253,8 @@ static double estimate(const void *state, const tn_choice *choice) {
     const double task =
         tn_cpu_task_seconds(product, queries * numbers, bytes, true) + queries * QUERY_SECONDS;
     /* Threads differ in speed, and one that ends early is idle for part of a task. */
-    return (TN_DIVIDE_UP(blocks * splits, device->threads) + 0.2) * task;
+    const int32_t turns = TN_DIVIDE_UP(blocks * splits, device->threads);
+    return (turns + 0.2) * task;
 }
 
 const tn_kernel tn_cpu_attention_kernel = {

@@ -199,7 +199,8 @@ static double estimate(const void *state, const tn_choice *choice) {
         const bool shared = block_bytes <= TN_CPU_SHARED_CACHE_BYTES;
         task += block_bytes / TN_CPU_MEMORY_BYTES_A_SECOND / (shared ? 8 : 2);
     }
-    return TN_DIVIDE_UP(blocks * bands, device->threads) * task;
+    const int32_t turns = TN_DIVIDE_UP(blocks * bands, device->threads);
+    return turns * task;
 }
 
 #define LINEAR_KERNEL(kernel_name, kind)                                                           \

@@ -17,7 +17,7 @@ static void bf16_pack(char *band, const char *rows, int32_t columns) {
     interleave_rows(band, rows, tn_format_bytes(TN_BF16, columns), 2, bf16_place);
 }
 
-static inline vec bf16_read(const char *step, int word, int row) {
+INLINE vec bf16_read(const char *step, int word, int row) {
     (void)word;
     const vec_bits pairs = (vec_bits)vec_load(step + row / (2 * LANES) * sizeof(vec));
     return (vec)(row / LANES % 2 == 0 ? pairs << 16 : pairs & 0xffff0000);
@@ -29,7 +29,7 @@ static void bf16_add_row(float *out, const char *band, int32_t row, int32_t colu
     add_row_with(bf16_reader, out, band, row, columns);
 }
 
-static void bf16_multiply(const tn_cpu_operands *operands) {
+UNSANITIZED static void bf16_multiply(const tn_cpu_operands *operands) {
     multiply_with(bf16_reader, operands);
 }
 

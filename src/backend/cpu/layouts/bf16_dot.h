@@ -13,7 +13,7 @@ static void bf16_pack(char *band, const char *rows, int32_t columns) {
     interleave_rows(band, rows, tn_format_bytes(TN_BF16, columns), 4, in_order);
 }
 
-static inline vec bf16_read(const char *step, int word, int row) {
+INLINE vec bf16_read(const char *step, int word, int row) {
     const vec_bits pairs = (vec_bits)vec_load(step + 4 * row);
     return (vec)(word == 0 ? pairs << 16 : pairs & 0xffff0000);
 }
@@ -24,16 +24,16 @@ static void bf16_add_row(float *out, const char *band, int32_t row, int32_t colu
     add_row_with(bf16_reader, out, band, row, columns);
 }
 
-static void bf16_multiply(const tn_cpu_operands *operands) {
+UNSANITIZED static void bf16_multiply(const tn_cpu_operands *operands) {
     multiply_with(bf16_reader, operands);
 }
 
-static inline vec bf16_read_pairs(const char *step, int word, int row) {
+INLINE vec bf16_read_pairs(const char *step, int word, int row) {
     (void)word;
     return vec_load(step + 4 * row);
 }
 
-static inline vec bf16_dot_pairs(vec weights, vec input, vec sum) {
+INLINE vec bf16_dot_pairs(vec weights, vec input, vec sum) {
     return vec_dot_bf16(weights, input, sum);
 }
 
@@ -49,11 +49,11 @@ static void bf16_encode_pairs(float *out, size_t stride, const float *row, int32
     }
 }
 
-static void bf16_multiply_pairs(const tn_cpu_operands *operands) {
+UNSANITIZED static void bf16_multiply_pairs(const tn_cpu_operands *operands) {
     multiply_with(bf16_pair_reader, operands);
 }
 
-static double bf16_exercise_pairs(int32_t rounds) {
+UNSANITIZED static double bf16_exercise_pairs(int32_t rounds) {
     return 2 * exercise_with(bf16_pair_reader, rounds);
 }
 

@@ -12,7 +12,7 @@ static void f16_pack(char *band, const char *rows, int32_t columns) {
     interleave_rows(band, rows, tn_format_bytes(TN_F16, columns), 2, in_order);
 }
 
-static inline vec f16_read(const char *step, int word, int row) {
+INLINE vec f16_read(const char *step, int word, int row) {
     (void)word;
     return vec_load_f16(step + 2 * row);
 }
@@ -24,7 +24,7 @@ static void f16_add_row(float *out, const char *band, int32_t row, int32_t colum
 }
 
 /* Attention calls it directly, and should not get copies of it. */
-__attribute__((noinline)) static void f16_multiply(const tn_cpu_operands *operands) {
+__attribute__((noinline)) UNSANITIZED static void f16_multiply(const tn_cpu_operands *operands) {
     multiply_with(f16_reader, operands);
 }
 

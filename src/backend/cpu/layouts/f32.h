@@ -12,7 +12,7 @@ static void f32_pack(char *band, const char *rows, int32_t columns) {
     interleave_rows(band, rows, tn_format_bytes(TN_F32, columns), 4, in_order);
 }
 
-static inline vec f32_read(const char *step, int word, int row) {
+INLINE vec f32_read(const char *step, int word, int row) {
     (void)word;
     return vec_load(step + 4 * row);
 }
@@ -23,7 +23,7 @@ static void f32_add_row(float *out, const char *band, int32_t row, int32_t colum
     add_row_with(f32_reader, out, band, row, columns);
 }
 
-static void f32_multiply(const tn_cpu_operands *operands) {
+UNSANITIZED static void f32_multiply(const tn_cpu_operands *operands) {
     multiply_with(f32_reader, operands);
 }
 

@@ -30,8 +30,8 @@ INLINE size_t word_at(int32_t rows, int32_t row, int32_t at) {
 
 /* Multiplies by `vectors` vectors' worth of the band's rows from `first` on. The sizes are
  * constants wherever this is compiled, so its arrays are registers. */
-INLINE void multiply_tile(tile_reader reader, const tn_cpu_operands *operands, int first, int rows,
-                          int vectors) {
+UNSANITIZED INLINE void multiply_tile(tile_reader reader, const tn_cpu_operands *operands,
+                                      int first, int rows, int vectors) {
     const int tiles = BAND_VECTORS / vectors; /* each fetches a share of what is ahead */
     const size_t step_stride = operands->step_stride;
     const size_t ahead_stride = operands->ahead_stride / tiles;
@@ -104,7 +104,7 @@ INLINE void multiply_with(tile_reader reader, const tn_cpu_operands *operands) {
 }
 
 /* Returns how many words were multiplied. */
-INLINE double exercise_with(tile_reader reader, int32_t rounds) {
+UNSANITIZED INLINE double exercise_with(tile_reader reader, int32_t rounds) {
     volatile float unknown = 1;
     const vec factor = vec_of(unknown);
     vec sums[EXERCISED_SUMS];
@@ -124,7 +124,7 @@ INLINE double exercise_with(tile_reader reader, int32_t rounds) {
 
 /* What every widened product shares: its input stays float32. */
 
-static inline vec multiply_add_floats(vec weights, vec input, vec sum) {
+INLINE vec multiply_add_floats(vec weights, vec input, vec sum) {
     return vec_fma(weights, input, sum);
 }
 
@@ -134,7 +134,7 @@ static void encode_floats(float *out, size_t stride, const float *row, int32_t c
     }
 }
 
-static double exercise_floats(int32_t rounds) {
+UNSANITIZED static double exercise_floats(int32_t rounds) {
     return exercise_with((tile_reader){.multiply_add = multiply_add_floats}, rounds);
 }
 

@@ -20,7 +20,10 @@
 #include <stdint.h>
 #include <string.h>
 
-#define INLINE static inline __attribute__((always_inline))
+/* Unrolled tiles take minutes to compile with these sanitizers' checks, so they go without. INLINE
+ * code still gets the address checks of the function that it is compiled into. */
+#define UNSANITIZED __attribute__((no_sanitize("address", "undefined")))
+#define INLINE static inline __attribute__((always_inline, no_sanitize("undefined")))
 #define UNROLLED _Pragma("GCC unroll 32")
 #define ROLLED _Pragma("GCC unroll 1")
 
