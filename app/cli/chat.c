@@ -14,6 +14,12 @@ enum {
     REMEMBERED_LINES = 1000
 };
 
+/* Bracketed paste: once asked to, a terminal puts these marks around pasted text. */
+#define MARK_PASTES "\033[?2004h"
+#define STOP_MARKING_PASTES "\033[?2004l"
+#define PASTE_START "\033[200~"
+#define PASTE_END "\033[201~"
+
 /* A signal handler can reach nothing but static storage. */
 static volatile sig_atomic_t interrupted;
 
@@ -73,8 +79,42 @@ static void prepare_terminal(EditLine *editor) {
     struct termios modes;
     if (tcgetattr(STDIN_FILENO, &modes) == 0) {
         modes.c_cc[VINTR] = _POSIX_VDISABLE;
+        modes.c_iflag &= ~(tcflag_t)(ICRNL | INLCR); /* libedit would have these two swapped */
         tcsetattr(STDIN_FILENO, TCSANOW, &modes);
     }
+}
+
+/* Pasted tabs and line ends are text, not keys, so that a pasted passage is one message. */
+static unsigned char insert_paste(EditLine *editor, int key) {
+    (void)key;
+    const tn_str end = tn_str_of(PASTE_END);
+    tn_buffer pasted = {0};
+    wchar_t previous = 0;
+    for (wchar_t next; !pasted.failed && el_wgetc(editor, &next) == 1; previous = next) {
+        if (next != L'\n' || previous != L'\r') {
+            tn_buffer_append_code(&pasted, next == L'\r' ? '\n' : next);
+        }
+        if (tn_str_ends_with(tn_buffer_str(&pasted), end)) {
+            tn_buffer_truncate(&pasted, pasted.length - end.length);
+            break;
+        }
+    }
+    const bool inserted = !pasted.failed && el_insertstr(editor, tn_buffer_str(&pasted).data) == 0;
+    tn_buffer_free(&pasted);
+    return inserted ? CC_REFRESH : CC_ERROR;
+}
+
+static const char *read_message(int *length, EditLine *editor) {
+    FILE *screen = NULL;
+    el_get(editor, EL_GETFP, 1, &screen);
+    prepare_terminal(editor);
+    fputs(MARK_PASTES, screen);
+    const char *typed = el_gets(editor, length);
+    const int cause = errno;
+    fputs(STOP_MARKING_PASTES, screen);
+    fflush(screen);
+    errno = cause;
+    return typed;
 }
 
 static tine_status converse(conversation *chat, EditLine *editor, History *lines,
@@ -82,9 +122,8 @@ static tine_status converse(conversation *chat, EditLine *editor, History *lines
     TN_TRY(start_over(chat, error));
     tn_console_note("Ctrl-C stops an answer, /clear starts over, Ctrl-D leaves");
     while (true) {
-        prepare_terminal(editor);
         int length = 0;
-        const char *typed = el_gets(editor, &length);
+        const char *typed = read_message(&length, editor);
         if (length < 0 && errno == EINTR) {
             fputc('\n', stderr);
             continue;
@@ -96,7 +135,10 @@ static tine_status converse(conversation *chat, EditLine *editor, History *lines
             fputc('\n', stderr);
             return TINE_OK;
         }
-        const tn_str line = {typed, strcspn(typed, "\n")};
+        tn_str line = tn_str_of(typed);
+        while (tn_str_ends_with(line, tn_str_of("\n"))) {
+            line.length--;
+        }
         if (line.length == 0) {
             continue;
         }
@@ -130,6 +172,8 @@ tine_status tn_chat_on_terminal(tn_speaker speaker, tine_error *error) {
         el_set(editor, EL_PROMPT, prompt_text);
         el_set(editor, EL_SIGNAL, 1);
         el_set(editor, EL_BIND, "^C", "ed-start-over", NULL);
+        el_set(editor, EL_ADDFN, "insert-paste", "insert pasted text", insert_paste);
+        el_set(editor, EL_BIND, PASTE_START, "insert-paste", NULL);
         sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt, .sa_flags = SA_RESTART},
                   NULL);
         status = converse(&chat, editor, lines, error);

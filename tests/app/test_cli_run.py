@@ -171,6 +171,16 @@ def test_a_chat_remembers_overflows_and_clears(tine, tiny):
         terminal.until_exit()
 
 
+def test_a_pasted_passage_is_one_message(tine, tiny):
+    with tine.on_terminal("run", tiny, "--json", "--max-tokens", 1, *always("x")) as terminal:
+        terminal.until("\x1b[?2004h")
+        terminal.until("> ")
+        shown = say(terminal, "fix: \x1b[200~if né:\r\tgo()\r\n\rend\x1b[201~?")
+        assert prompt_length(shown) == chat_length(("user", "fix: if né:\n\tgo()\n\nend?"))
+        terminal.type("\x04")
+        terminal.until_exit()
+
+
 def test_ctrl_c_drops_a_line_or_stops_an_answer(tine, tiny):
     config = tiny / "config.json"
     config.write_text(config.read_text().replace(f": {CONTEXT},", ": 100000,"))
