@@ -33,7 +33,8 @@ def main():
             for model in MODELS:
                 source = next(CORPUS.glob(f"templates/*--{model}.jinja")).read_text()
                 ours, theirs = measure(driver, source, long_chat(count, characters), repeat)
-                print(f"| {model} | {label} | {ours:.3g} | {theirs:.4g} |")
+                places = 3 if repeat > 1 else 0
+                print(f"| {model} | {label} | {ours:,.{places}f} | {theirs:,.{places}f} |")
 
 
 if __name__ == "__main__":

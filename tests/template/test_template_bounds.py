@@ -47,8 +47,8 @@ HOSTILE = {
         "{{ ('a' * 3 * 10 ** 7) | list }}",
     ],
     "steps": [
-        "{% for i in range(99999) %}{% for j in range(99999) %}{{ 0.1 < i | float | round }}"
-        "{% endfor %}{% endfor %}",
+        "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}",
+        repeated("[]", "[ns.x, ns.x]", "i in range(60)", "{{ ns.x[0] == ns.x[1] }}"),
         "{% set a = 'a' * 10 ** 6 %}{% for i in range(99999) %}{{ 'b' in a }}{% endfor %}",
     ],
 }

@@ -53,7 +53,7 @@ static void resize(tn_vm *vm, tn_py_dict *dict, size_t capacity) {
         dict->table = tn_vm_alloc(vm, 2 * capacity, sizeof *dict->table);
         memset(dict->table, 0, 2 * capacity * sizeof *dict->table);
     }
-    for (uint32_t i = 0; old.values && i < old.count; i++) {
+    for (uint32_t i = 0; i < old.count; i++) {
         add(vm, dict, old.keys[i], old.values[i]);
     }
 }
@@ -76,29 +76,34 @@ bool tn_py_is_hashable(tn_vm *vm, tn_py key) {
            key.kind != PY_ITEMS;
 }
 
-const tn_py *tn_py_dict_find(tn_vm *vm, const tn_py_dict *dict, tn_py key) {
+/* The key's index, or -1. */
+static int64_t locate(tn_vm *vm, const tn_py_dict *dict, tn_py key) {
     if (key.kind != PY_STRING && !tn_py_is_hashable(vm, key)) {
         tn_vm_fail(vm, "%s cannot be a key", tn_py_type_name(key));
     }
-    if (dict && dict->table) {
-        const uint32_t entry = *probe(vm, dict, key);
-        return entry ? &dict->values[entry - 1] : NULL;
+    if (dict->table) {
+        return (int64_t)*probe(vm, dict, key) - 1;
     }
-    for (uint32_t i = 0; dict && i < dict->count; i++) {
+    for (uint32_t i = 0; i < dict->count; i++) {
         if (is_same_key(vm, &dict->keys[i], &key)) {
-            return &dict->values[i];
+            return i;
         }
     }
-    return NULL;
+    return -1;
+}
+
+const tn_py *tn_py_dict_find(tn_vm *vm, const tn_py_dict *dict, tn_py key) {
+    const int64_t index = dict ? locate(vm, dict, key) : -1;
+    return index < 0 ? NULL : &dict->values[index];
 }
 
 void tn_py_dict_set(tn_vm *vm, tn_py_dict *dict, tn_py key, tn_py value) {
-    const tn_py *held = tn_py_dict_find(vm, dict, key);
-    if (!held || !tn_py_outlives_render(value)) {
+    const int64_t index = locate(vm, dict, key);
+    if (index < 0 || !tn_py_outlives_render(value)) {
         tn_vm_note_change(vm, dict->birth);
     }
-    if (held) {
-        dict->values[held - dict->values] = value;
+    if (index >= 0) {
+        dict->values[index] = value;
         return;
     }
     if (dict->count == dict->capacity) {

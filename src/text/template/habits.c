@@ -71,7 +71,7 @@ static outcome try_content(learner *state, tn_chat_turn turn, const char *conten
     }
     tn_buffer_printf(&text, "]%s}", state->with_tools ? tools : "");
     tn_arena arena = {0};
-    tn_vm vm = {.steps = TN_VM_MAX_STEPS - STEPS_PER_TRIAL};
+    tn_vm vm = {.steps = TN_VM_BASIC_STEPS - STEPS_PER_TRIAL};
     const tn_json *request = NULL;
     tine_status status = text.failed ? TINE_OUT_OF_MEMORY
                                      : tn_json_parse(&request, &arena, tn_buffer_str(&text), NULL);

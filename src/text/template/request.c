@@ -3,6 +3,13 @@
 
 #include "text/template/string_ops.h"
 
+/* The steps that a request earns. Some templates scan all later messages for each message. */
+enum {
+    STEPS_PER_VALUE = 256,
+    STEPS_PER_BYTE = 8,
+    STEPS_PER_MESSAGE_PAIR = 16,
+};
+
 typedef struct job {
     const tn_chat_renderer *renderer;
     const tn_json *request;
@@ -49,8 +56,10 @@ static tn_py convert_object(tn_vm *vm, const tn_json *object) {
 
 static tn_py convert(tn_vm *vm, const tn_json *json) {
     tn_vm_descend(vm);
+    tn_vm_allow(vm, STEPS_PER_VALUE);
     tn_py value = tn_py_none();
     if (json->kind == TN_JSON_STRING || json->kind == TN_JSON_BIG_INTEGER) {
+        tn_vm_allow(vm, STEPS_PER_BYTE * json->string.length);
         value = tn_py_string(json->string);
         value.kind = json->kind == TN_JSON_STRING ? PY_STRING : PY_BIG_INT;
     } else if (json->kind == TN_JSON_OBJECT) {
@@ -250,6 +259,7 @@ static tn_py prepare_messages(tn_vm *vm, job *work) {
     if (!array || array->count == 0) {
         tn_vm_fail(vm, "messages: expected at least one message");
     }
+    tn_vm_allow(vm, (uint64_t)array->count * array->count * STEPS_PER_MESSAGE_PAIR);
     tn_py *messages = tn_vm_alloc(vm, array->count, sizeof *messages);
     for (uint32_t i = 0; i < array->count; i++) {
         messages[i] = prepare_message(vm, work, &array->items[i], i);

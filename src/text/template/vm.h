@@ -12,7 +12,8 @@
 #include "base/text.h"
 
 enum {
-    TN_VM_MAX_STEPS = 100 * 1000 * 1000,
+    TN_VM_BASIC_STEPS = 20 * 1000 * 1000,
+    TN_VM_MAX_STEPS = 200 * 1000 * 1000,
     TN_VM_BYTES_PER_STEP = 32, /* of text copied, compared or searched */
     TN_VM_MAX_STACK = 160 << 10,
     TN_VM_MAX_MEMORY = 512 << 20,
@@ -27,6 +28,7 @@ typedef struct tn_vm {
     tine_status outcome; /* of the job */
     uint32_t line;       /* of the template, for messages; 0 outside it */
     uint64_t steps;
+    uint32_t extra_steps; /* allowed beyond the basic ones */
     uintptr_t stack_top;
 
     struct tn_vm_block *newest;
@@ -56,9 +58,15 @@ _Noreturn void tn_vm_fail_memory(tn_vm *vm);
 
 static inline void tn_vm_spend(tn_vm *vm, size_t steps) {
     vm->steps += steps;
-    if (vm->steps > TN_VM_MAX_STEPS) {
-        tn_vm_fail(vm, "the limit of %d steps is reached", TN_VM_MAX_STEPS);
+    if (vm->steps > TN_VM_BASIC_STEPS + vm->extra_steps) {
+        tn_vm_fail(vm, "the limit of %u steps is reached", TN_VM_BASIC_STEPS + vm->extra_steps);
     }
+}
+
+/* Raises the bound on steps, for a large input. */
+static inline void tn_vm_allow(tn_vm *vm, uint64_t steps) {
+    vm->extra_steps =
+        (uint32_t)TN_MIN(vm->extra_steps + steps, TN_VM_MAX_STEPS - TN_VM_BASIC_STEPS);
 }
 
 static inline void tn_vm_scan(tn_vm *vm, size_t bytes) {
