@@ -81,6 +81,25 @@ static tine_status parse_request(const tn_json **out, tn_arena *arena, const cha
     return status == TINE_OK ? TINE_OK : TN_FAIL_MEMORY(error);
 }
 
+/* A template would put a placeholder for an image or a sound, and the model would answer blind. */
+static tine_status refuse_media(const tn_json *request, tine_error *error) {
+    const tn_json *messages = tn_json_get(request, "messages");
+    for (uint32_t i = 0; tn_json_is(messages, TN_JSON_ARRAY) && i < messages->count; i++) {
+        const tn_json *parts = tn_json_get(&messages->items[i], "content");
+        for (uint32_t part = 0; tn_json_is(parts, TN_JSON_ARRAY) && part < parts->count; part++) {
+            const tn_json *type = tn_json_get(&parts->items[part], "type");
+            if (tn_json_is(type, TN_JSON_STRING) && !tn_json_get(&parts->items[part], "text") &&
+                !tn_json_get(&parts->items[part], "thinking")) {
+                return TN_FAIL(error, TINE_UNSUPPORTED,
+                               "messages[%u].content[%u] is of type \"%.100s\", but only text can "
+                               "be given to a model",
+                               i, part, type->string.data);
+            }
+        }
+    }
+    return TINE_OK;
+}
+
 static tine_status encode_chat(tn_tokens *ids, tn_buffer *text, const tine_tokenizer *tokenizer,
                                const tine_prompt *prompt, tine_error *error) {
     tn_arena arena = {0};
@@ -89,6 +108,9 @@ static tine_status encode_chat(tn_tokens *ids, tn_buffer *text, const tine_token
     tine_status status = prompt->chat_json
                              ? parse_request(&request, &arena, prompt->chat_json, error)
                              : request_of(&request, &arena, prompt, error);
+    if (status == TINE_OK && !text) {
+        status = refuse_media(request, error);
+    }
     if (status == TINE_OK) {
         status = tn_chat_render(&rendered, tokenizer->chat, request, error);
     }

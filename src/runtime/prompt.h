@@ -14,8 +14,9 @@ static inline bool tn_prompt_is_chat(const tine_prompt *prompt) {
     return prompt->messages || prompt->chat_json;
 }
 
-/* Fills `ids` and, unless it is NULL or the prompt is ids already, `text`. The caller frees both,
- * also after a failure. A prompt of ids needs no tokenizer. */
+/* Fills `ids` and, unless the prompt is ids already, `text`. The caller frees both, also after a
+ * failure. With a NULL `text` the ids are for a model to read, so a chat may hold text alone. A
+ * prompt of ids needs no tokenizer. */
 tine_status tn_prompt_encode(tn_tokens *ids, tn_buffer *text, const tine_tokenizer *tokenizer,
                              const tine_prompt *prompt, tine_error *error);
 

@@ -180,6 +180,35 @@ static void a_bad_request_is_refused_by_name(void **state) {
     tine_model_free(model);
 }
 
+static void a_chat_runs_unless_it_holds_an_image(void **state) {
+    const tine_load_options options = options_for(state);
+    const tn_path folder = scratch_new();
+    scratch_write(&folder, "config.json", config);
+    scratch_write(&folder, "chat_template.jinja",
+                  "{% for p in messages[0].content %}{{ p.text or 'b' }}{% endfor %}");
+    scratch_write(
+        &folder, "tokenizer.json",
+        "{\"model\": {\"type\": \"BPE\", \"vocab\": {\"a\": 0, \"b\": 1}, \"merges\": []}}");
+    tine_model *model = NULL;
+    tine_error error;
+    require_ok(tine_model_load(&model, folder.text, &options, &error));
+    scratch_remove(&folder);
+    job work;
+    job by_ids;
+    set_up(&by_ids, model, 1, 2, 8);
+    memcpy(by_ids.prompt, (int32_t[]){1, 0}, sizeof(int32_t[2]));
+    run(&by_ids);
+    set_up(&work, model, 1, 0, 8);
+    work.request.prompt = (tine_prompt){.messages = &(tine_message){"user", "ba"}, 1};
+    run(&work);
+    assert_true(same_answer(&work, &by_ids));
+    work.request.prompt = (tine_prompt){
+        .chat_json =
+            "{\"messages\": [{\"role\": \"user\", \"content\": [{\"type\": \"image\"}]}]}"};
+    expect_refusal(&work, "messages[0].content[0] is of type \"image\"");
+    tine_model_free(model);
+}
+
 /* Feeds the answer back as a prompt, so it holds even where a near tie went the other way. */
 static void expect_as_alone(const job *work, bool exact) {
     const int32_t prompt = (int32_t)work->request.prompt.token_count;
@@ -271,6 +300,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test_prestate(the_context_is_never_cut_silently, &device),
         cmocka_unit_test_prestate(settings_come_from_the_request_then_the_checkpoint, &device),
         cmocka_unit_test_prestate(a_bad_request_is_refused_by_name, &device),
+        cmocka_unit_test_prestate(a_chat_runs_unless_it_holds_an_image, &device),
         cmocka_unit_test_prestate(a_crowd_gets_what_each_would_alone, &device),
         cmocka_unit_test_prestate(open_streams_advance_together, &device),
         cmocka_unit_test_prestate(a_load_can_be_cancelled, &device),
