@@ -17,7 +17,7 @@ static void bf16_pack(char *band, const char *rows, int32_t columns) {
     interleave_rows(band, rows, tn_format_bytes(TN_BF16, columns), 2, bf16_place);
 }
 
-INLINE vec bf16_read(const char *step, int word, int row) {
+UNSANITIZED static inline vec bf16_read(const char *step, int word, int row) {
     (void)word;
     const vec_bits pairs = (vec_bits)vec_load(step + row / (2 * LANES) * sizeof(vec));
     return (vec)(row / LANES % 2 == 0 ? pairs << 16 : pairs & 0xffff0000);

@@ -13,7 +13,7 @@ static void bf16_pack(char *band, const char *rows, int32_t columns) {
     interleave_rows(band, rows, tn_format_bytes(TN_BF16, columns), 4, in_order);
 }
 
-INLINE vec bf16_read(const char *step, int word, int row) {
+UNSANITIZED static inline vec bf16_read(const char *step, int word, int row) {
     const vec_bits pairs = (vec_bits)vec_load(step + 4 * row);
     return (vec)(word == 0 ? pairs << 16 : pairs & 0xffff0000);
 }
@@ -28,12 +28,12 @@ UNSANITIZED static void bf16_multiply(const tn_cpu_operands *operands) {
     multiply_with(bf16_reader, operands);
 }
 
-INLINE vec bf16_read_pairs(const char *step, int word, int row) {
+UNSANITIZED static inline vec bf16_read_pairs(const char *step, int word, int row) {
     (void)word;
     return vec_load(step + 4 * row);
 }
 
-INLINE vec bf16_dot_pairs(vec weights, vec input, vec sum) {
+UNSANITIZED static inline vec bf16_dot_pairs(vec weights, vec input, vec sum) {
     return vec_dot_bf16(weights, input, sum);
 }
 

@@ -12,7 +12,7 @@ static void f16_pack(char *band, const char *rows, int32_t columns) {
     interleave_rows(band, rows, tn_format_bytes(TN_F16, columns), 2, in_order);
 }
 
-INLINE vec f16_read(const char *step, int word, int row) {
+UNSANITIZED static inline vec f16_read(const char *step, int word, int row) {
     (void)word;
     return vec_load_f16(step + 2 * row);
 }

@@ -12,7 +12,7 @@ static void f32_pack(char *band, const char *rows, int32_t columns) {
     interleave_rows(band, rows, tn_format_bytes(TN_F32, columns), 4, in_order);
 }
 
-INLINE vec f32_read(const char *step, int word, int row) {
+UNSANITIZED static inline vec f32_read(const char *step, int word, int row) {
     (void)word;
     return vec_load(step + 4 * row);
 }

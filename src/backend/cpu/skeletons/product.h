@@ -124,7 +124,7 @@ UNSANITIZED INLINE double exercise_with(tile_reader reader, int32_t rounds) {
 
 /* What every widened product shares: its input stays float32. */
 
-INLINE vec multiply_add_floats(vec weights, vec input, vec sum) {
+UNSANITIZED static inline vec multiply_add_floats(vec weights, vec input, vec sum) {
     return vec_fma(weights, input, sum);
 }
 
