@@ -12,9 +12,15 @@ tine_add_part(cuda
 target_compile_definitions(tine_cuda PRIVATE TINE_CUDA_LIBRARY_FOLDER="${CUDAToolkit_LIBRARY_DIR}")
 target_compile_definitions(tine_backend PRIVATE TINE_WITH_CUDA)
 
+# Hopper's own instructions exist on no other card, so neither does code that uses them.
+tine_add_part(cuda_hopper SOURCES kernels/flash_hopper.cu)
+set_target_properties(tine_cuda_hopper PROPERTIES CUDA_ARCHITECTURES OFF)
+target_compile_options(tine_cuda_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+
 # The launchers use nothing that needs C++'s run-time library.
 set(cuda_options -Xcompiler=-Wall,-fno-exceptions,-fno-rtti,-fno-threadsafe-statics)
 if(TINE_WERROR)
   list(APPEND cuda_options --Werror=all-warnings -Xcompiler=-Werror)
 endif()
 target_compile_options(tine_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options}>")
+target_compile_options(tine_cuda_hopper PRIVATE ${cuda_options})

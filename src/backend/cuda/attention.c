@@ -69,7 +69,8 @@ static double decode_estimate(const void *state, const tn_choice *choice) {
     const int32_t rounds = TN_DIVIDE_UP(problem->context, splits * TN_CUDA_DECODE_SPAN);
     const double waves = fmax(blocks / room, 1);
     return cache_seconds(device, problem) + 2 * TN_CUDA_KERNEL_SECONDS * waves +
-           1e-6 * rounds * fmax(1 - blocks / room, 0.05) + (splits > 1 ? 0.8e-6 : 0);
+           1e-6 * rounds * fmax(1 - blocks / room, 0.05) +
+           (splits > 1 ? 1.1e-6 + 0.8e-6 * blocks / room : 0);
 }
 
 static size_t decode_scratch(const void *state, const tn_choice *choice) {
@@ -108,17 +109,24 @@ static int prefill_configs(tn_config out[TN_MAX_CONFIGS], const void *state,
     return problem->head_size <= 128 ? 2 : 1;
 }
 
-static double prefill_estimate(const void *state, const tn_choice *choice) {
-    const tn_cuda_device *device = state;
-    const tn_problem *problem = &choice->problem;
-    const int32_t queries = choice->config.parameter[0];
+/* For blocks of so many queries, that reach such a share of the tensor cores' rate. */
+static double flash_seconds(const tn_cuda_device *device, const tn_problem *problem,
+                            int32_t queries, double share) {
     const int64_t group_queries = (int64_t)problem->rows * (problem->heads / problem->kv_heads);
     const int64_t runs = TN_MAX(TN_DIVIDE_UP(group_queries, queries), problem->sequences);
-    const double blocks =
-        (double)runs * problem->kv_heads + 1.0 * device->multiprocessors; /* with the tail */
-    const double arithmetic = 4 * blocks * queries * problem->context * problem->head_size /
-                              (tn_cuda_tensor_rate(device) * (queries > 64 ? 0.42 : 0.36));
-    return 3 * TN_CUDA_KERNEL_SECONDS + arithmetic + cache_seconds(device, problem);
+    const double blocks = (double)runs * problem->kv_heads + device->multiprocessors; /* the tail */
+    const double keys = problem->context - TN_MIN(problem->rows, problem->context) / 2.0;
+    const int32_t head = problem->head_size <= 64 ? 64 : TN_ROUND_UP(problem->head_size, 128);
+    const double heads_bytes =
+        4.0 * problem->rows * (problem->heads + 2 * problem->kv_heads) * problem->head_size;
+    return 3 * TN_CUDA_KERNEL_SECONDS + tn_cuda_reading_seconds(device, 1.5 * heads_bytes) +
+           4 * blocks * queries * keys * head / (tn_cuda_tensor_rate(device) * share) +
+           (problem->decode ? cache_seconds(device, problem) : 0);
+}
+
+static double prefill_estimate(const void *state, const tn_choice *choice) {
+    const int32_t queries = choice->config.parameter[0];
+    return flash_seconds(state, &choice->problem, queries, queries > 64 ? 0.42 : 0.36);
 }
 
 static size_t prefill_scratch(const void *state, const tn_choice *choice) {
@@ -131,7 +139,8 @@ static tine_status launch_prefill(void *state, const tn_op *op, const tn_choice 
                                   tine_error *error) {
     tn_cuda_device *device = state;
     const tn_cuda_attention attention = attention_of(device, op);
-    TN_CUDA_TRY(tn_cuda_launch_prefill(&device->queue, &attention, choice->config.parameter[0]));
+    TN_CUDA_TRY(tn_cuda_launch_prepare(&device->queue, &attention));
+    TN_CUDA_TRY(tn_cuda_launch_flash(&device->queue, &attention, choice->config.parameter[0]));
     return TINE_OK;
 }
 
@@ -143,4 +152,35 @@ const tn_kernel tn_cuda_prefill_kernel = {
     .estimate = prefill_estimate,
     .scratch = prefill_scratch,
     .launch = launch_prefill,
+};
+
+static int hopper_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
+                          const tn_problem *problem) {
+    (void)out;
+    (void)kernel;
+    const tn_cuda_device *device = state;
+    return device->is_hopper && problem->head_size > 64 && problem->head_size <= 128;
+}
+
+static double hopper_estimate(const void *state, const tn_choice *choice) {
+    return flash_seconds(state, &choice->problem, 128, 0.75);
+}
+
+static tine_status launch_hopper(void *state, const tn_op *op, const tn_choice *choice,
+                                 tine_error *error) {
+    (void)choice;
+    tn_cuda_device *device = state;
+    const tn_cuda_attention attention = attention_of(device, op);
+    TN_CUDA_TRY(tn_cuda_launch_prepare(&device->queue, &attention));
+    TN_CUDA_TRY(tn_cuda_launch_flash_hopper(&device->queue, &attention));
+    return TINE_OK;
+}
+
+const tn_kernel tn_cuda_hopper_prefill_kernel = {
+    .name = "flash_hopper",
+    .op = TN_OP_ATTENTION,
+    .configs = hopper_configs,
+    .estimate = hopper_estimate,
+    .scratch = prefill_scratch,
+    .launch = launch_hopper,
 };

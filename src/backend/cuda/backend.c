@@ -1,4 +1,5 @@
 /* The CUDA back end's table, and the opening and closing of a device. */
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,8 +15,9 @@ enum {
 static const char *const targets[] = {"sm_90", "sm_80", NULL};
 
 static const tn_kernel *const kernels[] = {
-    &tn_cuda_embed_kernel,  &tn_cuda_matvec_kernel,  &tn_cuda_matmul_kernel, &tn_cuda_blas_kernel,
-    &tn_cuda_decode_kernel, &tn_cuda_prefill_kernel, &tn_cuda_sample_kernel, NULL,
+    &tn_cuda_embed_kernel,          &tn_cuda_matvec_kernel, &tn_cuda_matmul_kernel,
+    &tn_cuda_blas_kernel,           &tn_cuda_decode_kernel, &tn_cuda_prefill_kernel,
+    &tn_cuda_hopper_prefill_kernel, &tn_cuda_sample_kernel, NULL,
 };
 
 /* Failures are passed over: there is nobody to tell, and the rest must still be freed. */
@@ -67,6 +69,7 @@ static tine_status start_device(tn_cuda_device *device, const char *target, tine
     device->multiprocessors = card.multiProcessorCount;
     device->bytes_per_second = 2e3 * TN_MAX(memory_kilohertz, 1) * card.memoryBusWidth / 8;
     device->queue.shared_bytes = card.sharedMemPerBlockOptin - DECLARED_SHARED_BYTES;
+    device->is_hopper = card.major == HOPPER && card.minor == 0 && !older;
     device->queue.can_overlap = card.major >= HOPPER && !older;
     TN_TRY(tn_cuda_enter(error));
     TN_CUDA_TRY(cudaStreamCreateWithFlags(&device->queue.stream, cudaStreamNonBlocking));
@@ -106,6 +109,14 @@ static void describe(tn_device_info *out, void *state) {
     out->peak_bytes = (int64_t)device->held_bytes;
 }
 
+static void *warm_blas(void *state) {
+    const tn_cuda_device *device = state;
+    if (tn_cuda_enter(NULL) == TINE_OK) {
+        tn_cuda_warm_blas(device->blas, tn_cuda_matrix_format(device->program));
+    }
+    return NULL;
+}
+
 static tine_status prepare(void *state, const tn_program *program, const tn_limits *limits,
                            size_t scratch_bytes, tine_error *error) {
     tn_cuda_device *device = state;
@@ -118,7 +129,13 @@ static tine_status prepare(void *state, const tn_program *program, const tn_limi
     TN_TRY(tn_cuda_enter(error));
     TN_TRY(tn_cuda_prepare_steps(device, scratch_bytes, error));
     TN_TRY(tn_cuda_reserve_pages(device, error));
-    return tn_cuda_load_weights(device, error);
+    pthread_t warmer;
+    const bool warming = device->blas && pthread_create(&warmer, NULL, warm_blas, device) == 0;
+    const tine_status status = tn_cuda_load_weights(device, error);
+    if (warming) {
+        pthread_join(warmer, NULL);
+    }
+    return status;
 }
 
 const tn_backend tn_cuda_backend = {

@@ -158,6 +158,18 @@ static tine_status find_recipe(recipe **out, tn_cuda_blas *blas, const tn_cuda_p
     return TINE_OK;
 }
 
+void tn_cuda_warm_blas(const tn_cuda_blas *blas, tn_format format) {
+    const int32_t side = 1024;
+    const tn_cuda_matrix factor = {NULL, side, format};
+    const tn_format results[] = {TN_F32, format == TN_BF16 ? TN_BF16 : TN_F32};
+    for (size_t i = 0; i < TN_COUNT(results); i++) {
+        const tn_cuda_product product = {
+            factor, factor, {NULL, side, results[i]}, .rows = side, .out = side};
+        recipe unused = {0};
+        (void)make_recipe(&unused, blas, &product, NULL);
+    }
+}
+
 tine_status tn_cuda_multiply(tn_cuda_device *device, const tn_cuda_product *product,
                              tine_error *error) {
     tn_cuda_blas *blas = device->blas;

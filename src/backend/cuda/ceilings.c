@@ -76,11 +76,7 @@ static tine_status measure(tn_ceilings *out, const trial *own, tine_error *error
 
 tine_status tn_cuda_measure_ceilings(tn_ceilings *out, void *state, tine_error *error) {
     tn_cuda_device *device = state;
-    trial own = {device, NULL, TN_BF16};
-    for (int32_t i = 0; device->blas && i < device->program->weight_count; i++) {
-        const tn_weight *weight = &device->program->weights[i];
-        own.format = weight->uses & TN_USE_MATRIX ? weight->format : own.format;
-    }
+    trial own = {device, NULL, device->blas ? tn_cuda_matrix_format(device->program) : TN_BF16};
     TN_TRY(tn_cuda_enter(error));
     TN_CUDA_TRY(cudaMalloc((void **)&own.memory, MEMORY_BYTES));
     const tine_status status = measure(out, &own, error);

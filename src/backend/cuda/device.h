@@ -31,6 +31,7 @@ typedef struct tn_cuda_device {
     char name[128];
     char software[128];
     int32_t multiprocessors;
+    bool is_hopper; /* and not told to pass for an older card */
     double bytes_per_second;
     int32_t threads;
     const tn_listener *listener;
@@ -98,6 +99,7 @@ static inline int32_t tn_cuda_pitch(int32_t width) {
 /* ---- weights.c ---- */
 
 tine_status tn_cuda_load_weights(tn_cuda_device *device, tine_error *error);
+tn_format tn_cuda_matrix_format(const tn_program *program); /* that of its first matrix */
 const float *tn_cuda_vector(const tn_cuda_device *device, int32_t weight);
 tn_cuda_norm tn_cuda_norm_of(const tn_cuda_device *device, const tn_norm *norm);
 
@@ -155,6 +157,10 @@ typedef struct tn_cuda_product {
 tine_status tn_cuda_open_blas(tn_cuda_blas **out, tine_error *error);
 void tn_cuda_close_blas(tn_cuda_blas *blas);
 size_t tn_cuda_blas_version(const tn_cuda_blas *blas); /* 0 if NULL */
+
+/* Has the library load its tables for weights of that format, which takes some 150 ms. Whatever
+ * fails here fails again, and is reported, in a product. */
+void tn_cuda_warm_blas(const tn_cuda_blas *blas, tn_format format);
 tine_status tn_cuda_multiply(tn_cuda_device *device, const tn_cuda_product *product,
                              tine_error *error);
 
@@ -195,6 +201,7 @@ extern const tn_kernel tn_cuda_matmul_kernel;
 extern const tn_kernel tn_cuda_blas_kernel;
 extern const tn_kernel tn_cuda_decode_kernel;
 extern const tn_kernel tn_cuda_prefill_kernel;
+extern const tn_kernel tn_cuda_hopper_prefill_kernel;
 extern const tn_kernel tn_cuda_sample_kernel;
 
 #endif

@@ -3,7 +3,9 @@
 #include "backend/cuda/device.h"
 
 enum {
-    MOST_MATVEC_OUTPUTS = 64,
+    MOST_MATVEC_OUTPUTS = 256,
+    PAIRED_OUTPUTS = 64,
+    SMALL_BYTES = 256 << 10, /* of a weight, for each multiprocessor */
     MATVEC_PIECE_ROWS = 8,
     MATVEC_PREFETCH_KB = 32,
     MOST_SPLITS = 16,
@@ -54,31 +56,33 @@ static int32_t even_outputs(const tn_cuda_device *device, const tn_problem *prob
 }
 
 /* One block on each multiprocessor leaves room for the next kernel's, which suits a small weight.
- * A large one needs two to keep memory busy, and short blocks are better off with whole pieces. */
-static int32_t usual_outputs(const tn_cuda_device *device, const tn_problem *problem) {
-    const int32_t alone = even_outputs(device, problem, 1);
-    const int32_t paired = even_outputs(device, problem, 2);
+ */
+static bool is_small(const tn_cuda_device *device, const tn_problem *problem, size_t bytes) {
+    return (even_outputs(device, problem, 1) << problem->gated) * row_bytes(problem) <= bytes;
+}
+
+/* A large weight needs two blocks on each to keep memory busy. Short blocks take whole pieces. */
+static int32_t paired_outputs(const tn_cuda_device *device, const tn_problem *problem) {
+    const int32_t outputs = even_outputs(device, problem, 2);
     const int32_t piece = MATVEC_PIECE_ROWS >> problem->gated;
-    if ((alone << problem->gated) * row_bytes(problem) <= 128 << 10) {
-        return TN_MIN(alone, 4 * MOST_MATVEC_OUTPUTS);
-    }
-    return paired < 3 * piece ? TN_ROUND_UP(paired, piece) : TN_MIN(paired, MOST_MATVEC_OUTPUTS);
+    return outputs < 3 * piece ? TN_ROUND_UP(outputs, piece) : TN_MIN(outputs, PAIRED_OUTPUTS);
 }
 
 static int matvec_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
                           const tn_problem *problem) {
     (void)kernel;
     const tn_cuda_device *device = state;
-    const int32_t sizes[] = {usual_outputs(device, problem), even_outputs(device, problem, 1),
-                             even_outputs(device, problem, 2), even_outputs(device, problem, 4)};
+    const int32_t paired = paired_outputs(device, problem);
+    /* A large weight's single blocks time well in a trial, but in a step they crowd together on the
+     * multiprocessors that the last kernel leaves first. */
+    const int32_t sizes[] = {
+        paired, even_outputs(device, problem, is_small(device, problem, SMALL_BYTES) ? 1 : 2)};
     int count = 0;
     for (size_t i = 0; i < TN_COUNT(sizes) && problem->rows == 1; i++) {
-        const int32_t outputs = TN_MIN(sizes[i], 4 * MOST_MATVEC_OUTPUTS);
-        bool wanted = tn_cuda_matvec_bytes(problem->in, outputs << problem->gated, problem->norm) <=
-                      device->queue.shared_bytes;
-        for (int earlier = 0; earlier < count; earlier++) {
-            wanted = wanted && out[earlier].parameter[0] != outputs;
-        }
+        const int32_t outputs = TN_MIN(sizes[i], MOST_MATVEC_OUTPUTS);
+        const bool wanted = (i == 0 || outputs > paired) &&
+                            tn_cuda_matvec_bytes(problem->in, outputs << problem->gated,
+                                                 problem->norm) <= device->queue.shared_bytes;
         if (wanted) {
             out[count++] = (tn_config){{outputs, 0}};
         }
@@ -94,10 +98,13 @@ static int matvec_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
 static double matvec_estimate(const void *state, const tn_choice *choice) {
     const tn_problem *problem = &choice->problem;
     const int32_t *parameter = choice->config.parameter;
+    /* Attention, which gains most from an early start, follows a product that is only normed. */
+    const bool before_attention = problem->norm && !problem->activation;
+    const bool small = is_small(state, problem, before_attention ? SMALL_BYTES : SMALL_BYTES / 2);
+    const bool paired = parameter[0] == paired_outputs(state, problem);
     const bool one_wave = parameter[0] >= even_outputs(state, problem, 2);
     return (streaming_seconds(state, problem) + TN_CUDA_KERNEL_SECONDS) *
-           (parameter[0] == usual_outputs(state, problem) ? 1 : 1.04) *
-           ((parameter[1] > 0) == one_wave ? 1 : 1.01);
+           (paired != small ? 1 : 1.04) * ((parameter[1] > 0) == one_wave ? 1 : 1.01);
 }
 
 static tine_status launch_matvec(void *state, const tn_op *op, const tn_choice *choice,
@@ -221,7 +228,9 @@ static double matmul_estimate(const void *state, const tn_choice *choice) {
                               (tn_cuda_tensor_rate(device) * (tile_rows > 64 ? 0.35 : 0.25));
     return operand_seconds(device, problem, TN_BF16) + TN_CUDA_KERNEL_SECONDS +
            fmax(1.08 * streaming_seconds(device, problem), arithmetic) / busy +
-           (splits > 1 ? 0.5e-6 * per_multiprocessor + 6e-9 * splits * tile_rows : 0);
+           (splits > 1
+                ? (tile_rows > 32 ? 3e-6 : 0.5e-6) * per_multiprocessor + 6e-9 * splits * tile_rows
+                : 0);
 }
 
 static size_t lay_out_matmul(tn_cuda_matmul *out, char *scratch, const tn_choice *choice) {
@@ -352,5 +361,5 @@ const tn_kernel tn_cuda_blas_kernel = {
     .estimate = blas_estimate,
     .scratch = blas_scratch,
     .launch = launch_blas,
-    .setup_seconds = 0.15,
+    .setup_seconds = 0.005,
 };

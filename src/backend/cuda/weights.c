@@ -172,6 +172,15 @@ tine_status tn_cuda_load_weights(tn_cuda_device *device, tine_error *error) {
     return tn_report_progress(device->listener, 1, error);
 }
 
+tn_format tn_cuda_matrix_format(const tn_program *program) {
+    for (int32_t i = 0; i < program->weight_count; i++) {
+        if (program->weights[i].uses & TN_USE_MATRIX) {
+            return program->weights[i].format;
+        }
+    }
+    return TN_BF16;
+}
+
 const float *tn_cuda_vector(const tn_cuda_device *device, int32_t weight) {
     return weight == TN_NONE ? NULL : device->weights[weight].data;
 }

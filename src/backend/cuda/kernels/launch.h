@@ -253,6 +253,7 @@ typedef struct tn_cuda_matmul {
     int32_t splits;  /* blocks that share a tile, each taking some of the columns */
     float *partials; /* a tile for each block, if there are splits */
     uint32_t *counters;
+
 } tn_cuda_matmul;
 
 cudaError_t tn_cuda_launch_matmul(tn_cuda_queue *queue, const tn_cuda_matmul *matmul);
@@ -292,9 +293,15 @@ typedef struct tn_cuda_attention {
 cudaError_t tn_cuda_launch_decode(tn_cuda_queue *queue, const tn_cuda_attention *attention,
                                   int32_t splits);
 
+/* Norms and rotates any step's heads, into the scratch and the cache, for a flash kernel. */
+cudaError_t tn_cuda_launch_prepare(tn_cuda_queue *queue, const tn_cuda_attention *attention);
+
 /* A block takes 64 queries, or 128 if the head size is at most 128. */
-cudaError_t tn_cuda_launch_prefill(tn_cuda_queue *queue, const tn_cuda_attention *attention,
-                                   int32_t block_queries);
+cudaError_t tn_cuda_launch_flash(tn_cuda_queue *queue, const tn_cuda_attention *attention,
+                                 int32_t block_queries);
+
+/* Only on compute capability 9.0, and for head sizes up to 128. A block takes 128 queries. */
+cudaError_t tn_cuda_launch_flash_hopper(tn_cuda_queue *queue, const tn_cuda_attention *attention);
 
 #ifdef __cplusplus
 }

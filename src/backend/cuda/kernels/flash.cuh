@@ -1,0 +1,218 @@
+/* What the flash attention kernels share. A sequence's queries for one KV head are numbered by row
+ * and then by head, so that any group size fills the tiles. A block takes a run of them past the
+ * keys, and each of its warps keeps the softmax of its own. */
+#ifndef TN_CUDA_FLASH_CUH
+#define TN_CUDA_FLASH_CUH
+
+#include "backend/cuda/kernels/attention.cuh"
+
+TN_DEVICE uint16_t *prepared_query(const tn_cuda_attention &job, int row, int head) {
+    return (uint16_t *)job.scratch + ((size_t)row * job.heads + head) * job.head_pitch;
+}
+
+/* Enough blocks for any way of dividing the rows among the sequences. */
+static int run_blocks(const tn_cuda_attention *job, int run_queries) {
+    return (job->rows * (job->heads / job->kv_heads) / run_queries + job->sequences) *
+           job->kv_heads;
+}
+
+/* A block's queries, counted from its first. Those past `count` stand for the last. */
+struct Run {
+    tn_cuda_sequence sequence;
+    unsigned group_heads;
+    int kv_head;
+    int first_query;
+    int count;
+    int first_position;
+    int last_position;
+
+    /* Later queries see more keys, so their blocks go first. False for a block with none. */
+    __device__ bool find(const tn_cuda_attention &job, int run_queries) {
+        group_heads = job.heads / job.kv_heads;
+        kv_head = blockIdx.x % job.kv_heads;
+        int run = blockIdx.x / job.kv_heads;
+        for (int i = 0; i < job.step.header->sequence_count; i++) {
+            sequence = job.step.sequences[i];
+            const int queries = sequence.row_count * group_heads;
+            const int runs = TN_DIVIDE_UP(queries, run_queries);
+            if (run < runs) {
+                first_query = (runs - 1 - run) * run_queries;
+                count = min(run_queries, queries - first_query);
+                first_position = position(0);
+                last_position = position(count - 1);
+                return true;
+            }
+            run -= runs;
+        }
+        return false;
+    }
+
+    __device__ int offset(int query) const {
+        return (first_query + min(query, count - 1)) / group_heads;
+    }
+    __device__ int row(int query) const {
+        return sequence.first_row + offset(query);
+    }
+    __device__ int position(int query) const {
+        return sequence.position + offset(query);
+    }
+    __device__ int head(int query) const {
+        return kv_head * group_heads + (first_query + query) % group_heads;
+    }
+
+    /* Of the first page that any of the queries sees. */
+    __device__ int start(const tn_cuda_attention &job) const {
+        return max(0, first_position + 1 - job.window) / PAGE * PAGE;
+    }
+
+    /* The page that holds a position; past the end, the last. */
+    __device__ int page(const tn_cuda_attention &job, int position) const {
+        return job.step.pages[sequence.first_page + min(position, last_position) / PAGE];
+    }
+};
+
+/* A warp's TILES * 16 queries against KEYS keys at a time, laid out as the tensor cores have them.
+ * A lane has rows `group` and group + 8 of each tile. */
+template <int HEAD, int TILES, int KEYS>
+struct Queries {
+    float sums[TILES][HEAD / 8][4];
+    float scores[TILES][KEYS / 8][4];
+    float highest[2 * TILES];
+    float total[2 * TILES];
+    float fades[2 * TILES];
+
+    TN_DEVICE int first() {
+        return threadIdx.x / WARP * TILES * 16;
+    }
+    TN_DEVICE int own(int row) {
+        return first() + 8 * row + threadIdx.x % WARP / 4;
+    }
+
+    __device__ Queries() : sums(), total() {
+#pragma unroll
+        for (int row = 0; row < 2 * TILES; row++) {
+            highest[row] = NO_SCORE;
+        }
+    }
+
+    /* Strikes out what a query may not see of the keys from position `start` on. */
+    __device__ void mask(const tn_cuda_attention &job, const Run &run, int start) {
+        if (start + KEYS - 1 <= run.first_position && run.last_position - start < job.window) {
+            return;
+        }
+#pragma unroll
+        for (int row = 0; row < 2 * TILES; row++) {
+            const int lead = run.position(own(row)) - start - 2 * (threadIdx.x % 4);
+#pragma unroll
+            for (int i = 0; i < KEYS / 4; i++) {
+                if ((unsigned)(lead - i / 2 * 8 - i % 2) >= (unsigned)job.window) {
+                    scores[row / 2][i / 2][row % 2 * 2 + i % 2] = -INFINITY;
+                }
+            }
+        }
+    }
+
+    /* Turns scores into weights. The sums must then fade to match. */
+    __device__ void weigh(float scale) {
+#pragma unroll
+        for (int row = 0; row < 2 * TILES; row++) {
+            float tops[2] = {-INFINITY, -INFINITY};
+#pragma unroll
+            for (int i = 0; i < KEYS / 4; i++) {
+                tops[i % 2] = fmaxf(tops[i % 2], scores[row / 2][i / 2][row % 2 * 2 + i % 2]);
+            }
+            const float top =
+                fmaxf(highest[row], row_reduce<Highest>(fmaxf(tops[0], tops[1])) * scale);
+            fades[row] = fast_exp2(highest[row] - top);
+            highest[row] = top;
+            total[row] *= fades[row];
+#pragma unroll
+            for (int i = 0; i < KEYS / 4; i++) {
+                float &score = scores[row / 2][i / 2][row % 2 * 2 + i % 2];
+                score = fast_exp2(fmaf(score, scale, -top));
+                total[row] += score;
+            }
+        }
+    }
+
+    __device__ void fade() {
+#pragma unroll
+        for (int row = 0; row < 2 * TILES; row++) {
+#pragma unroll
+            for (int i = 0; i < HEAD / 4; i++) {
+                sums[row / 2][i / 2][row % 2 * 2 + i % 2] *= fades[row];
+            }
+        }
+    }
+
+    /* Of one tile for 16 keys, as the left factor of a product. */
+    __device__ uint4 weights(int tile, int sixteen) const {
+        const float(&left)[4] = scores[tile][2 * sixteen];
+        const float(&right)[4] = scores[tile][2 * sixteen + 1];
+        return {pack_bf16(left[0], left[1]), pack_bf16(left[2], left[3]),
+                pack_bf16(right[0], right[1]), pack_bf16(right[2], right[3])};
+    }
+
+    __device__ void store(const tn_cuda_attention &job, const Run &run) const {
+#pragma unroll
+        for (int row = 0; row < 2 * TILES; row++) {
+            const float scale = __fdividef(1, row_reduce<Sum>(total[row]));
+            uint32_t *pairs = output_pair(job, run.row(own(row)), run.head(own(row)), 0);
+#pragma unroll
+            for (int chunk = 0; chunk < HEAD / CHUNK; chunk++) {
+                const int pair = 4 * chunk + threadIdx.x % 4;
+                const float *sum = sums[row / 2][chunk] + row % 2 * 2;
+                if (own(row) < run.count && 2 * pair < job.head_size) {
+                    pairs[pair] = pack_bf16(sum[0] * scale, sum[1] * scale);
+                }
+            }
+        }
+    }
+};
+
+/* ROWS heads in shared memory, as strips of 64 numbers. Within a strip a row's chunks are shuffled,
+ * so that 8 rows of a column lie in different banks. Hopper calls this its 128-byte swizzle. */
+template <int HEAD, int ROWS, int THREADS>
+struct Heads {
+    static constexpr int CHUNKS = HEAD / CHUNK;
+    uint4 strips[CHUNKS / 8][ROWS][8];
+
+    /* Row rows + row, at chunk chunks + chunk. `rows` is a multiple of 8, and `chunks` shares no
+     * bit with `chunk`. Both are constants, so a lane has few addresses to keep. */
+    __device__ uint4 *at(int rows, unsigned row, int chunks, unsigned chunk) {
+        return &strips[chunks / 8 + chunk / 8][rows][0] +
+               ((row * 8 + (chunk ^ row) % 8) ^ chunks % 8);
+    }
+
+    /* By the whole block. `source(first, row)` is the address of row first + row. Rows from `count`
+     * on become zeros. */
+    template <typename Source>
+    __device__ void fetch(int count, int head_pitch, Source source) {
+        const int chunk = threadIdx.x % CHUNKS;
+        const bool inside = chunk * CHUNK < head_pitch;
+#pragma unroll
+        for (int first = 0; first < ROWS; first += THREADS / CHUNKS) {
+            const int row = first + threadIdx.x / CHUNKS;
+            copy_async(at(first / 8 * 8, first % 8 + threadIdx.x / CHUNKS, 0, chunk),
+                       source(first, threadIdx.x / CHUNKS) + (inside ? chunk * CHUNK : 0),
+                       inside && row < count ? 16 : 0);
+        }
+    }
+
+    __device__ void fetch_queries(const tn_cuda_attention &job, const Run &run) {
+        fetch(run.count, job.head_pitch, [&](int first, int row) {
+            return prepared_query(job, run.row(first + row), run.head(first + row));
+        });
+    }
+
+    /* The keys or values of `pages`, of which the first starts at position `start`. */
+    __device__ void fetch_cached(const tn_cuda_attention &job, const Run &run, HeadKind kind,
+                                 const int *pages, int start) {
+        const int head = (kind == VALUE ? job.kv_heads : 0) + run.kv_head;
+        fetch(run.last_position + 1 - start, job.head_pitch, [&](int first, int row) {
+            return cached_head(job, pages[first / PAGE], head, row) + first % PAGE * job.head_pitch;
+        });
+    }
+};
+
+#endif
