@@ -80,6 +80,9 @@ typedef struct tn_kernel {
                           tine_error *error);
     /* Roughly what a first launch costs on top, if it loads a library or compiles. */
     double setup_seconds;
+    /* Begins that setup in the background, for a choice that a profile holds, so that it passes
+     * while the weights load. It is called before `prepare`, maybe many times. May be NULL. */
+    void (*warm)(void *device, const tn_choice *choice);
 } tn_kernel;
 
 /* The choices for every op of a program at one shape, so that a step looks nothing up. */
