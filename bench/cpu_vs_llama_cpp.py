@@ -7,7 +7,6 @@ llama.cpp runs with flash attention, and should be a native build. Its figures l
 import argparse
 import hashlib
 import json
-import math
 import statistics
 import subprocess
 import sys
@@ -95,8 +94,8 @@ def write_gguf(path: Path, config: Config) -> None:
         if len(shape) == 1:
             writer.add_tensor(name, numbers[: shape[0]] + np.float32("norm" in name))
         else:
-            data = np.resize(stored, math.prod(shape) * len(stored) // RANDOM_NUMBERS)
-            writer.add_tensor(name, data.reshape(shape[0], -1), raw_dtype=kind)
+            row_bytes = shape[1] * len(stored) // RANDOM_NUMBERS
+            writer.add_tensor(name, np.resize(stored, (shape[0], row_bytes)), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
