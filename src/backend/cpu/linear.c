@@ -9,9 +9,13 @@
 /* The config's parameters. */
 enum {
     BLOCK_GROUPS,
-    /* 1: fetch the next band while multiplying by this one. That keeps memory busy during the
+    /* 1: fetch weights ahead of their use. That keeps memory busy during the
      * arithmetic, but where there is little of that, the hardware's own prefetcher does better. */
     FETCHES,
+};
+
+enum {
+    NEAR_BYTES = 8 << 10, /* any nearer, and prefetches get in the way of the hardware's */
 };
 
 typedef struct linear_job {
@@ -90,8 +94,12 @@ static void multiply_block(void *context, int32_t task, int32_t thread) {
         const int32_t first_row = tn_cpu_cut(job->rows, job->groups, first_group + i);
         operands.rows = tn_cpu_cut(job->rows, job->groups, first_group + i + 1) - first_row;
         operands.input = job->encoded + (size_t)first_row * job->chunks * TN_CPU_CHUNK;
-        if (job->fetches && band + 1 < weight->band_count) {
-            operands.ahead = operands.band + weight->band_bytes + weight->band_bytes * i / groups;
+        if (job->fetches) {
+            /* One pass fetches just ahead of itself. Several each fetch a share of the next band.
+             */
+            const size_t next = weight->band_bytes + weight->band_bytes * i / groups;
+            operands.ahead =
+                operands.band + (job->rows <= job->routines->one_pass_rows ? NEAR_BYTES : next);
             operands.ahead_stride = TN_DIVIDE_UP(operands.step_stride, groups);
         }
         fetch_output(&job->epilogue, first_row, operands.rows, band);
@@ -141,7 +149,6 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
     job.chunks = chunks_in_row(job.product, job.columns);
     job.groups = TN_DIVIDE_UP(job.rows, device->routines->group_rows);
     job.blocks = TN_DIVIDE_UP(job.groups, choice->config.parameter[BLOCK_GROUPS]);
-
     job.normed = job.encoded + (size_t)job.rows * job.chunks * TN_CPU_CHUNK;
     tn_pool_run(device->pool, job.groups, encode_group, &job);
     multiply(device, &job);
@@ -194,6 +201,9 @@ static double estimate(const void *state, const tn_choice *choice) {
 
     double task = tn_cpu_task_seconds(product, rows * TN_CPU_BAND * problem->in, band_bytes,
                                       choice->config.parameter[FETCHES]);
+    if (!choice->config.parameter[FETCHES] && problem->rows > device->routines->one_pass_rows) {
+        task *= 1.3; /* memory is idle in every pass but the first */
+    }
     if (groups > 1 && block_bytes + 2 * band_bytes > TN_CPU_OWN_CACHE_BYTES) {
         /* The block is read again for each band, from a cache that has less room for each core. */
         const bool shared = block_bytes <= TN_CPU_SHARED_CACHE_BYTES;

@@ -128,7 +128,8 @@ static inline size_t tn_cpu_query_floats(int32_t head_size) {
 }
 
 typedef struct tn_cpu_routines {
-    int32_t group_rows; /* the most in a row group */
+    int32_t group_rows;    /* the most in a row group */
+    int32_t one_pass_rows; /* the most that go over a band only once */
     const tn_cpu_layout *layouts[TN_FORMAT_COUNT];
 
     /* Copies a row if the norm is none. */

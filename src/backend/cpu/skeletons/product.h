@@ -10,6 +10,8 @@ enum {
     BAND = TN_CPU_BAND,
     CHUNK = TN_CPU_CHUNK,
     BAND_VECTORS = BAND / LANES,
+    /* Registers hold the sums, a step's weights, an input and a reader's constant. */
+    ONE_PASS_ROWS = TN_MAX((REGISTERS - 2) / BAND_VECTORS - 1, 1),
     EXERCISED_SUMS = REGISTERS * 3 / 4,
 };
 
@@ -80,8 +82,7 @@ UNSANITIZED INLINE void multiply_tile(tile_reader reader, const tn_cpu_operands 
 /* Takes the whole band at once if the registers allow, or else a chunk's width of it. */
 INLINE void multiply_if_rows(tile_reader reader, const tn_cpu_operands *operands, int rows) {
     if (rows <= GROUP_ROWS && rows == operands->rows) {
-        const bool whole = rows == 1 || (rows + 1) * BAND_VECTORS + 2 <= REGISTERS;
-        const int vectors = whole ? BAND_VECTORS : CHUNK / LANES;
+        const int vectors = rows <= ONE_PASS_ROWS ? BAND_VECTORS : CHUNK / LANES;
         ROLLED for (int first = 0; first < BAND; first += vectors * LANES) {
             multiply_tile(reader, operands, first, rows, vectors);
         }
