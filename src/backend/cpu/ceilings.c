@@ -3,8 +3,8 @@
 #include "base/system.h"
 
 enum {
-    PIECE_BYTES = 512 << 10,
-    MAX_PIECES = 4096,
+    PIECE_BYTES = 1 << 20,
+    PIECES_IN_TRY = 512,
     ROUNDS_IN_TASK = 10000,
     TASKS_FOR_THREAD = 64,
 };
@@ -15,13 +15,18 @@ typedef struct trial {
     const tn_cpu_device *device;
     const tn_cpu_product *product;
     size_t piece_bytes;
+    size_t pieces; /* in all the weights */
+    size_t tries;
 } trial;
 
-static void read_piece(void *context, int32_t piece, int32_t thread) {
+/* Each try reads on from the last, past what caches hold. Processors differ in how many streams
+ * they read best, so the tries do too. */
+static void read_piece(void *context, int32_t task, int32_t thread) {
     (void)thread;
     const trial *work = context;
+    const size_t piece = (work->tries * TN_MIN(work->pieces, PIECES_IN_TRY) + task) % work->pieces;
     work->device->routines->stream(work->device->packed.start + piece * work->piece_bytes,
-                                   work->piece_bytes);
+                                   work->piece_bytes, 1 << work->tries % 4);
 }
 
 static void exercise(void *context, int32_t task, int32_t thread) {
@@ -35,7 +40,7 @@ static double fastest_rate(trial *work, int32_t tasks, tn_task_fn run) {
     double best = 0;
     double now = tn_seconds();
     const double deadline = now + SECONDS_FOR_EACH;
-    while (now < deadline) {
+    for (; now < deadline; work->tries++) {
         const double start = now;
         tn_pool_run(work->device->pool, tasks, run, work);
         now = tn_seconds();
@@ -62,8 +67,10 @@ static const tn_cpu_product *main_product(const tn_cpu_device *device) {
 tine_status tn_cpu_measure_ceilings(tn_ceilings *out, void *state, tine_error *error) {
     (void)error;
     const tn_cpu_device *device = state;
-    trial work = {device, main_product(device), TN_MIN(device->packed.bytes, PIECE_BYTES)};
-    const int32_t pieces = (int32_t)TN_MIN(device->packed.bytes / work.piece_bytes, MAX_PIECES);
+    trial work = {.device = device, .product = main_product(device)};
+    work.piece_bytes = TN_MIN(device->packed.bytes, PIECE_BYTES);
+    work.pieces = device->packed.bytes / work.piece_bytes;
+    const int32_t pieces = (int32_t)TN_MIN(work.pieces, PIECES_IN_TRY);
     out->read_bytes_per_second = (double)work.piece_bytes * fastest_rate(&work, pieces, read_piece);
     out->operations_per_second = 2 * work.product->exercise(ROUNDS_IN_TASK) *
                                  fastest_rate(&work, TASKS_FOR_THREAD * device->threads, exercise);

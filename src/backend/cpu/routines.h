@@ -147,8 +147,8 @@ typedef struct tn_cpu_routines {
     /* Joins the partials of one of the step's rows. */
     void (*merge)(const tn_cpu_attention *attention, int32_t row);
 
-    /* Reads whole cache lines as fast as it can. */
-    void (*stream)(const char *bytes, size_t count);
+    /* Reads whole cache lines, from that many places at once. */
+    void (*stream)(const char *bytes, size_t count, int32_t streams);
 } tn_cpu_routines;
 
 extern const tn_cpu_routines tn_cpu_portable_routines;
