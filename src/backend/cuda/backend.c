@@ -6,8 +6,8 @@
 #include "backend/cuda/device.h"
 
 enum {
-    OLDEST_ARCHITECTURE = 8,
-    HOPPER = 9,
+    OLDEST_CAPABILITY = 80,
+    HOPPER = 90,
     /* No kernel that is launched with much shared memory declares more than this itself. */
     DECLARED_SHARED_BYTES = 1024,
 };
@@ -48,10 +48,10 @@ static tine_status find_card(struct cudaDeviceProp *card, tine_error *error) {
                        cudaGetErrorString(result));
     }
     TN_CUDA_TRY(cudaGetDeviceProperties(card, 0));
-    if (card->major < OLDEST_ARCHITECTURE) {
+    if (10 * card->major < OLDEST_CAPABILITY) {
         return TN_FAIL(error, TINE_UNSUPPORTED,
                        "the %s has compute capability %d.%d, and Tine needs %d.0", card->name,
-                       card->major, card->minor, OLDEST_ARCHITECTURE);
+                       card->major, card->minor, OLDEST_CAPABILITY / 10);
     }
     return TINE_OK;
 }
@@ -59,9 +59,18 @@ static tine_status find_card(struct cudaDeviceProp *card, tine_error *error) {
 static tine_status start_device(tn_cuda_device *device, const char *target, tine_error *error) {
     struct cudaDeviceProp card;
     TN_TRY(find_card(&card, error));
-    const bool older = target && strcmp(target, "sm_80") == 0;
-    if (target && !older && (strcmp(target, "sm_90") != 0 || card.major < HOPPER)) {
-        return TN_FAIL(error, TINE_UNSUPPORTED, "the %s cannot run %s code", card.name, target);
+    TN_TRY(tn_cuda_enter(error));
+    /* A build for older cards alone runs on newer ones, but lacks what lets kernels overlap. */
+    int capability = 0;
+    const cudaError_t loaded = tn_cuda_built_capability(&capability);
+    if (loaded == cudaErrorNoKernelImageForDevice) {
+        return TN_FAIL(error, TINE_UNSUPPORTED, "this build has no code for the %s", card.name);
+    }
+    TN_TRY(tn_cuda_check(loaded, "loading the kernels", error));
+    if (target && strcmp(target, "sm_80") == 0) {
+        capability = OLDEST_CAPABILITY;
+    } else if (target && (strcmp(target, "sm_90") != 0 || capability < HOPPER)) {
+        return TN_FAIL(error, TINE_UNSUPPORTED, "the %s has no %s code to run", card.name, target);
     }
     int memory_kilohertz = 0;
     TN_CUDA_TRY(cudaDeviceGetAttribute(&memory_kilohertz, cudaDevAttrMemoryClockRate, 0));
@@ -69,15 +78,14 @@ static tine_status start_device(tn_cuda_device *device, const char *target, tine
     device->multiprocessors = card.multiProcessorCount;
     device->bytes_per_second = 2e3 * TN_MAX(memory_kilohertz, 1) * card.memoryBusWidth / 8;
     device->queue.shared_bytes = card.sharedMemPerBlockOptin - DECLARED_SHARED_BYTES;
-    device->is_hopper = card.major == HOPPER && card.minor == 0 && !older;
-    device->queue.can_overlap = card.major >= HOPPER && !older;
-    TN_TRY(tn_cuda_enter(error));
+    device->is_hopper = 10 * card.major + card.minor == HOPPER && capability == HOPPER;
+    device->queue.can_overlap = capability >= HOPPER;
     TN_CUDA_TRY(cudaStreamCreateWithFlags(&device->queue.stream, cudaStreamNonBlocking));
     TN_TRY(tn_cuda_open_blas(&device->blas, error));
     int driver = 0;
     TN_CUDA_TRY(cudaDriverGetVersion(&driver));
     snprintf(device->software, sizeof device->software, "sm_%d, driver for CUDA %d, cuBLASLt %zu",
-             older ? 80 : 10 * card.major + card.minor, driver, tn_cuda_blas_version(device->blas));
+             capability, driver, tn_cuda_blas_version(device->blas));
     return TINE_OK;
 }
 

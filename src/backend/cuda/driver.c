@@ -7,7 +7,6 @@ enum {
     /* Kernels overlap on a multiprocessor only if they split its memory alike between shared memory
      * and the L1 cache, so all the small ones ask for this much: 100 KB on Hopper. */
     COMMON_SHARED_PERCENT = 43,
-    SMALL_SHARED_BYTES = 49 << 10,
 };
 
 tine_status tn_cuda_check(cudaError_t result, const char *call, tine_error *error) {
@@ -57,7 +56,7 @@ cudaError_t tn_cuda_launch(tn_cuda_queue *queue, const void *kernel, tn_cuda_gri
     cudaLaunchAttribute attributes[2] = {
         {.id = cudaLaunchAttributePreferredSharedMemoryCarveout,
          .val.sharedMemCarveout =
-             grid.shared_bytes > SMALL_SHARED_BYTES ? 100 : COMMON_SHARED_PERCENT},
+             grid.shared_bytes > TN_CUDA_SMALL_SHARED_BYTES ? 100 : COMMON_SHARED_PERCENT},
         {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
          .val.programmaticStreamSerializationAllowed = 1},
     };

@@ -1,9 +1,9 @@
-/* The kernel table's entries for the linear op: Tine's own for one row and for many, and cuBLASLt
- * between two small kernels. */
+/* The kernel table's entries for the linear op: Tine's own for a few rows and for many, and
+ * cuBLASLt between two small kernels. */
 #include "backend/cuda/device.h"
 
 enum {
-    MOST_MATVEC_OUTPUTS = 256,
+    MOST_MATVEC_OUTPUTS = 128,
     PAIRED_OUTPUTS = 64,
     SMALL_BYTES = 256 << 10, /* of a weight, for each multiprocessor */
     MATVEC_PIECE_ROWS = 8,
@@ -47,7 +47,7 @@ static double operations(const tn_problem *problem, int32_t rows) {
     return 2.0 * rows * problem->in * weight_rows(problem);
 }
 
-/* ---- One row ---- */
+/* ---- A few rows ---- */
 
 /* Shares the outputs evenly among so many blocks for each multiprocessor. */
 static int32_t even_outputs(const tn_cuda_device *device, const tn_problem *problem,
@@ -77,12 +77,14 @@ static int matvec_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
      * multiprocessors that the last kernel leaves first. */
     const int32_t sizes[] = {
         paired, even_outputs(device, problem, is_small(device, problem, SMALL_BYTES) ? 1 : 2)};
+    const size_t room =
+        problem->rows == 1 ? device->queue.shared_bytes : TN_CUDA_SMALL_SHARED_BYTES;
     int count = 0;
-    for (size_t i = 0; i < TN_COUNT(sizes) && problem->rows == 1; i++) {
+    for (size_t i = 0; i < TN_COUNT(sizes) && problem->rows <= TN_CUDA_MATVEC_ROWS; i++) {
         const int32_t outputs = TN_MIN(sizes[i], MOST_MATVEC_OUTPUTS);
         const bool wanted = (i == 0 || outputs > paired) &&
-                            tn_cuda_matvec_bytes(problem->in, outputs << problem->gated,
-                                                 problem->norm) <= device->queue.shared_bytes;
+                            tn_cuda_matvec_bytes(problem->rows, problem->in,
+                                                 outputs << problem->gated, problem->norm) <= room;
         if (wanted) {
             out[count++] = (tn_config){{outputs, 0}};
         }
@@ -103,7 +105,8 @@ static double matvec_estimate(const void *state, const tn_choice *choice) {
     const bool small = is_small(state, problem, before_attention ? SMALL_BYTES : SMALL_BYTES / 2);
     const bool paired = parameter[0] == paired_outputs(state, problem);
     const bool one_wave = parameter[0] >= even_outputs(state, problem, 2);
-    return (streaming_seconds(state, problem) + TN_CUDA_KERNEL_SECONDS) *
+    return (streaming_seconds(state, problem) + TN_CUDA_KERNEL_SECONDS +
+            0.3e-6 * (problem->rows - 1)) *
            (paired != small ? 1 : 1.04) * ((parameter[1] > 0) == one_wave ? 1 : 1.01);
 }
 

@@ -33,6 +33,12 @@ typedef struct tn_cuda_grid {
 cudaError_t tn_cuda_launch(tn_cuda_queue *queue, const void *kernel, tn_cuda_grid grid,
                            const void *argument);
 
+/* The compute capability, such as 90, that the card's version of the kernels was compiled for. */
+cudaError_t tn_cuda_built_capability(int *out);
+
+/* With no more shared memory than this, two blocks and a large L1 cache fit on a multiprocessor. */
+#define TN_CUDA_SMALL_SHARED_BYTES (49 << 10)
+
 /* Blocks that share a result count themselves off on one of these, and leave it at zero. */
 #define TN_CUDA_COUNTERS 65536
 
@@ -211,16 +217,18 @@ typedef struct tn_cuda_linear {
 
 #define TN_CUDA_MATVEC_SLAB 256 /* columns that a warp reads at once */
 
-/* The whole op, on one row. */
+#define TN_CUDA_MATVEC_ROWS 4
+
+/* The whole op, on up to that many rows. */
 typedef struct tn_cuda_matvec {
     tn_cuda_linear linear;
-    int32_t block_outputs; /* at most 512 */
+    int32_t block_outputs; /* at most 128 */
     int32_t prefetch_rows; /* of each block's weights, fetched into L2 while it waits */
 
 } tn_cuda_matvec;
 
 /* A block's share of shared memory. */
-size_t tn_cuda_matvec_bytes(int32_t in, int32_t weight_rows, bool norm);
+size_t tn_cuda_matvec_bytes(int32_t rows, int32_t in, int32_t weight_rows, bool norm);
 cudaError_t tn_cuda_launch_matvec(tn_cuda_queue *queue, const tn_cuda_matvec *matvec);
 
 /* An op with a matrix that stands between its input or output and the product. */

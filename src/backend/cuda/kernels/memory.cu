@@ -69,3 +69,10 @@ extern "C" cudaError_t tn_cuda_launch_read(tn_cuda_queue *queue, const tn_cuda_c
     const size_t threads = TN_DIVIDE_UP(job->bytes, READS * sizeof(uint4));
     return tn_cuda_launch(queue, (const void *)read_all, grid_for(threads), job);
 }
+
+extern "C" cudaError_t tn_cuda_built_capability(int *out) {
+    cudaFuncAttributes attributes = {};
+    const cudaError_t status = cudaFuncGetAttributes(&attributes, (const void *)copy);
+    *out = attributes.ptxVersion;
+    return status;
+}
