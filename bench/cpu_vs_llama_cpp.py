@@ -8,7 +8,6 @@ import argparse
 import hashlib
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -16,10 +15,7 @@ from typing import Any
 
 import gguf
 import numpy as np
-
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-
-from support.locations import BUILD
+from programs import BUILD, run_json
 
 Config = dict[str, Any]
 Shapes = dict[str, tuple[int, ...]]
@@ -100,13 +96,6 @@ def write_gguf(path: Path, config: Config) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-
-
-def run_json(program: Path, *arguments: object) -> Any:
-    done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True)
-    if done.returncode != 0:
-        sys.exit(f"{program} failed:\n{done.stderr}")
-    return json.loads(done.stdout)
 
 
 def time_tine(options: argparse.Namespace) -> Speeds:

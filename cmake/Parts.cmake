@@ -17,6 +17,8 @@ if(TINE_SANITIZE)
   target_link_options(tine_settings INTERFACE -fsanitize=${TINE_SANITIZE})
 endif()
 target_compile_options(tine_settings INTERFACE "$<$<COMPILE_LANGUAGE:C>:${c_options}>")
+# A project that embeds Tine and names no build type would otherwise get unoptimised kernels.
+target_compile_options(tine_settings INTERFACE $<$<CONFIG:>:-O3>)
 
 # tine_add_part(NAME SOURCES file... [LIBRARIES library...])
 # Compiles sources once, as the target tine_NAME, for both the static and the shared library.
