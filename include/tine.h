@@ -96,7 +96,8 @@ typedef enum tine_device {
     TINE_DEVICE_REF /* plain scalar float32: slow, and the definition of the right answer */
 } tine_device;
 
-/* Hears how far a load is, from 0 to 1, on the loading thread. Returns false to cancel it. */
+/* Hears how far a load is, from 0 to 1, on the loading thread. Returns false to cancel it.
+ * Neither this nor the warning callback may call the library with the model. */
 typedef bool (*tine_progress_fn)(double fraction, void *user);
 
 /* Hears of something that did not stop a call but that its user should know. It is kept for as
@@ -243,8 +244,8 @@ typedef struct tine_tuning_report {
 } tine_tuning_report;
 
 /* Measures every key, with no budget, saves the profile, and times whole steps. It takes seconds
- * to minutes, and is refused while a request is running. If `on_progress`, which may be NULL,
- * cancels it, what was measured by then is kept. */
+ * to minutes, and fails while a request is running or if it cannot save. If `on_progress`, which
+ * may be NULL, cancels it, what was measured by then is kept. */
 TINE_API tine_status tine_model_tune(tine_tuning_report **out, tine_model *model,
                                      tine_progress_fn on_progress, void *user, tine_error *error);
 
@@ -289,7 +290,7 @@ TINE_API void tine_request_init(tine_request *request, size_t size);
 typedef enum tine_event_kind {
     TINE_EVENT_PREFILL, /* a long prompt is partly read: see `prefilled_tokens` */
     TINE_EVENT_TOKEN,
-    TINE_EVENT_DONE /* always the last; its `text` is whatever was still held back */
+    TINE_EVENT_DONE /* always the last; its `text` is what was held back, unless cancelled */
 } tine_event_kind;
 
 typedef enum tine_finish {

@@ -28,20 +28,20 @@ typedef struct tn_ceilings {
     double operations_per_second; /* two to a multiply-add */
 } tn_ceilings;
 
-/* Ops that run on their own, so that a kernel can be timed. They are copies of ops of the prepared
- * program that pose one problem, each from another layer, and all read and write the same values.
- */
+/* Ops that run on their own, so that a kernel can be timed: the first few of the prepared program,
+ * or copies of one op that each have another layer's weights or KV. */
 typedef struct tn_trial {
     const tn_op *ops;
     int32_t op_count;
-    const tn_choice *choice; /* for every op */
+    const tn_choice *choices; /* by op */
     const tn_shape *shape;
     const tn_step *step;
     /* Stands for the program's kv_width in where a page starts, and the ops' kv_offsets go with it.
      * So a long context for a few layers fits in a few of the real pages. */
     int32_t kv_width;
-    /* A linear op may leave out the output's columns from this one on, which is a multiple of 256,
-     * and then scales its time up to the whole product's. 0: it does them all. */
+    /* A linear op may make only these columns of its output, and then scales its time up to the
+     * whole product's. Both are multiples of 256, and with 0 `columns` it makes them all. */
+    int32_t first_column;
     int32_t columns;
 } tn_trial;
 
@@ -52,6 +52,7 @@ typedef struct tn_backend {
     int32_t kv_number_bytes;
     int32_t prefill_chunk; /* the default for tn_limits.tokens */
     int32_t steps_ahead;   /* 1 if a step may be submitted before the last is collected, else 0 */
+    bool overlaps; /* its kernels run side by side, so each one's time depends on the next */
     const tn_kernel *const *kernels; /* ends with NULL */
 
     /* Quick. Fails with TINE_UNSUPPORTED, saying why, on a machine without the device. */
@@ -78,8 +79,9 @@ typedef struct tn_backend {
     /* Waits for the oldest step that is not yet collected; every step is. Lends its samples, one
      * for each output and unset where there was no slot, until the next submit or collect. */
     tine_status (*collect)(const tn_sample **out, void *device, tine_error *error);
-    /* Copies the first rows of the program's result, as of the last step. None is in flight. */
-    tine_status (*read_result)(float *out, void *device, int32_t rows, tine_error *error);
+    /* Copies rows of a value, as the last step or trial left it. No step is in flight. */
+    tine_status (*read_value)(float *out, void *device, int32_t value, int32_t first_row,
+                              int32_t rows, tine_error *error);
 
     /* Measures the most that the hardware does, for the program's weights, in under a second. No
      * step is in flight. */
@@ -92,8 +94,6 @@ typedef struct tn_backend {
                               tine_error *error);
     /* Sets the first `pages` pages, which are committed, to random numbers between -1 and 1. */
     tine_status (*fill_pages)(void *device, int32_t pages, tine_error *error);
-    tine_status (*read_value)(float *out, void *device, int32_t value, int32_t first_row,
-                              int32_t rows, tine_error *error);
     /* Runs each op once, one after another and launched as they are in a real step, and waits.
      * Gives the seconds that all took, by the device's own clock if it has one. */
     tine_status (*run_trial)(double *seconds, void *device, const tn_trial *trial,

@@ -57,12 +57,15 @@ tine_status tn_engine_scratch(size_t *out, const tn_engine *engine, const tn_pro
     return TINE_OK;
 }
 
-tine_status tn_engine_prepare(tn_engine *engine, const tn_program *program, const tn_limits *limits,
-                              tine_error *error) {
-    size_t scratch_bytes = 0;
-    TN_TRY(tn_engine_scratch(&scratch_bytes, engine, program, limits, error));
+void tn_engine_assign(tn_engine *engine, const tn_program *program, const tn_limits *limits) {
     engine->program = program;
     engine->limits = tn_round_limits(limits);
+}
+
+tine_status tn_engine_prepare(tn_engine *engine, tine_error *error) {
+    const tn_program *program = engine->program;
+    size_t scratch_bytes = 0;
+    TN_TRY(tn_engine_scratch(&scratch_bytes, engine, program, &engine->limits, error));
     engine->choices = calloc((size_t)program->op_count * TN_MAX_PLANS, sizeof *engine->choices);
     if (!engine->choices) {
         return TN_FAIL_MEMORY(error);
@@ -84,7 +87,7 @@ void tn_engine_set_chooser(tn_engine *engine, tn_chooser chooser) {
 }
 
 static bool is_same_choice(const tn_choice *a, const tn_choice *b) {
-    return a->kernel == b->kernel && memcmp(&a->problem, &b->problem, sizeof a->problem) == 0 &&
+    return a->kernel == b->kernel && tn_is_same_problem(&a->problem, &b->problem) &&
            memcmp(&a->config, &b->config, sizeof a->config) == 0;
 }
 
@@ -98,19 +101,18 @@ static tn_choice choose(const tn_engine *engine, const tn_problem *problem, tn_c
     return candidates[index];
 }
 
-static void resolve(const tn_engine *engine, tn_plan *plan) {
+void tn_engine_resolve(tn_choice *out, const tn_engine *engine, const tn_shape *shape) {
     const tn_program *program = engine->program;
     for (int32_t index = 0; index < program->op_count; index++) {
-        const tn_problem problem = tn_problem_of(program, &program->ops[index], &plan->shape);
+        const tn_problem problem = tn_problem_of(program, &program->ops[index], shape);
         int32_t twin = index - 1; /* the same op of the layer before is close by */
-        while (twin >= 0 && memcmp(&plan->choices[twin].problem, &problem, sizeof problem) != 0) {
+        while (twin >= 0 && !tn_is_same_problem(&out[twin].problem, &problem)) {
             twin--;
         }
         if (problem.rows == 0) {
-            plan->choices[index] = (tn_choice){.problem = problem};
+            out[index] = (tn_choice){.problem = problem};
         } else {
-            plan->choices[index] =
-                twin >= 0 ? plan->choices[twin] : choose(engine, &problem, engine->chooser);
+            out[index] = twin >= 0 ? out[twin] : choose(engine, &problem, engine->chooser);
         }
     }
 }
@@ -128,7 +130,7 @@ static const tn_plan *plan_for(tn_engine *engine, const tn_shape *shape) {
     if (!found) {
         plan->shape = *shape;
         plan->serial = engine->clock;
-        resolve(engine, plan);
+        tn_engine_resolve(plan->choices, engine, shape);
     }
     return plan;
 }

@@ -36,8 +36,13 @@ tine_status tn_engine_scratch(size_t *out, const tn_engine *engine, const tn_pro
                               const tn_limits *limits, tine_error *error);
 
 /* The limits allow no more sequences or outputs than tokens. */
-tine_status tn_engine_prepare(tn_engine *engine, const tn_program *program, const tn_limits *limits,
-                              tine_error *error);
+void tn_engine_assign(tn_engine *engine, const tn_program *program, const tn_limits *limits);
+
+/* Gives the device the assigned program's weights. */
+tine_status tn_engine_prepare(tn_engine *engine, tine_error *error);
+
+/* The choice for each op at a shape, as the chooser has it now. */
+void tn_engine_resolve(tn_choice *out, const tn_engine *engine, const tn_shape *shape);
 
 /* Drops every plan, so that the chooser is asked again. */
 void tn_engine_set_chooser(tn_engine *engine, tn_chooser chooser);

@@ -88,9 +88,7 @@ static void note_token(slot_state *slot, int32_t token, bool in_answer) {
     slot->uses[token] += in_answer;
 }
 
-tine_status tn_host_sampler_start(tn_host_sampler *sampler, int32_t index,
-                                  const tn_slot_setup *setup, tine_error *error) {
-    (void)error;
+void tn_host_sampler_start(tn_host_sampler *sampler, int32_t index, const tn_slot_setup *setup) {
     slot_state *slot = &sampler->slots[index];
     while (slot->seen_count > 0) {
         slot->uses[slot->seen[--slot->seen_count]] = 0;
@@ -103,7 +101,6 @@ tine_status tn_host_sampler_start(tn_host_sampler *sampler, int32_t index,
     for (int32_t i = 0; i < setup->token_count; i++) {
         note_token(slot, setup->tokens[i], i >= setup->prompt_count);
     }
-    return TINE_OK;
 }
 
 /* The first of the highest; -1 if any is NaN or +INFINITY. In lanes, so that it vectorises. */

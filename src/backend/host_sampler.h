@@ -11,8 +11,7 @@ typedef struct tn_host_sampler tn_host_sampler;
 tine_status tn_host_sampler_new(tn_host_sampler **out, int32_t slots, int32_t vocabulary,
                                 tine_error *error);
 void tn_host_sampler_free(tn_host_sampler *sampler);
-tine_status tn_host_sampler_start(tn_host_sampler *sampler, int32_t index,
-                                  const tn_slot_setup *setup, tine_error *error);
+void tn_host_sampler_start(tn_host_sampler *sampler, int32_t index, const tn_slot_setup *setup);
 
 /* Samples one output that has a slot. Threads may sample different slots at once. */
 void tn_host_sampler_sample(tn_sample *out, tn_host_sampler *sampler, const tn_step_output *output,

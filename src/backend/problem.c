@@ -121,10 +121,14 @@ static bool turn(int32_t *wheel, int32_t first, int32_t last) {
 }
 
 static bool next_shape(tn_shape *shape, const tn_limits *limits) {
-    const bool more = turn(&shape->fragmented, 0, 1) || turn(&shape->decode, 0, 1) ||
-                      turn(&shape->context, context_bucket(1, limits->context), limits->context) ||
-                      turn(&shape->sequences, 1, TN_MIN(limits->sequences, shape->tokens)) ||
-                      turn(&shape->tokens, 1, limits->tokens);
+    bool more = turn(&shape->fragmented, 0, 1) ||
+                turn(&shape->context, context_bucket(1, limits->context), limits->context) ||
+                turn(&shape->sequences, 1, TN_MIN(limits->sequences, shape->tokens)) ||
+                turn(&shape->tokens, 1, limits->tokens);
+    if (!more && shape->decode) {
+        shape->decode = 0;
+        more = true;
+    }
     shape->outputs = TN_MIN(shape->tokens, limits->outputs);
     return more;
 }
@@ -148,19 +152,20 @@ tine_status tn_visit_problems(const tn_program *program, const tn_limits *limits
         const tn_problem signature = tn_problem_of(program, op, &largest);
         bool repeated = false;
         for (size_t i = 0; i < TN_MIN(seen_count, REMEMBERED_OPS); i++) {
-            repeated = repeated || memcmp(&seen[i], &signature, sizeof signature) == 0;
+            repeated = repeated || tn_is_same_problem(&seen[i], &signature);
         }
         if (repeated) {
             continue;
         }
         seen[seen_count++ % REMEMBERED_OPS] = signature;
-        tn_posing posing = {.op = op,
-                            .shape = {1, 1, 1, .context = context_bucket(1, limits->context)}};
+        tn_posing posing = {
+            .op = op,
+            .shape = {1, 1, 1, .context = context_bucket(1, limits->context), .decode = 1}};
         do {
             const tn_problem problem = can_occur(&posing.shape)
                                            ? tn_problem_of(program, op, &posing.shape)
                                            : posing.problem;
-            if (memcmp(&problem, &posing.problem, sizeof problem) != 0) {
+            if (!tn_is_same_problem(&problem, &posing.problem)) {
                 posing.problem = problem;
                 TN_TRY(visit(&posing, user, error));
             }

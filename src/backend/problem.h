@@ -2,6 +2,8 @@
 #ifndef TN_BACKEND_PROBLEM_H
 #define TN_BACKEND_PROBLEM_H
 
+#include <string.h>
+
 #include "backend/backend.h"
 
 tn_limits tn_round_limits(const tn_limits *limits);
@@ -9,6 +11,10 @@ tn_limits tn_round_limits(const tn_limits *limits);
 /* These take rounded limits. */
 tn_shape tn_shape_of(const tn_step *step, const tn_limits *limits, int32_t page_tokens);
 tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_shape *shape);
+
+static inline bool tn_is_same_problem(const tn_problem *a, const tn_problem *b) {
+    return a->rows == b->rows && memcmp(a, b, sizeof *a) == 0;
+}
 
 /* Every legal kernel and config, in the table's order. Returns how many. */
 int tn_list_candidates(tn_choice out[TN_MAX_CANDIDATES], const tn_backend *backend,
@@ -21,7 +27,7 @@ static inline double tn_estimate(const tn_choice *choice, const void *device) {
 /* The index of the candidate with the lowest estimate. */
 int tn_best_estimated(const tn_choice *candidates, int count, const void *device);
 
-/* A problem, with the first op and the smallest shape that pose it. */
+/* A problem, with the first op and the smallest shape that pose it: a decode, if one does. */
 typedef struct tn_posing {
     tn_problem problem;
     const tn_op *op;

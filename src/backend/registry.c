@@ -5,10 +5,8 @@ const tn_backend *tn_backend_for(tine_device device) {
     switch (device) {
     case TINE_DEVICE_REF:
         return &tn_ref_backend;
-#ifdef TINE_WITH_CPU
     case TINE_DEVICE_CPU:
         return &tn_cpu_backend;
-#endif
 #ifdef TINE_WITH_CUDA
     case TINE_DEVICE_CUDA:
         return &tn_cuda_backend;

@@ -135,6 +135,12 @@ static tn_fields find_parameters(const tn_fields *config, const char *layer_type
     tn_fields parameters = tn_field_object(config, "rope_scaling");
     if (!parameters.object || parameters.object->count == 0) {
         parameters = tn_field_object(config, "rope_parameters");
+    } else if (tn_field_is_set(config, "rope_parameters") &&
+               !tn_field_is_set(config, "rope_theta") &&
+               !tn_field_is_set(&parameters, "rope_theta")) {
+        /* transformers would drop rope_parameters, and its theta with it. */
+        tn_field_fail(config, TINE_BAD_FILE, "rope_scaling",
+                      "hides rope_parameters and its rope_theta; move its fields into that");
     }
     bool by_layer_type = false;
     for (uint32_t i = 0; parameters.object && i < parameters.object->count; i++) {

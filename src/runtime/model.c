@@ -80,12 +80,14 @@ static tine_status load(tine_model *model, const char *path, const tine_load_opt
     }
     TN_TRY(tn_report_progress(&model->listener, 0, error));
     TN_TRY(load_tokenizer(model, error));
-    TN_TRY(tn_defaults_read(&model->defaults, &model->checkpoint, model->tokenizer, error));
-    TN_TRY(
-        tn_engine_prepare(&model->engine, &model->architecture.program, &placement->limits, error));
+    TN_TRY(tn_defaults_read(&model->defaults, &model->checkpoint, model->tokenizer,
+                            &model->listener, error));
     tine_load_options tuning = model->options;
     tuning.threads = placement->info.threads;
-    TN_TRY(tn_tuner_start(&model->tuner, &model->engine, &tuning, tn_seconds, error));
+    tn_engine_assign(&model->engine, &model->architecture.program, &placement->limits);
+    TN_TRY(tn_tuner_open(&model->tuner, &model->engine, &tuning, tn_seconds, error));
+    TN_TRY(tn_engine_prepare(&model->engine, error));
+    TN_TRY(tn_tuner_start(model->tuner, &tuning, error));
     TN_TRY(tn_report_progress(&model->listener, 1, error));
     return tn_scheduler_new(&model->scheduler, &model->engine, placement->limits.sequences,
                             placement->info.prefill_chunk, error);
@@ -140,7 +142,7 @@ tine_status tine_model_tune(tine_tuning_report **out, tine_model *model,
             ? tn_tuner_measure_all(model->tuner, &progress, error)
             : TN_FAIL(error, TINE_INVALID_ARGUMENT, "a model cannot be tuned while a request runs");
     if (status == TINE_OK) {
-        status = tn_tuner_report(out, model->tuner, true, error);
+        status = tn_tuner_report(out, model->tuner, &progress, error);
     }
     tn_scheduler_resume(model->scheduler);
     return status;
@@ -149,7 +151,7 @@ tine_status tine_model_tune(tine_tuning_report **out, tine_model *model,
 tine_status tine_model_tuning(tine_tuning_report **out, tine_model *model, tine_error *error) {
     *out = NULL;
     tn_scheduler_pause(model->scheduler);
-    const tine_status status = tn_tuner_report(out, model->tuner, false, error);
+    const tine_status status = tn_tuner_report(out, model->tuner, NULL, error);
     tn_scheduler_resume(model->scheduler);
     return status;
 }

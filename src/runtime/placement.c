@@ -24,18 +24,20 @@ static tine_status check_options(const tine_load_options *options, int32_t train
     const struct {
         const char *name;
         int32_t value;
+        int32_t least;
         int32_t most;
     } ranges[] = {
-        {"threads", options->threads, MOST_THREADS},
-        {"context", options->context, trained_context},
-        {"max_sequences", options->max_sequences, MOST_SEQUENCES},
-        {"prefill_chunk", options->prefill_chunk, LARGEST_CHUNK},
+        {"threads", options->threads, 1, MOST_THREADS},
+        {"context", options->context, 2, trained_context},
+        {"max_sequences", options->max_sequences, 1, MOST_SEQUENCES},
+        {"prefill_chunk", options->prefill_chunk, 1, LARGEST_CHUNK},
     };
     for (size_t i = 0; i < TN_COUNT(ranges); i++) {
-        if (ranges[i].value < 0 || ranges[i].value > ranges[i].most) {
+        if (ranges[i].value != 0 &&
+            (ranges[i].value < ranges[i].least || ranges[i].value > ranges[i].most)) {
             return TN_FAIL(error, TINE_INVALID_ARGUMENT,
-                           "%s is %d; for this model it must be from 1 to %d", ranges[i].name,
-                           ranges[i].value, ranges[i].most);
+                           "%s is %d; for this model it must be from %d to %d", ranges[i].name,
+                           ranges[i].value, ranges[i].least, ranges[i].most);
         }
     }
     return TINE_OK;

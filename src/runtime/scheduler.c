@@ -186,6 +186,11 @@ static void land(tn_scheduler *scheduler, const tn_sample *samples) {
     scheduler->flight_count--;
 }
 
+/* Whatever the cause, the status says that the model is of no more use. */
+static void give_up(tn_scheduler *scheduler, const tine_error *cause) {
+    tn_error_set(&scheduler->failure, TINE_DEVICE_ERROR, "%s", cause->message);
+}
+
 /* False if there was nothing to submit, or the device failed. */
 static bool submit(tn_scheduler *scheduler) {
     remove_finished(scheduler);
@@ -200,7 +205,7 @@ static bool submit(tn_scheduler *scheduler) {
     const tine_status status = tn_engine_submit(scheduler->engine, &step, &error);
     pthread_mutex_lock(&scheduler->lock);
     if (status != TINE_OK) {
-        scheduler->failure = error;
+        give_up(scheduler, &error);
     }
     return status == TINE_OK;
 }
@@ -214,7 +219,7 @@ static void collect(tn_scheduler *scheduler) {
         const tine_status status = engine->backend->collect(&samples, engine->device, &error);
         pthread_mutex_lock(&scheduler->lock);
         if (status != TINE_OK) {
-            scheduler->failure = error;
+            give_up(scheduler, &error);
             samples = NULL;
         }
     }
@@ -251,7 +256,7 @@ tine_status tn_scheduler_next(tn_queued_event **out, tn_scheduler *scheduler, tn
     tn_answer *answer = &sequence->answer;
     pthread_mutex_lock(&scheduler->lock);
     while (!sequence->cancelled && !answer->first && !answer->over) {
-        if (scheduler->driven) {
+        if (scheduler->driven || scheduler->pausing > 0) {
             pthread_cond_wait(&scheduler->turn_ended, &scheduler->lock);
         } else {
             drive(scheduler);
@@ -275,9 +280,11 @@ void tn_scheduler_drop(tn_scheduler *scheduler, tn_sequence *sequence) {
 
 bool tn_scheduler_pause(tn_scheduler *scheduler) {
     pthread_mutex_lock(&scheduler->lock);
+    scheduler->pausing++;
     while (scheduler->driven) {
         pthread_cond_wait(&scheduler->turn_ended, &scheduler->lock);
     }
+    scheduler->pausing--;
     scheduler->driven = true;
     while (scheduler->flight_count > 0) {
         collect(scheduler);

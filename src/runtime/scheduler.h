@@ -32,6 +32,7 @@ typedef struct tn_scheduler {
     pthread_mutex_t lock;
     pthread_cond_t turn_ended;
     bool driven;
+    int32_t pausing;    /* threads that wait to pause, ahead of any that would drive */
     tine_error failure; /* a device that has failed once is not used again */
 
     tn_sequence *queue; /* those that run, then those that wait */

@@ -71,11 +71,46 @@ static void read_end_tokens(tn_defaults *defaults, const tn_fields *fields) {
     }
 }
 
+/* Of what changes an answer in transformers and means nothing here. */
+static void warn_of_unused(const tn_fields *generation, const tn_listener *listener) {
+    static const struct {
+        const char *name;
+        double neutral;
+    } unused[] = {
+        {"bad_words_ids", 0},
+        {"begin_suppress_tokens", 0},
+        {"epsilon_cutoff", 0},
+        {"eta_cutoff", 0},
+        {"forced_bos_token_id", NAN},
+        {"forced_eos_token_id", NAN},
+        {"min_length", 0},
+        {"min_new_tokens", 0},
+        {"no_repeat_ngram_size", 0},
+        {"num_beams", 1},
+        {"sequence_bias", 0},
+        {"stop_strings", 0},
+        {"suppress_tokens", 0},
+        {"typical_p", 1},
+    };
+    for (size_t i = 0; i < TN_COUNT(unused); i++) {
+        const tn_json *value = tn_json_get(generation->object, unused[i].name);
+        double number = tn_json_is(value, TN_JSON_ARRAY) && value->count == 0 ? 0 : NAN;
+        tn_json_number(&number, value);
+        if (tn_field_is_set(generation, unused[i].name) && number != unused[i].neutral) {
+            tn_warn(listener, "%s: %s is not supported, and has no effect", generation->file,
+                    unused[i].name);
+        }
+    }
+}
+
 tine_status tn_defaults_read(tn_defaults *out, const tn_checkpoint *checkpoint,
-                             const tine_tokenizer *tokenizer, tine_error *error) {
+                             const tine_tokenizer *tokenizer, const tn_listener *listener,
+                             tine_error *error) {
     tine_error failure = {0};
-    const tn_fields generation = {checkpoint->generation, checkpoint->generation_path.text, "",
-                                  &failure};
+    const tn_fields top = tn_checkpoint_fields(checkpoint, &failure);
+    const tn_fields own = {checkpoint->generation, checkpoint->generation_path.text, "", &failure};
+    const tn_fields generation = own.object ? own : top; /* where older checkpoints keep them */
+    warn_of_unused(&generation, listener);
     *out = (tn_defaults){0};
     for (const real_setting *setting = real_settings;
          setting < real_settings + TN_COUNT(real_settings); setting++) {
@@ -94,7 +129,6 @@ tine_status tn_defaults_read(tn_defaults *out, const tn_checkpoint *checkpoint,
     if (end.length > 0) {
         out->end_tokens[out->end_token_count++] = tn_tokenizer_find(tokenizer->tokens, end);
     }
-    const tn_fields top = tn_checkpoint_fields(checkpoint, &failure);
     const tn_fields text = tn_checkpoint_text_fields(checkpoint, &failure);
     read_end_tokens(out, &top);
     read_end_tokens(out, &text);

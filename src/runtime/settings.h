@@ -18,7 +18,8 @@ typedef struct tn_defaults {
 
 /* `tokenizer` may be NULL. */
 tine_status tn_defaults_read(tn_defaults *out, const tn_checkpoint *checkpoint,
-                             const tine_tokenizer *tokenizer, tine_error *error);
+                             const tine_tokenizer *tokenizer, const tn_listener *listener,
+                             tine_error *error);
 
 bool tn_is_end_token(const tn_defaults *defaults, int32_t token);
 

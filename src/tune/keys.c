@@ -32,8 +32,7 @@ static const char *name_choice(listing *list, const tn_choice *choice) {
 tn_key *tn_key_for(const tn_keys *keys, const tn_problem *problem) {
     for (size_t i = 0; i < keys->count; i++) {
         tn_key *key = &keys->items[i];
-        if (key->posing.problem.rows == problem->rows &&
-            memcmp(&key->posing.problem, problem, sizeof *problem) == 0) {
+        if (tn_is_same_problem(&key->posing.problem, problem)) {
             return key;
         }
     }

@@ -17,8 +17,6 @@ enum {
     SCHEMA = 1,
 };
 
-#define LOCK_PATIENCE_SECONDS 0.2
-
 static const char *const verdict_names[] = {
     [TINE_VERDICT_UNTIMED] = "untimed",
     [TINE_VERDICT_WRONG] = "wrong",
@@ -246,9 +244,10 @@ static tine_status merge(draft *text, tn_keys *keys, const tn_profile *profile, 
                : tn_file_replace(profile->path.text, tn_buffer_str(&text->piece), error);
 }
 
-tine_status tn_profile_save(tn_keys *keys, const tn_profile *profile, tine_error *error) {
+tine_status tn_profile_save(tn_keys *keys, const tn_profile *profile, double patience_seconds,
+                            tine_error *error) {
     int lock = -1;
-    TN_TRY(tn_folder_lock(&lock, profile->path.text, LOCK_PATIENCE_SECONDS, error));
+    TN_TRY(tn_folder_lock(&lock, profile->path.text, patience_seconds, error));
     draft text = {0};
     const tine_status status = merge(&text, keys, profile, error);
     free_draft(&text);

@@ -23,6 +23,7 @@ tine_status tn_profile_locate(tn_profile *out, const char *folder, const tn_engi
 void tn_profile_load(tn_keys *keys, const tn_profile *profile, const tn_listener *listener);
 
 /* Merges the unsaved keys into the file. An estimate never replaces a measurement. */
-tine_status tn_profile_save(tn_keys *keys, const tn_profile *profile, tine_error *error);
+tine_status tn_profile_save(tn_keys *keys, const tn_profile *profile, double patience_seconds,
+                            tine_error *error);
 
 #endif

@@ -17,6 +17,8 @@ enum {
 #define LAGGARD 1.25
 /* A run may be this many times as long as it should be before its problem is sliced. */
 #define SLICE_BEYOND 2.0
+/* An op that takes more of a run than this owes too little to its neighbours for them to count. */
+#define LONG_OP_SHARE 0.5
 
 typedef struct runner {
     tine_verdict verdict;
@@ -28,13 +30,18 @@ typedef struct runner {
 typedef struct race {
     const tn_key *key;
     tn_track *track;
-    tn_stage stage;
+    tn_stage alone;
+    tn_stage among_layers; /* has no cycle if the race does not go there */
+    const tn_stage *stage; /* the one in use */
+    double others;         /* the seconds of a run, for each use, that go to other problems */
     tn_choice choices[TN_MAX_CANDIDATES];
+    tn_choice *lineup; /* by op of a run */
     runner *runners;
     float *expected; /* [CHECKED_ROWS, out] */
     float *actual;
     int32_t ops_a_run;
     int32_t next_op;
+    int32_t next_column;
     double run_cost; /* by the host's clock: the fallback's last run, or what was expected of it */
     bool late;
 } race;
@@ -69,24 +76,32 @@ static bool has_time_for(race *heat, double seconds) {
 
 static tine_status run_ops(double *seconds, const race *heat, int32_t candidate, int32_t first,
                            int32_t count, tine_error *error) {
-    const tn_stage *stage = &heat->stage;
+    const tn_stage *stage = heat->stage;
     const tn_engine *engine = heat->track->engine;
+    int32_t uses = 0;
+    for (int32_t i = 0; i < count; i++) {
+        const bool contested = !stage->choices || tn_is_same_problem(&stage->choices[i].problem,
+                                                                     &heat->key->posing.problem);
+        heat->lineup[i] = contested ? heat->choices[candidate] : stage->choices[i];
+        uses += contested;
+    }
     const tn_trial trial = {
         .ops = stage->ops + first,
         .op_count = count,
-        .choice = &heat->choices[candidate],
+        .choices = heat->lineup,
         .shape = &heat->key->posing.shape,
         .step = &stage->step,
         .kv_width = stage->kv_width,
+        .first_column = heat->next_column,
         .columns = stage->columns,
     };
     TN_TRY(engine->backend->run_trial(seconds, engine->device, &trial, error));
-    *seconds *= stage->scale / count;
+    *seconds = fmax(*seconds * stage->scale / uses - heat->others, 1e-9);
     return TINE_OK;
 }
 
 static int32_t rows_of(const race *heat, int32_t value) {
-    const tn_step *step = &heat->stage.step;
+    const tn_step *step = &heat->alone.step;
     return heat->track->engine->program->values[value].per_output ? step->output_count
                                                                   : step->token_count;
 }
@@ -101,7 +116,7 @@ static tine_status fill(const race *heat, int32_t value, uint64_t seed, tine_err
 /* The output starts different for each candidate, so that one which writes nothing is wrong. */
 static tine_status compute(float *out, const race *heat, int32_t candidate, tine_error *error) {
     const tn_engine *engine = heat->track->engine;
-    const tn_op *op = heat->stage.ops;
+    const tn_op *op = heat->alone.ops;
     double seconds = 0;
     TN_TRY(fill(heat, op->output, POISON_SEED + candidate, error));
     TN_TRY(fill(heat, tn_op_residual(op), RESIDUAL_SEED, error));
@@ -117,7 +132,7 @@ static tine_status compute(float *out, const race *heat, int32_t candidate, tine
 
 static bool agrees(const race *heat) {
     const size_t width = heat->key->posing.problem.out;
-    const size_t columns = heat->stage.columns ? (size_t)heat->stage.columns : width;
+    const size_t columns = heat->alone.columns ? (size_t)heat->alone.columns : width;
     bool close = true;
     for (size_t start = 0; start < CHECKED_ROWS * width; start += width) {
         double size = 0;
@@ -147,8 +162,8 @@ static void disqualify(race *heat, int32_t candidate, tine_verdict verdict, cons
 
 static tine_status check_all(race *heat, tine_error *error) {
     const tn_key *key = heat->key;
-    TN_TRY(tn_track_fill_pages(heat->track, heat->stage.pages, error));
-    TN_TRY(fill(heat, heat->stage.ops->input, INPUT_SEED, error));
+    TN_TRY(tn_track_fill_pages(heat->track, heat->alone.pages, error));
+    TN_TRY(fill(heat, heat->alone.ops->input, INPUT_SEED, error));
     TN_TRY(compute(heat->expected, heat, key->fallback, error));
     for (int32_t i = 0; i < key->candidate_count && has_time_for(heat, heat->run_cost); i++) {
         tine_error cause;
@@ -167,7 +182,16 @@ static tine_status check_all(race *heat, tine_error *error) {
     return TINE_OK;
 }
 
-/* Each run goes on to the next layers' weights, so no candidate finds them cached by another. */
+/* To the next layers' weights and the next slice, so no candidate finds them cached by another. */
+static void move_on(race *heat) {
+    const int32_t columns = heat->stage->columns;
+    heat->next_op = (heat->next_op + heat->ops_a_run) % heat->stage->cycle;
+    heat->next_column += columns;
+    if (heat->next_column + columns > heat->key->posing.problem.out) {
+        heat->next_column = 0;
+    }
+}
+
 static tine_status run_once(race *heat, int32_t candidate, bool timed, tine_error *error) {
     runner *entry = &heat->runners[candidate];
     const double start = heat->track->clock();
@@ -175,7 +199,7 @@ static tine_status run_once(race *heat, int32_t candidate, bool timed, tine_erro
     tine_error cause;
     const tine_status status =
         run_ops(&seconds, heat, candidate, heat->next_op, heat->ops_a_run, &cause);
-    heat->next_op = (heat->next_op + heat->ops_a_run) % heat->stage.cycle;
+    move_on(heat);
     if (status != TINE_OK && candidate == heat->key->fallback) {
         return TN_FAIL(error, status, "%s", cause.message);
     }
@@ -243,15 +267,51 @@ static bool beats_fallback(race *heat, int32_t candidate, int32_t first_run) {
     return gain > heat->track->margin * standing && gain > noise;
 }
 
-/* The best of many is partly luck, so it must beat the fallback again, in fresh runs. */
-static tine_status find_winner(int32_t *winner, race *heat, tine_error *error) {
-    const int32_t rounds = heat->track->timed_runs;
-    *winner = heat->key->fallback;
-    for (int32_t round = -heat->track->warmup_runs; round < rounds && !heat->late; round++) {
+static tine_status run_rounds(race *heat, tine_error *error) {
+    const tn_track *track = heat->track;
+    for (int32_t round = -track->warmup_runs; round < track->timed_runs && !heat->late; round++) {
         if (round == ROUNDS_BEFORE_DROPPING) {
             drop_laggards(heat);
         }
         TN_TRY(run_round(heat, abs(round), round >= 0, error));
+    }
+    return TINE_OK;
+}
+
+/* A kernel that is fastest beside copies of itself may hold up the ones around it in a step. So
+ * those left run again there, and each one's time is the fallback's alone plus the difference. */
+static tine_status run_among_layers(race *heat, tine_error *error) {
+    const tn_key *key = heat->key;
+    const double alone = quantile_since(&heat->runners[key->fallback], 0, 0.5);
+    int32_t rivals = 0;
+    for (int32_t i = 0; i < key->candidate_count; i++) {
+        rivals += i != key->fallback && !heat->runners[i].dropped;
+    }
+    if (rivals == 0) {
+        return TINE_OK;
+    }
+    heat->stage = &heat->among_layers;
+    heat->ops_a_run = heat->stage->cycle;
+    heat->next_op = heat->next_column = 0;
+    TN_TRY(tn_track_fill_pages(heat->track, heat->stage->pages, error));
+    double seconds[2] = {0};
+    for (size_t i = 0; i < TN_COUNT(seconds); i++) {
+        TN_TRY(run_ops(&seconds[i], heat, key->fallback, 0, heat->ops_a_run, error));
+    }
+    heat->others = fmin(seconds[0], seconds[1]) - alone;
+    for (runner *entry = heat->runners; entry < heat->runners + key->candidate_count; entry++) {
+        entry->run_count = entry->dropped ? entry->run_count : 0;
+    }
+    return run_rounds(heat, error);
+}
+
+/* The best of many is partly luck, so it must beat the fallback again, in fresh runs. */
+static tine_status find_winner(int32_t *winner, race *heat, tine_error *error) {
+    const int32_t rounds = heat->track->timed_runs;
+    *winner = heat->key->fallback;
+    TN_TRY(run_rounds(heat, error));
+    if (heat->among_layers.cycle > 0 && !heat->late) {
+        TN_TRY(run_among_layers(heat, error));
     }
     const int32_t challenger = heat->late ? *winner : leader(heat, 0.5);
     if (!beats_fallback(heat, challenger, 0)) {
@@ -282,19 +342,21 @@ static void record(tn_key *key, race *heat, int32_t winner) {
 static tine_status hold_race(tn_key *key, race *heat, tine_error *error) {
     const tn_track *track = heat->track;
     const tn_engine *engine = track->engine;
-    const double op_seconds = key->estimate * heat->stage.share;
-    heat->ops_a_run = (int32_t)fmax(fmin(track->run_seconds / op_seconds, heat->stage.cycle), 1);
+    const double op_seconds = key->estimate * heat->alone.share;
+    heat->ops_a_run = (int32_t)fmax(fmin(track->run_seconds / op_seconds, heat->alone.cycle), 1);
     heat->run_cost = op_seconds * heat->ops_a_run;
     const int32_t runs = key->candidate_count * (1 + track->warmup_runs + track->timed_runs);
     if (!has_time_for(heat, runs * heat->run_cost)) {
         return TINE_OK;
     }
-    tn_arena *arena = &heat->stage.arena;
+    tn_arena *arena = &heat->alone.arena;
     const size_t checked = (size_t)CHECKED_ROWS * key->posing.problem.out;
     heat->runners = tn_arena_alloc(arena, key->candidate_count, sizeof *heat->runners);
     heat->expected = tn_arena_alloc(arena, checked, sizeof *heat->expected);
     heat->actual = tn_arena_alloc(arena, checked, sizeof *heat->actual);
-    if (!heat->runners || !heat->expected || !heat->actual) {
+    heat->lineup = tn_arena_alloc(arena, TN_MAX(heat->alone.cycle, heat->among_layers.cycle),
+                                  sizeof *heat->lineup);
+    if (!heat->runners || !heat->lineup || !heat->expected || !heat->actual) {
         return TN_FAIL_MEMORY(error);
     }
     tn_list_candidates(heat->choices, engine->backend, engine->device, &key->posing.problem);
@@ -307,8 +369,9 @@ static tine_status hold_race(tn_key *key, race *heat, tine_error *error) {
     return TINE_OK;
 }
 
-tine_status tn_race(tn_key *key, tn_track *track, tine_error *error) {
-    race heat = {.key = key, .track = track};
+static tine_status set_stages(race *heat, tine_error *error) {
+    const tn_key *key = heat->key;
+    const tn_track *track = heat->track;
     const tn_stage_request request = {
         .engine = track->engine,
         .posing = &key->posing,
@@ -316,12 +379,30 @@ tine_status tn_race(tn_key *key, tn_track *track, tine_error *error) {
         .threads = track->threads,
         .kv_bytes = track->kv_bytes,
     };
-    tine_status status = key->family->stage(&heat.stage, &request, error);
+    heat->stage = &heat->alone;
+    TN_TRY(key->family->stage(&heat->alone, &request, error));
+    if (!track->engine->backend->overlaps || !key->posing.shape.decode ||
+        key->estimate > LONG_OP_SHARE * track->run_seconds) {
+        return TINE_OK;
+    }
+    const tine_status status =
+        tn_stage_layers(&heat->among_layers, &request, track->run_seconds, error);
+    if (status == TINE_UNSUPPORTED) {
+        heat->among_layers.cycle = 0;
+        return TINE_OK;
+    }
+    return status;
+}
+
+tine_status tn_race(tn_key *key, tn_track *track, tine_error *error) {
+    race heat = {.key = key, .track = track};
+    tine_status status = set_stages(&heat, error);
     if (status == TINE_OK) {
         status = hold_race(key, &heat, error);
     } else if (status == TINE_UNSUPPORTED) {
         status = TINE_OK;
     }
-    tn_arena_free(&heat.stage.arena);
+    tn_arena_free(&heat.alone.arena);
+    tn_arena_free(&heat.among_layers.arena);
     return status;
 }

@@ -42,13 +42,14 @@ static tine_status time_step(double *seconds, const tn_track *track, const tn_st
 }
 
 static tine_status time_both_ways(tine_step_timing *timing, tn_track *track, const tn_step *step,
-                                  tine_error *error) {
+                                  const tn_listener *progress, tine_error *error) {
     const tn_chooser choosers[] = {{0}, track->engine->chooser};
     const double end = track->clock() + SECONDS_A_STEP_TIMING;
     double times[2][MOST_TURNS];
     tine_status status = TINE_OK;
     int32_t turns = 0;
     for (; turns < FEWEST_TURNS || (turns < MOST_TURNS && track->clock() < end); turns++) {
+        status = status == TINE_OK ? tn_report_progress(progress, 1, error) : status;
         for (int32_t i = turns; i < turns + 2 && status == TINE_OK; i++) {
             tn_engine_set_chooser(track->engine, choosers[i % 2]);
             status = time_step(&times[i % 2][turns], track, step, error);
@@ -62,16 +63,19 @@ static tine_status time_both_ways(tine_step_timing *timing, tn_track *track, con
 }
 
 /* One sequence's decode, a full batch's, and a full chunk of a prompt. */
-static tine_status add_steps(owned_report *owned, tn_track *track, tine_error *error) {
+static tine_status add_steps(owned_report *owned, tn_track *track, const tn_listener *progress,
+                             tine_error *error) {
     const tn_engine *engine = track->engine;
     const tn_limits *limits = &engine->limits;
     const int32_t page_tokens = engine->backend->page_tokens;
     /* Limits are rounded up, so only half of the context is sure to be within the model's. */
     const int32_t context = limits->context / 2;
     const int32_t depth = TN_MIN(STEP_DEPTH, context - 1);
+    const int32_t batch_pages = limits->pages / limits->sequences;
     const tine_step_timing wanted[] = {
         {1, 1, .depth = depth},
-        {limits->sequences, 1, .depth = depth},
+        {limits->sequences, 1,
+         .depth = (int32_t)TN_MIN(depth, (int64_t)TN_MAX(batch_pages, 1) * page_tokens - 1)},
         {1, TN_MIN(limits->tokens, context), .depth = 0},
     };
     tine_step_timing *steps = tn_arena_alloc(&owned->arena, TN_COUNT(wanted), sizeof *steps);
@@ -92,7 +96,7 @@ static tine_status add_steps(owned_report *owned, tn_track *track, tine_error *e
             return TN_FAIL_MEMORY(error);
         }
         TN_TRY(tn_track_fill_pages(track, pages, error));
-        TN_TRY(time_both_ways(&timing, track, &step, error));
+        TN_TRY(time_both_ways(&timing, track, &step, progress, error));
         steps[owned->report.step_count++] = timing;
     }
     return TINE_OK;
@@ -139,15 +143,15 @@ static tine_status add_keys(owned_report *owned, const tn_tuner *tuner, tine_err
     return copied ? TINE_OK : TN_FAIL_MEMORY(error);
 }
 
-tine_status tn_tuner_report(tine_tuning_report **out, tn_tuner *tuner, bool time_steps,
+tine_status tn_tuner_report(tine_tuning_report **out, tn_tuner *tuner, const tn_listener *timing,
                             tine_error *error) {
     owned_report *owned = calloc(1, sizeof *owned);
     if (!owned) {
         return TN_FAIL_MEMORY(error);
     }
     tine_status status = add_keys(owned, tuner, error);
-    if (status == TINE_OK && time_steps && tuner->keys.count > 0) {
-        status = add_steps(owned, &tuner->track, error);
+    if (status == TINE_OK && timing && tuner->keys.count > 0) {
+        status = add_steps(owned, &tuner->track, timing, error);
     }
     if (status != TINE_OK) {
         tine_tuning_report_free(&owned->report);

@@ -182,36 +182,94 @@ static cast stand_in(tn_stage *stage, const tn_stage_request *request) {
     return roles;
 }
 
+static int32_t kv_width_of(const tn_op *op) {
+    return op->kind == TN_OP_ATTENTION ? 2 * op->attention.kv_heads * op->attention.head_size : 0;
+}
+
+/* How many pages of that width fit in the real pages that a trial may touch. */
+static int32_t narrow_pages(const tn_stage_request *request, int32_t kv_width) {
+    const tn_engine *engine = request->engine;
+    const size_t page_bytes = (size_t)engine->program->kv_width * engine->backend->page_tokens *
+                              engine->backend->kv_number_bytes;
+    const size_t real =
+        TN_MIN(TN_MAX(request->kv_bytes / page_bytes, 1), (size_t)engine->limits.pages);
+    return (int32_t)(real * engine->program->kv_width / kv_width);
+}
+
+/* Gives the stage's step pages of that width, and says how many it took. */
+static tine_status give_pages(int32_t *used, tn_stage *stage, const tn_stage_request *request,
+                              int32_t kv_width, tine_error *error) {
+    const int32_t page_tokens = request->engine->backend->page_tokens;
+    *used = deal_pages(&stage->step, page_tokens, narrow_pages(request, kv_width));
+    if (*used == 0) {
+        return TN_FAIL(error, TINE_UNSUPPORTED, "there are too few pages to time it on");
+    }
+    if (request->posing->problem.fragmented) {
+        fragment(&stage->step, page_tokens, *used);
+    }
+    return TINE_OK;
+}
+
 tine_status tn_stage_attention(tn_stage *out, const tn_stage_request *request, tine_error *error) {
     const tn_engine *engine = request->engine;
     const tn_op *op = request->posing->op;
-    const int32_t page_tokens = engine->backend->page_tokens;
-    const int32_t width = 2 * op->attention.kv_heads * op->attention.head_size;
+    const int32_t width = kv_width_of(op);
     const int32_t layers = engine->program->kv_width / width;
-    const size_t page_bytes =
-        (size_t)engine->program->kv_width * page_tokens * engine->backend->kv_number_bytes;
-    const int32_t most_pages =
-        (int32_t)TN_MIN(TN_MAX(request->kv_bytes / page_bytes, 1), (size_t)engine->limits.pages);
     *out = (tn_stage){0};
     out->ops = tn_arena_alloc(&out->arena, 2 * (size_t)layers, sizeof *out->ops);
     if (!out->ops || !start_step(&out->step, &out->arena, engine, stand_in(out, request))) {
         return TN_FAIL_MEMORY(error);
     }
-    const int32_t available = most_pages * layers; /* of pages that hold one layer */
-    const int32_t used = deal_pages(&out->step, page_tokens, available);
-    if (used == 0) {
-        return TN_FAIL(error, TINE_UNSUPPORTED, "there are too few pages to time it on");
-    }
-    if (request->posing->problem.fragmented) {
-        fragment(&out->step, page_tokens, used);
-    }
-    out->cycle = TN_MIN(available / used, layers);
+    int32_t used = 0;
+    TN_TRY(give_pages(&used, out, request, width, error));
+    out->cycle = TN_MIN(narrow_pages(request, width) / used, layers);
     out->kv_width = out->cycle * width;
-    out->pages = TN_DIVIDE_UP(used * out->cycle, layers);
+    out->pages = (int32_t)TN_DIVIDE_UP((int64_t)used * out->kv_width, engine->program->kv_width);
     for (int32_t layer = 0; layer < out->cycle; layer++) {
         out->ops[layer] = *op;
         out->ops[layer].attention.kv_offset = layer * width;
     }
     close_cycle(out);
+    return TINE_OK;
+}
+
+/* The ops end just before one that poses the problem, so each that does has its real successors. */
+static int32_t count_first_ops(const tn_stage *stage, const tn_stage_request *request,
+                               double seconds) {
+    const tn_engine *engine = request->engine;
+    int32_t count = 0;
+    int32_t uses = 0;
+    for (int32_t i = 0; i < engine->program->op_count && (seconds > 0 || count == 0); i++) {
+        const tn_choice *choice = &stage->choices[i];
+        if (tn_is_same_problem(&choice->problem, &request->posing->problem) && uses++ >= 2) {
+            count = i;
+        }
+        seconds -= tn_estimate(choice, engine->device);
+    }
+    return count;
+}
+
+tine_status tn_stage_layers(tn_stage *out, const tn_stage_request *request, double seconds,
+                            tine_error *error) {
+    const tn_engine *engine = request->engine;
+    const tn_program *program = engine->program;
+    const tn_shape *shape = &request->posing->shape;
+    *out = (tn_stage){.ops = program->ops, .share = 1, .scale = 1};
+    out->choices = tn_arena_alloc(&out->arena, program->op_count, sizeof *out->choices);
+    if (!out->choices || !start_step(&out->step, &out->arena, engine, cast_of(shape)) ||
+        !add_outputs(&out->step, &out->arena, shape->outputs, 1)) {
+        return TN_FAIL_MEMORY(error);
+    }
+    tn_engine_resolve(out->choices, engine, shape);
+    out->cycle = count_first_ops(out, request, seconds);
+    for (int32_t i = 0; i < out->cycle; i++) {
+        out->kv_width += kv_width_of(&out->ops[i]);
+    }
+    if (out->kv_width == 0) {
+        return TN_FAIL(error, TINE_UNSUPPORTED, "there are too few layers to time it in");
+    }
+    int32_t used = 0;
+    TN_TRY(give_pages(&used, out, request, out->kv_width, error));
+    out->pages = (int32_t)TN_DIVIDE_UP((int64_t)used * out->kv_width, program->kv_width);
     return TINE_OK;
 }

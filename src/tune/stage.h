@@ -11,6 +11,7 @@ typedef struct tn_stage {
     tn_arena arena;
     tn_op *ops; /* the cycle twice over, so that any run of up to `cycle` ops lies in a row */
     int32_t cycle;
+    tn_choice *choices; /* by op, if the ops pose other problems too; else NULL */
     tn_step step;
     int32_t kv_width; /* these two as in tn_trial */
     int32_t columns;
@@ -30,6 +31,11 @@ typedef struct tn_stage_request {
 /* TINE_UNSUPPORTED: the problem cannot be staged within the request. */
 tine_status tn_stage_linear(tn_stage *out, const tn_stage_request *request, tine_error *error);
 tine_status tn_stage_attention(tn_stage *out, const tn_stage_request *request, tine_error *error);
+
+/* The first layers of a real decode step, which take about `seconds`, with the choices made so far.
+ * TINE_UNSUPPORTED also if they pose the problem less than twice. */
+tine_status tn_stage_layers(tn_stage *out, const tn_stage_request *request, double seconds,
+                            tine_error *error);
 
 /* The work of one op on the step that stands for its problem, at full size. */
 tn_work tn_linear_work(const tn_engine *engine, const tn_posing *posing);

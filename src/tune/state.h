@@ -11,6 +11,7 @@ struct tn_tuner {
     tn_track track;
     tn_keys keys;
     tn_profile profile; /* its path is "" if there is no folder */
+    bool thorough;      /* it has been asked to measure everything */
 };
 
 #endif

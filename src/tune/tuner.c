@@ -10,6 +10,8 @@
 #define THOROUGH_KV_BYTES ((size_t)512 << 20)
 /* Of a start's budget. The rest is for a run that overstays, and for saving. */
 #define RACING_SHARE 0.85
+#define STARTUP_LOCK_SECONDS 0.2
+#define THOROUGH_LOCK_SECONDS 10.0
 
 tine_status tn_tuner_check_options(const tine_load_options *options, tine_error *error) {
     const struct {
@@ -70,7 +72,7 @@ static double cost_of(const tn_key *key, const tn_engine *engine) {
     for (const tn_op *op = program->ops; op < program->ops + program->op_count; op++) {
         if (op->kind == key->posing.op->kind) {
             const tn_problem problem = tn_problem_of(program, op, &key->posing.shape);
-            uses += memcmp(&problem, &key->posing.problem, sizeof problem) == 0;
+            uses += tn_is_same_problem(&problem, &key->posing.problem);
         }
     }
     return key->estimate * uses * key->family->frequency(&key->posing.problem, &engine->limits);
@@ -110,12 +112,20 @@ static tine_status race_in_order(tn_track *track, const ranked_key *queue, size_
     return TINE_OK;
 }
 
-static void save(tn_tuner *tuner) {
+/* A start goes on without its profile, but saving one is the point of measuring everything. */
+static tine_status save(tn_tuner *tuner, bool required, tine_error *error) {
+    const double patience = required ? THOROUGH_LOCK_SECONDS : STARTUP_LOCK_SECONDS;
     tine_error cause;
-    if (tuner->profile.path.text[0] &&
-        tn_profile_save(&tuner->keys, &tuner->profile, &cause) != TINE_OK) {
-        tn_warn(&tuner->listener, "the tuning profile was not saved: %s", cause.message);
+    if (!tuner->profile.path.text[0] ||
+        tn_profile_save(&tuner->keys, &tuner->profile, patience, &cause) == TINE_OK) {
+        return TINE_OK;
     }
+    tn_error_prefix(&cause, "the tuning profile was not saved");
+    if (required) {
+        return TN_FAIL(error, cause.status, "%s", cause.message);
+    }
+    tn_warn(&tuner->listener, "%s", cause.message);
+    return TINE_OK;
 }
 
 /* Races the missing keys until `end`. Those not reached are saved as estimated. */
@@ -140,17 +150,32 @@ static tine_status measure_missing(tn_tuner *tuner, double end, const tn_listene
         key->missing = false;
         key->unsaved = key->unsaved || (status == TINE_OK && key->source == TINE_SOURCE_ESTIMATE);
     }
-    if (count > 0) {
-        save(tuner);
-    }
     free(queue);
     take_charge(tuner);
+    if (count > 0) {
+        TN_TRY(save(tuner, tuner->thorough && status == TINE_OK, error));
+    }
     return status;
 }
 
-tine_status tn_tuner_start(tn_tuner **out, tn_engine *engine, const tine_load_options *options,
-                           double (*clock)(void), tine_error *error) {
-    const double start = clock();
+static void warm_stored_choices(const tn_tuner *tuner) {
+    const tn_engine *engine = tuner->track.engine;
+    for (const tn_key *key = tuner->keys.items; key < tuner->keys.items + tuner->keys.count;
+         key++) {
+        if (key->chosen == key->fallback) {
+            continue;
+        }
+        tn_choice choices[TN_MAX_CANDIDATES];
+        tn_list_candidates(choices, engine->backend, engine->device, &key->posing.problem);
+        const tn_choice *choice = &choices[key->chosen];
+        if (choice->kernel->warm) {
+            choice->kernel->warm(engine->device, choice);
+        }
+    }
+}
+
+tine_status tn_tuner_open(tn_tuner **out, tn_engine *engine, const tine_load_options *options,
+                          double (*clock)(void), tine_error *error) {
     tn_tuner *tuner = *out = calloc(1, sizeof *tuner);
     if (!tuner) {
         return TN_FAIL_MEMORY(error);
@@ -174,10 +199,16 @@ tine_status tn_tuner_start(tn_tuner **out, tn_engine *engine, const tine_load_op
     }
     if (folder && options->tuning != TINE_TUNING_OFF) {
         tn_profile_load(&tuner->keys, &tuner->profile, &tuner->listener);
+        warm_stored_choices(tuner);
     }
     take_charge(tuner);
+    return TINE_OK;
+}
+
+tine_status tn_tuner_start(tn_tuner *tuner, const tine_load_options *options, tine_error *error) {
+    const double start = tuner->track.clock();
     if (options->tuning != TINE_TUNING_STARTUP &&
-        (options->tuning != TINE_TUNING_DEFAULT || !folder)) {
+        (options->tuning != TINE_TUNING_DEFAULT || !options->profile_folder)) {
         return TINE_OK;
     }
     const tn_listener progress = {.on_progress = options->on_progress, .user = options->user};
@@ -194,6 +225,7 @@ tine_status tn_tuner_start(tn_tuner **out, tn_engine *engine, const tine_load_op
 }
 
 tine_status tn_tuner_measure_all(tn_tuner *tuner, const tn_listener *progress, tine_error *error) {
+    tuner->thorough = true;
     tuner->track.run_seconds = THOROUGH_RUN_SECONDS;
     tuner->track.kv_bytes = THOROUGH_KV_BYTES;
     for (size_t i = 0; i < tuner->keys.count; i++) {

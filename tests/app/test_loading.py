@@ -110,6 +110,14 @@ BAD_CONFIGS = [
     ({"rope_scaling": {"type": "dynamic", "factor": 2}}, 'rope_scaling.type "dynamic"'),
     ({"rope_parameters": {"rope_type": "linear"}}, "rope_parameters.factor is missing"),
     ({"rope_scaling": {"type": "longrope", "short_factor": [1]}}, "rope_scaling.short_factor"),
+    (
+        {
+            "rope_parameters": {"rope_theta": 1e6},
+            "rope_scaling": {"type": "linear", "factor": 2},
+            "rope_theta": ...,
+        },
+        "rope_scaling hides rope_parameters",
+    ),
     ({"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
     ({"layer_types": ["linear_attention"]}, 'layer_types has "linear_attention"'),
     ({"layer_types": []}, "layer_types has 0 items for 1 layers"),
@@ -220,6 +228,21 @@ def test_every_files_end_tokens_stop(tine, tiny, token):
     last = answer(tine, tiny, "--logit-bias", f"{token}=1000")[-1]
     expected = ("length", 6) if token == 11 else ("stop", 1)
     assert (last["finish"], last["generated_tokens"]) == expected
+
+
+def test_an_old_checkpoint_keeps_its_sampling_in_the_config(tine, tiny):
+    greedy = answer(tine, tiny, "--temperature", 0)
+    (tiny / "generation_config.json").unlink()
+    assert answer(tine, tiny) != greedy
+    edit_json(tiny / "config.json", do_sample=False)
+    assert answer(tine, tiny) == greedy
+
+
+def test_a_generation_field_with_no_effect_is_named(tine, tiny):
+    edit_json(tiny / "generation_config.json", num_beams=1, bad_words_ids=[], suppress_tokens=[3])
+    warnings = tine("run", tiny, "hi", "--max-tokens", 1, "--device", "cpu").stderr
+    assert "suppress_tokens is not supported" in warnings
+    assert "num_beams" not in warnings and "bad_words_ids" not in warnings
 
 
 def test_a_model_that_cannot_fit_is_refused_with_the_numbers(tine, tmp_path):

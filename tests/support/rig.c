@@ -33,7 +33,8 @@ tine_status rig_prepare(test_rig *rig, const tn_program *program, tn_limits limi
     }
     rig->step = (tn_step){.tokens = rig->tokens, .sequences = rig->sequences};
     rig->step.outputs = rig->outputs;
-    TN_TRY(tn_engine_prepare(&rig->engine, program, &limits, error));
+    tn_engine_assign(&rig->engine, program, &limits);
+    TN_TRY(tn_engine_prepare(&rig->engine, error));
     return tn_engine_commit_pages(&rig->engine, limits.pages, error);
 }
 
@@ -81,7 +82,9 @@ tine_status rig_run(float *out, int32_t rows, test_rig *rig, tine_error *error) 
     const tn_sample *samples = NULL;
     TN_TRY(rig_submit(rig, error));
     TN_TRY(backend->collect(&samples, rig->engine.device, error));
-    return rows > 0 ? backend->read_result(out, rig->engine.device, rows, error) : TINE_OK;
+    const int32_t result = rig->engine.program->result;
+    return rows > 0 ? backend->read_value(out, rig->engine.device, result, 0, rows, error)
+                    : TINE_OK;
 }
 
 tine_device rig_device_named(const char *name) {

@@ -17,6 +17,7 @@ static struct {
 } last;
 
 void fake_reset(void) {
+    fake_backend.overlaps = false;
     fake = (fake_world){
         .name = "fake",
         .software = "driver 1",
@@ -69,10 +70,29 @@ static tine_status launch(void *device, const tn_op *op, const tn_choice *choice
     return TINE_OK;
 }
 
+static void warm(void *device, const tn_choice *choice) {
+    (void)device;
+    fake.kernels[kernel_of(choice)].warmed = true;
+}
+
+static double layers_seconds(const tn_trial *trial) {
+    double seconds = 0;
+    for (int32_t i = 1; i < trial->op_count; i++) {
+        const fake_kernel *kernel = &fake.kernels[kernel_of(&trial->choices[i])];
+        seconds += kernel->seconds + kernel->delay;
+    }
+    return seconds;
+}
+
 static tine_status run_trial(double *seconds, void *device, const tn_trial *trial,
                              tine_error *error) {
     (void)device;
-    const int index = kernel_of(trial->choice);
+    if (trial->ops->kind == TN_OP_EMBED) {
+        *seconds = layers_seconds(trial);
+        fake.now += *seconds;
+        return TINE_OK;
+    }
+    const int index = kernel_of(trial->choices);
     fake_kernel *kernel = &fake.kernels[index];
     if (kernel->fault == FAKE_FAILS) {
         return TN_FAIL(error, TINE_DEVICE_ERROR, "it would not launch");
@@ -84,9 +104,10 @@ static tine_status run_trial(double *seconds, void *device, const tn_trial *tria
     *seconds = (kernel->seconds + kernel->jitter * (kernel->trials++ % 5)) * trial->op_count *
                (is_linear ? 1 : fake.attention_slowdown);
     fake.now +=
-        *seconds * (trial->columns ? (double)trial->columns / trial->choice->problem.out : 1);
+        *seconds * (trial->columns ? (double)trial->columns / trial->choices->problem.out : 1);
     fake.narrowest_slice =
         TN_MIN(fake.narrowest_slice, trial->columns ? trial->columns : INT32_MAX);
+    fake.furthest_column = TN_MAX(fake.furthest_column, trial->first_column + trial->columns);
     last.streak = last.kernel == index ? last.streak + 1 : 1;
     fake.longest_streak = TN_MAX(fake.longest_streak, last.streak);
     last.kernel = index;
@@ -177,14 +198,14 @@ static tine_status measure_ceilings(tn_ceilings *out, void *device, tine_error *
 static const tn_kernel *const kernels[] = {
     &(const tn_kernel){"embed", TN_OP_EMBED, .launch = launch},
     &(const tn_kernel){
-        "product", TN_OP_LINEAR, {"kind"}, NULL, configs, estimate, .launch = launch},
+        "product", TN_OP_LINEAR, {"kind"}, NULL, configs, estimate, .launch = launch, .warm = warm},
     &(const tn_kernel){
         "attend", TN_OP_ATTENTION, {"kind"}, NULL, configs, estimate, .launch = launch},
     &(const tn_kernel){"sample", TN_OP_SAMPLE, .launch = launch},
     NULL,
 };
 
-const tn_backend fake_backend = {
+tn_backend fake_backend = {
     .name = "fake",
     .page_tokens = 64,
     .kv_number_bytes = 2,

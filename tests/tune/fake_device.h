@@ -24,9 +24,11 @@ typedef enum fake_fault {
 typedef struct fake_kernel {
     double seconds; /* for one op, whatever its size */
     double jitter;  /* its runs are, in turn, longer by 0 to 4 times this */
+    double delay;   /* of the op after it, if that poses another problem */
     fake_fault fault;
     int trials;
     int launches; /* in real steps */
+    bool warmed;
 } fake_kernel;
 
 /* The clock has no argument, so the device is global. */
@@ -40,11 +42,12 @@ typedef struct fake_world {
     fake_kernel kernels[FAKE_KERNELS];
     uint64_t weights_met; /* a bit for each */
     int32_t narrowest_slice;
+    int32_t furthest_column;
     int longest_streak; /* of one kernel's trials in a row */
 } fake_world;
 
 extern fake_world fake;
-extern const tn_backend fake_backend;
+extern tn_backend fake_backend;
 
 void fake_reset(void);
 double fake_clock(void);

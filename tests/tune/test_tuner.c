@@ -83,7 +83,8 @@ static int tear_down(void **state) {
 static void refresh_report(bench *test, bool time_steps) {
     tine_error error;
     tine_tuning_report_free(test->report);
-    require_ok(tn_tuner_report(&test->report, test->tuner, time_steps, &error));
+    require_ok(
+        tn_tuner_report(&test->report, test->tuner, time_steps ? &(tn_listener){0} : NULL, &error));
     require(test->report->key_count > 0);
 }
 
@@ -93,10 +94,11 @@ static void start(bench *test) {
     stop(test);
     test->warnings = 0;
     require_ok(tn_engine_open(&test->engine, &fake_backend, &(tn_device_options){0}, &error));
-    require_ok(
-        tn_engine_prepare(&test->engine, &test->architecture.program, &test->limits, &error));
     const double before = fake.now;
-    require_ok(tn_tuner_start(&test->tuner, &test->engine, &test->options, fake_clock, &error));
+    tn_engine_assign(&test->engine, &test->architecture.program, &test->limits);
+    require_ok(tn_tuner_open(&test->tuner, &test->engine, &test->options, fake_clock, &error));
+    require_ok(tn_engine_prepare(&test->engine, &error));
+    require_ok(tn_tuner_start(test->tuner, &test->options, &error));
     test->seconds = fake.now - before;
     refresh_report(test, false);
 }
@@ -136,6 +138,7 @@ static void a_first_start_measures_and_a_second_remembers(void **state) {
     start(test);
     assert_true(test->seconds == 0 && test->warnings == 0);
     expect_all(test, TINE_SOURCE_PROFILE, RIVAL);
+    assert_true(fake.kernels[RIVAL].warmed && !fake.kernels[THIRD].warmed);
     const tine_tuning_key *key = &test->report->keys[0];
     assert_true(key->fallback == USUAL && fabs(key->candidates[THIRD].seconds - 110e-6) < 1e-9);
 
@@ -281,6 +284,31 @@ static void runs_are_interleaved_rotated_and_sliced(void **state) {
     assert_true(fake.longest_streak <= 2);
     assert_int_equal(__builtin_popcountll(fake.weights_met), 4 * LAYERS + 1);
     assert_int_equal(fake.narrowest_slice, 512);
+    assert_int_equal(fake.furthest_column, 4096);
+}
+
+/* Alone, the rival is 20% faster than the fallback and the third kernel 5%. */
+static void where_kernels_overlap_the_step_decides(void **state) {
+    bench *test = *state;
+    fake_backend.overlaps = true;
+    fake.kernels[RIVAL].delay = 25e-6;
+    fake.kernels[THIRD].seconds = 95e-6;
+    start(test);
+    size_t decided = 0;
+    for (const tine_tuning_key *key = test->report->keys;
+         key < test->report->keys + test->report->key_count; key++) {
+        const tn_str text = tn_str_of(key->key);
+        const bool decodes = strstr(key->family, "decode") ||
+                             tn_str_ends_with(text, tn_str_of("rows=1")) ||
+                             tn_str_ends_with(text, tn_str_of("rows=2"));
+        const bool in_every_layer = !strstr(key->key, "gathers");
+        assert_int_equal(key->chosen, decodes && in_every_layer ? THIRD : RIVAL);
+        if (key->chosen == THIRD) {
+            assert_true(fabs(key->candidates[RIVAL].seconds - 105e-6) < 1e-9);
+            decided++;
+        }
+    }
+    assert_true(decided > 0);
 }
 
 static void whole_steps_are_timed_both_ways(void **state) {
@@ -351,6 +379,7 @@ static void a_folder_that_cannot_be_written_costs_only_the_saving(void **state) 
     start(test);
     assert_contains(test->warning, "the tuning profile was not saved");
     expect_all(test, TINE_SOURCE_MEASURED, RIVAL);
+    assert_int_equal(tn_tuner_measure_all(test->tuner, NULL, NULL), TINE_IO_ERROR);
 }
 
 static void a_kill_in_mid_write_leaves_the_old_profile(void **state) {
@@ -432,6 +461,7 @@ int main(void) {
         CASE(a_wrong_or_failing_candidate_never_wins),
         CASE(a_stored_choice_that_breaks_gives_way),
         CASE(runs_are_interleaved_rotated_and_sliced),
+        CASE(where_kernels_overlap_the_step_decides),
         CASE(whole_steps_are_timed_both_ways),
         CASE(another_machine_or_build_is_a_miss),
         CASE(a_damaged_profile_costs_only_the_tuning),

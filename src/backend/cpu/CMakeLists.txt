@@ -1,6 +1,5 @@
 tine_add_part(cpu SOURCES attention.c ceilings.c cpu.c linear.c targets.c tokens.c trials.c
   weights.c)
-target_compile_definitions(tine_backend PRIVATE TINE_WITH_CPU)
 
 # Compiles the routines for one instruction set. Nothing else gets its flags, so that the library
 # starts on any processor.

@@ -6,7 +6,6 @@
 #include "base/system.h"
 
 enum {
-
     PAGE_SKEW = 32 << 10,
 };
 
@@ -136,8 +135,9 @@ static tine_status prepare(void *state, const tn_program *program, const tn_limi
 
 static tine_status start_slot(void *state, int32_t slot, const tn_slot_setup *setup,
                               tine_error *error) {
-    const tn_cpu_device *device = state;
-    return tn_host_sampler_start(device->sampler, slot, setup, error);
+    (void)error;
+    tn_host_sampler_start(((const tn_cpu_device *)state)->sampler, slot, setup);
+    return TINE_OK;
 }
 
 static tine_status submit(void *state, const tn_plan *plan, const tn_step *step,
@@ -162,10 +162,6 @@ static tine_status read_value(float *out, void *state, int32_t value, int32_t fi
     return TINE_OK;
 }
 
-static tine_status read_result(float *out, void *state, int32_t rows, tine_error *error) {
-    return read_value(out, state, ((const tn_cpu_device *)state)->program->result, 0, rows, error);
-}
-
 static const tn_kernel *const kernels[] = {
     &tn_cpu_embed_kernel,     &tn_cpu_native_linear_kernel, &tn_cpu_widened_linear_kernel,
     &tn_cpu_attention_kernel, &tn_cpu_sample_kernel,        NULL,
@@ -185,7 +181,6 @@ const tn_backend tn_cpu_backend = {
     .start_slot = start_slot,
     .submit = submit,
     .collect = collect,
-    .read_result = read_result,
     .measure_ceilings = tn_cpu_measure_ceilings,
     .fill_value = tn_cpu_fill_value,
     .fill_pages = tn_cpu_fill_pages,

@@ -19,9 +19,10 @@ typedef struct tn_cpu_region {
     size_t bytes;
 } tn_cpu_region;
 
-/* In a trial, a linear op stops at this column, and adds up the time that the rest would take. */
+/* In a trial, a linear op makes these columns, and adds up the time that the rest would take. */
 typedef struct tn_cpu_slice {
-    int32_t columns; /* 0: it does not stop */
+    int32_t first_column;
+    int32_t columns; /* 0: all */
     double *skipped_seconds;
 } tn_cpu_slice;
 

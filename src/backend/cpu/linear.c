@@ -30,6 +30,7 @@ typedef struct linear_job {
     int32_t rows;
     int32_t groups;
     int32_t blocks;
+    int32_t first_band;
     int32_t bands;
     bool fetches;
     float *encoded; /* the row groups */
@@ -77,7 +78,7 @@ static void multiply_block(void *context, int32_t task, int32_t thread) {
     (void)thread;
     const linear_job *job = context;
     const tn_cpu_weight *weight = job->weight;
-    const int32_t band = task % job->bands;
+    const int32_t band = job->first_band + task % job->bands;
     const int32_t block = task / job->bands;
     const int32_t first_group = tn_cpu_cut(job->groups, job->blocks, block);
     const int32_t groups = tn_cpu_cut(job->groups, job->blocks, block + 1) - first_group;
@@ -95,8 +96,7 @@ static void multiply_block(void *context, int32_t task, int32_t thread) {
         operands.rows = tn_cpu_cut(job->rows, job->groups, first_group + i + 1) - first_row;
         operands.input = job->encoded + (size_t)first_row * job->chunks * TN_CPU_CHUNK;
         if (job->fetches) {
-            /* One pass fetches just ahead of itself. Several each fetch a share of the next band.
-             */
+            /* One pass fetches just ahead of itself. Several share the next band among them. */
             const size_t next = weight->band_bytes + weight->band_bytes * i / groups;
             operands.ahead =
                 operands.band + (job->rows <= job->routines->one_pass_rows ? NEAR_BYTES : next);
@@ -111,8 +111,9 @@ static void multiply_block(void *context, int32_t task, int32_t thread) {
 static void multiply(const tn_cpu_device *device, linear_job *job) {
     const tn_cpu_slice *slice = &device->slice;
     const int32_t all = job->weight->band_count;
-    const int32_t sliced = slice->columns * (job->epilogue.gated ? 2 : 1) / TN_CPU_BAND;
-    job->bands = sliced > 0 ? TN_MIN(sliced, all) : all;
+    const int32_t band_columns = job->epilogue.gated ? TN_CPU_BAND / 2 : TN_CPU_BAND;
+    job->first_band = slice->first_column / band_columns;
+    job->bands = slice->columns > 0 ? slice->columns / band_columns : all;
     const double start = job->bands < all ? tn_seconds() : 0;
     tn_pool_run(device->pool, job->blocks * job->bands, multiply_block, job);
     if (job->bands < all) {

@@ -50,11 +50,12 @@ tine_status tn_cpu_run_trial(double *seconds, void *state, const tn_trial *trial
     double skipped_seconds = 0;
     tn_cpu_device device = *(const tn_cpu_device *)state;
     device.page_bytes = tn_cpu_page_bytes(trial->kv_width);
-    device.slice = (tn_cpu_slice){trial->columns, &skipped_seconds};
+    device.slice = (tn_cpu_slice){trial->first_column, trial->columns, &skipped_seconds};
     tn_cpu_start_step(&device, trial->step);
     const double start = tn_seconds();
     for (int32_t i = 0; i < trial->op_count; i++) {
-        TN_TRY(trial->choice->kernel->launch(&device, &trial->ops[i], trial->choice, error));
+        const tn_choice *choice = &trial->choices[i];
+        TN_TRY(choice->kernel->launch(&device, &trial->ops[i], choice, error));
     }
     *seconds = tn_seconds() - start + skipped_seconds;
     return TINE_OK;

@@ -171,7 +171,6 @@ tine_status tn_cuda_fill_value(void *state, int32_t value, int32_t rows, uint64_
 tine_status tn_cuda_fill_pages(void *state, int32_t pages, tine_error *error);
 tine_status tn_cuda_read_value(float *out, void *state, int32_t value, int32_t first_row,
                                int32_t rows, tine_error *error);
-tine_status tn_cuda_read_result(float *out, void *state, int32_t rows, tine_error *error);
 tine_status tn_cuda_run_trial(double *seconds, void *state, const tn_trial *trial,
                               tine_error *error);
 

@@ -10,6 +10,7 @@ enum {
     MATVEC_PREFETCH_KB = 32,
     MOST_SPLITS = 16,
     LEAST_SPLIT_COLUMNS = 256,
+    BLAS_ALIGNED_COLUMNS = TN_CUDA_ALIGNMENT / 2, /* as cuBLASLt takes a matrix to be */
 };
 
 static tn_cuda_linear linear_of(const tn_cuda_device *device, const tn_op *op,
@@ -117,7 +118,6 @@ static tine_status launch_matvec(void *state, const tn_op *op, const tn_choice *
     const tn_cuda_matvec matvec = {
         .linear = linear_of(device, op, &choice->problem),
         .block_outputs = parameter[0],
-
         .prefetch_rows = TN_DIVIDE_UP((size_t)parameter[1] << 10, row_bytes(&choice->problem)),
     };
     TN_CUDA_TRY(tn_cuda_launch_matvec(&device->queue, &matvec));
@@ -284,10 +284,15 @@ static int blas_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const 
     if (!device->blas || problem->rows < 8 || (problem->gated && problem->out % TN_CUDA_CHUNK)) {
         return 0;
     }
+    int count = 0;
     for (int32_t rank = 0; rank < TN_CUDA_BLAS_RANKS; rank++) {
-        out[rank] = (tn_config){{rank}};
+        out[count++] = (tn_config){{rank, 1}};
     }
-    return TN_CUDA_BLAS_RANKS;
+    if (problem->gated &&
+        problem->out % BLAS_ALIGNED_COLUMNS == 0) { /* gate and up as separate products */
+        out[count++] = (tn_config){{0, 2}};
+    }
+    return count;
 }
 
 /* Not float16, whose range a product may pass. */
@@ -315,7 +320,8 @@ static double blas_estimate(const void *state, const tn_choice *choice) {
            fmax(1.08 * streaming_seconds(device, problem),
                 operations(problem, problem->rows) / rate) *
                (1 + 0.02 * choice->config.parameter[0]) +
-           2.5 * TN_CUDA_KERNEL_SECONDS + (needs_finish(problem) ? finish : 0);
+           2.5 * TN_CUDA_KERNEL_SECONDS * choice->config.parameter[1] +
+           (needs_finish(problem) ? finish : 0);
 }
 
 static size_t lay_out_product(tn_cuda_product *out, char *scratch, const tn_problem *problem) {
@@ -338,9 +344,10 @@ static tine_status launch_blas(void *state, const tn_op *op, const tn_choice *ch
     tn_cuda_device *device = state;
     const tn_problem *problem = &choice->problem;
     const tn_cuda_linear linear = linear_of(device, op, problem);
+    const int32_t products = choice->config.parameter[1];
     tn_cuda_product product = {.weight = linear.weight,
                                .rows = linear.rows,
-                               .out = weight_rows(problem),
+                               .out = weight_rows(problem) / products,
                                .rank = choice->config.parameter[0]};
     lay_out_product(&product, device->scratch, problem);
     TN_TRY(make_operand(&product.operand, device, &linear, problem, error));
@@ -348,7 +355,12 @@ static tine_status launch_blas(void *state, const tn_op *op, const tn_choice *ch
         product.result = linear.output;
         product.addend = linear.residual.data;
     }
-    TN_TRY(tn_cuda_multiply(device, &product, error));
+    for (size_t first = 0; first < (size_t)weight_rows(problem); first += product.out) {
+        tn_cuda_product part = product;
+        part.weight.data = (char *)part.weight.data + first * row_bytes(problem);
+        part.result.data = (char *)part.result.data + tn_format_bytes(part.result.format, first);
+        TN_TRY(tn_cuda_multiply(device, &part, error));
+    }
     if (needs_finish(problem)) {
         const tn_cuda_staging staging = {linear, product.result};
         TN_CUDA_TRY(tn_cuda_launch_finish(&device->queue, &staging));
@@ -359,7 +371,7 @@ static tine_status launch_blas(void *state, const tn_op *op, const tn_choice *ch
 const tn_kernel tn_cuda_blas_kernel = {
     .name = "cublaslt",
     .op = TN_OP_LINEAR,
-    .parameter_names = {"rank"},
+    .parameter_names = {"rank", "products"},
     .configs = blas_configs,
     .estimate = blas_estimate,
     .scratch = blas_scratch,

@@ -161,7 +161,6 @@ tine_status tn_cuda_begin_step(tn_cuda_device *device, const tn_shape *shape, co
 tine_status tn_cuda_capture(cudaGraphExec_t *out, tn_cuda_device *device, tn_cuda_launcher *launch,
                             const void *work, tine_error *error) {
     cudaGraph_t graph = NULL;
-
     TN_CUDA_TRY(cudaStreamBeginCapture(device->queue.stream, cudaStreamCaptureModeRelaxed));
     tine_status status = launch(device, work, error);
     const cudaError_t ended = cudaStreamEndCapture(device->queue.stream, &graph);

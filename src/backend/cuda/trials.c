@@ -46,17 +46,13 @@ tine_status tn_cuda_read_value(float *out, void *state, int32_t value, int32_t f
     return TINE_OK;
 }
 
-tine_status tn_cuda_read_result(float *out, void *state, int32_t rows, tine_error *error) {
-    const tn_cuda_device *device = state;
-    return tn_cuda_read_value(out, state, device->program->result, 0, rows, error);
-}
-
 static tine_status launch_timed(tn_cuda_device *device, const void *work, tine_error *error) {
     const tn_trial *trial = work;
     const unsigned flags = trial->shape->decode ? cudaEventRecordExternal : cudaEventRecordDefault;
     TN_CUDA_TRY(cudaEventRecordWithFlags(device->stopwatch[0], device->queue.stream, flags));
     for (int32_t i = 0; i < trial->op_count; i++) {
-        TN_TRY(trial->choice->kernel->launch(device, &trial->ops[i], trial->choice, error));
+        const tn_choice *choice = &trial->choices[i];
+        TN_TRY(choice->kernel->launch(device, &trial->ops[i], choice, error));
     }
     TN_CUDA_TRY(cudaEventRecordWithFlags(device->stopwatch[1], device->queue.stream, flags));
     return TINE_OK;

@@ -54,7 +54,9 @@ static tine_status prepare(void *device, const tn_program *program, const tn_lim
 
 static tine_status start_slot(void *device, int32_t slot, const tn_slot_setup *setup,
                               tine_error *error) {
-    return tn_host_sampler_start(((tn_ref *)device)->sampler, slot, setup, error);
+    (void)error;
+    tn_host_sampler_start(((tn_ref *)device)->sampler, slot, setup);
+    return TINE_OK;
 }
 
 static tine_status submit(void *device, const tn_plan *plan, const tn_step *step,
@@ -70,12 +72,12 @@ static tine_status collect(const tn_sample **out, void *device, tine_error *erro
     return TINE_OK;
 }
 
-static tine_status read_result(float *out, void *device, int32_t rows, tine_error *error) {
+static tine_status read_value(float *out, void *device, int32_t value, int32_t first_row,
+                              int32_t rows, tine_error *error) {
     (void)error;
     const tn_ref *ref = device;
-    const int32_t result = ref->program->result;
-    memcpy(out, tn_ref_row(ref, result, 0),
-           sizeof *out * rows * ref->program->values[result].width);
+    memcpy(out, tn_ref_row(ref, value, first_row),
+           sizeof *out * rows * ref->program->values[value].width);
     return TINE_OK;
 }
 
@@ -119,6 +121,6 @@ const tn_backend tn_ref_backend = {
     .start_slot = start_slot,
     .submit = submit,
     .collect = collect,
-    .read_result = read_result,
+    .read_value = read_value,
     .measure_ceilings = measure_ceilings,
 };
