@@ -233,6 +233,22 @@ static void attends_over_long_contexts(void **state) {
     assert_int_equal(failures, 0);
 }
 
+/* Vendors' kernels are offered only for steps of many rows, which these mostly are. */
+static void attends_over_long_prompts(void **state) {
+    static const script_step script[] = {
+        {{259}}, {{1, 133, 1}}, {{141}}, {{1, 1, 1}}, {{0, 1, 191}}, {{67, 58, 64, 130}}, {{0}},
+    };
+    static const attention_case cases[] = {
+        {"long prompts", TN_BF16, 4, 1, 128, 128, .head_norms = true},
+        {"long prompts in a window", TN_BF16, 6, 2, 40, 40, .window = 150},
+    };
+    int failures = 0;
+    for (size_t i = 0; i < TN_COUNT(cases); i++) {
+        failures += check_attention(device_of(state), &cases[i], script);
+    }
+    assert_int_equal(failures, 0);
+}
+
 static void attends_for_many_sequences(void **state) {
     static const script_step script[] = {
         {{70, 2, 3, 4, 5, 6, 7, 8, ONES_8, ONES_8, ONES_8, 9}},
@@ -242,6 +258,76 @@ static void attends_for_many_sequences(void **state) {
     };
     const attention_case test = {"many", TN_BF16, 4, 2, 64, .rotary_size = 64};
     assert_int_equal(check_attention(device_of(state), &test, script), 0);
+}
+
+typedef struct rota {
+    int turn;
+    int turns;
+} rota;
+
+static int take_turns(const tn_choice *candidates, int count, int estimated, void *user) {
+    rota *attention = user;
+    if (candidates->problem.op != TN_OP_ATTENTION) {
+        return estimated;
+    }
+    attention->turns = TN_MAX(attention->turns, count);
+    return attention->turn % count;
+}
+
+enum {
+    STALE_HEAD = 64,
+    STALE_ROWS = 256,
+};
+
+/* Adds `rows` of one token to a sequence, and counts the NaNs that come out. */
+static int count_nans(test_rig *rig, int32_t sequence, int32_t token, int32_t rows) {
+    static float out[STALE_ROWS * STALE_HEAD];
+    int32_t tokens[STALE_ROWS];
+    for (int32_t i = 0; i < rows; i++) {
+        tokens[i] = token;
+    }
+    tine_error error;
+    rig_append(rig, sequence, tokens, rows, 0);
+    require_ok(rig_run(out, rows, rig, &error));
+    int count = 0;
+    for (int32_t i = 0; i < rows * STALE_HEAD; i++) {
+        count += isnan(out[i]) != 0;
+    }
+    return count;
+}
+
+/* Masking a score does not stop a NaN among the values, which any page may have been left with. */
+static void attends_past_stale_nans(void **state) {
+    static const float embeddings[] = {1, NAN};
+    const tn_weight table = {2, 1, TN_F32, .part_count = 1, .parts = {{embeddings, TN_F32, 2}}};
+    tn_builder builder = {0};
+    const int32_t stream =
+        tn_build_embed(&builder, (tn_embed){tn_build_weight(&builder, table), TN_NONE});
+    const tn_linear project =
+        normed_linear(&builder, TN_NORM_RMS, 1, 3 * STALE_HEAD, TN_BF16, false);
+    const tn_attention attention = {
+        .heads = 1, .kv_heads = 1, .head_size = STALE_HEAD, .scale = 1, .rotary = TN_NONE};
+    tn_build_attention(&builder, tn_build_linear(&builder, stream, project), attention);
+    tn_program program;
+    test_rig rig;
+    tine_error error;
+    require_ok(tn_build_finish(&program, &builder, &error));
+    require_ok(rig_open(&rig, device_of(state), NULL, 1, &error));
+    const tn_limits limits = {STALE_ROWS, .sequences = 2, .outputs = 2, .context = STALE_ROWS};
+    require_ok(rig_prepare(&rig, &program, limits, &error));
+    for (rota forced = {.turns = 1}; forced.turn < forced.turns; forced.turn++) {
+        tn_engine_set_chooser(&rig.engine, (tn_chooser){take_turns, .user = &forced});
+        for (int32_t clean = 0; clean < 2; clean++) {
+            rig.lengths[0] = rig.lengths[1] = 0;
+            assert_int_equal(count_nans(&rig, 0, 1, STALE_ROWS), STALE_ROWS * STALE_HEAD);
+            assert_int_equal(count_nans(&rig, 1, 1, STALE_ROWS), STALE_ROWS * STALE_HEAD);
+            rig.lengths[clean] = 0;
+            assert_int_equal(count_nans(&rig, clean, 0, 131), 0);
+            assert_int_equal(count_nans(&rig, clean, 0, 1), 0);
+        }
+    }
+    rig_close(&rig);
+    tn_program_free(&program);
 }
 
 int main(int argc, char **argv) {
@@ -254,7 +340,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test_prestate(makes_logits_from_a_tied_table, &device),
         cmocka_unit_test_prestate(attends_in_mixed_steps, &device),
         cmocka_unit_test_prestate(attends_over_long_contexts, &device),
+        cmocka_unit_test_prestate(attends_over_long_prompts, &device),
         cmocka_unit_test_prestate(attends_for_many_sequences, &device),
+        cmocka_unit_test_prestate(attends_past_stale_nans, &device),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,10 +4,10 @@ endif()
 
 tine_add_part(cuda
   SOURCES
-    attention.c backend.c blas.c ceilings.c driver.c linear.c pages.c steps.c tokens.c
-    trials.c weights.c
-    kernels/decode.cu kernels/matmul.cu kernels/matvec.cu kernels/memory.cu kernels/prefill.cu
-    kernels/rows.cu kernels/sample.cu
+    attention.c backend.c blas.c ceilings.c cudnn.c cudnn_attention.c driver.c linear.c pages.c
+    steps.c tokens.c trials.c weights.c
+    kernels/batch.cu kernels/decode.cu kernels/matmul.cu kernels/matvec.cu kernels/memory.cu
+    kernels/prefill.cu kernels/rows.cu kernels/sample.cu
   LIBRARIES CUDA::cudart_static ${CMAKE_DL_LIBS})
 target_compile_definitions(tine_cuda PRIVATE TINE_CUDA_LIBRARY_FOLDER="${CUDAToolkit_LIBRARY_DIR}")
 target_compile_definitions(tine_backend PRIVATE TINE_WITH_CUDA)

@@ -6,7 +6,7 @@ enum {
     MOST_GRID_DEPTH = 65535,
 };
 
-static tn_cuda_attention attention_of(const tn_cuda_device *device, const tn_op *op) {
+tn_cuda_attention tn_cuda_attention_of(const tn_cuda_device *device, const tn_op *op) {
     const tn_attention *own = &op->attention;
     return (tn_cuda_attention){
         .step = device->step,
@@ -83,7 +83,7 @@ static size_t decode_scratch(const void *state, const tn_choice *choice) {
 static tine_status launch_decode(void *state, const tn_op *op, const tn_choice *choice,
                                  tine_error *error) {
     tn_cuda_device *device = state;
-    const tn_cuda_attention attention = attention_of(device, op);
+    const tn_cuda_attention attention = tn_cuda_attention_of(device, op);
     TN_CUDA_TRY(tn_cuda_launch_decode(&device->queue, &attention, choice->config.parameter[0]));
     return TINE_OK;
 }
@@ -138,7 +138,7 @@ static size_t prefill_scratch(const void *state, const tn_choice *choice) {
 static tine_status launch_prefill(void *state, const tn_op *op, const tn_choice *choice,
                                   tine_error *error) {
     tn_cuda_device *device = state;
-    const tn_cuda_attention attention = attention_of(device, op);
+    const tn_cuda_attention attention = tn_cuda_attention_of(device, op);
     TN_CUDA_TRY(tn_cuda_launch_prepare(&device->queue, &attention));
     TN_CUDA_TRY(tn_cuda_launch_flash(&device->queue, &attention, choice->config.parameter[0]));
     return TINE_OK;
@@ -170,7 +170,7 @@ static tine_status launch_hopper(void *state, const tn_op *op, const tn_choice *
                                  tine_error *error) {
     (void)choice;
     tn_cuda_device *device = state;
-    const tn_cuda_attention attention = attention_of(device, op);
+    const tn_cuda_attention attention = tn_cuda_attention_of(device, op);
     TN_CUDA_TRY(tn_cuda_launch_prepare(&device->queue, &attention));
     TN_CUDA_TRY(tn_cuda_launch_flash_hopper(&device->queue, &attention));
     return TINE_OK;

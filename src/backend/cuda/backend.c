@@ -15,9 +15,11 @@ enum {
 static const char *const targets[] = {"sm_90", "sm_80", NULL};
 
 static const tn_kernel *const kernels[] = {
-    &tn_cuda_embed_kernel,          &tn_cuda_matvec_kernel, &tn_cuda_matmul_kernel,
-    &tn_cuda_blas_kernel,           &tn_cuda_decode_kernel, &tn_cuda_prefill_kernel,
-    &tn_cuda_hopper_prefill_kernel, &tn_cuda_sample_kernel, NULL,
+    &tn_cuda_embed_kernel,          &tn_cuda_matvec_kernel,
+    &tn_cuda_matmul_kernel,         &tn_cuda_blas_kernel,
+    &tn_cuda_decode_kernel,         &tn_cuda_prefill_kernel,
+    &tn_cuda_hopper_prefill_kernel, &tn_cuda_cudnn_kernel,
+    &tn_cuda_sample_kernel,         NULL,
 };
 
 /* Failures are passed over: there is nobody to tell, and the rest must still be freed. */
@@ -26,6 +28,7 @@ static void close_device(void *state) {
     if (device->queue.stream) {
         (void)tn_cuda_enter(NULL);
         (void)cudaStreamSynchronize(device->queue.stream);
+        tn_cuda_close_cudnn(device->cudnn);
         tn_cuda_free_steps(device);
         tn_cuda_free_pages(device->pages);
         tn_cuda_close_blas(device->blas);
@@ -82,10 +85,12 @@ static tine_status start_device(tn_cuda_device *device, const char *target, tine
     device->queue.can_overlap = capability >= HOPPER;
     TN_CUDA_TRY(cudaStreamCreateWithFlags(&device->queue.stream, cudaStreamNonBlocking));
     TN_TRY(tn_cuda_open_blas(&device->blas, error));
+    TN_TRY(tn_cuda_open_cudnn(device, error));
     int driver = 0;
     TN_CUDA_TRY(cudaDriverGetVersion(&driver));
-    snprintf(device->software, sizeof device->software, "sm_%d, driver for CUDA %d, cuBLASLt %zu",
-             capability, driver, tn_cuda_blas_version(device->blas));
+    snprintf(device->software, sizeof device->software,
+             "sm_%d, driver for CUDA %d, cuBLASLt %zu, cuDNN %zu", capability, driver,
+             tn_cuda_blas_version(device->blas), tn_cuda_cudnn_version(device->cudnn));
     return TINE_OK;
 }
 
@@ -137,6 +142,7 @@ static tine_status prepare(void *state, const tn_program *program, const tn_limi
     TN_TRY(tn_cuda_enter(error));
     TN_TRY(tn_cuda_prepare_steps(device, scratch_bytes, error));
     TN_TRY(tn_cuda_reserve_pages(device, error));
+    tn_cuda_warm_cudnn(device);
     pthread_t warmer;
     const bool warming = device->blas && pthread_create(&warmer, NULL, warm_blas, device) == 0;
     const tine_status status = tn_cuda_load_weights(device, error);

@@ -25,6 +25,7 @@ typedef struct tn_cuda_graphs {
 
 typedef struct tn_cuda_pages tn_cuda_pages;
 typedef struct tn_cuda_blas tn_cuda_blas;
+typedef struct tn_cudnn tn_cudnn;
 
 typedef struct tn_cuda_device {
     /* From `open` on. */
@@ -37,6 +38,8 @@ typedef struct tn_cuda_device {
     const tn_listener *listener;
     tn_cuda_queue queue;
     tn_cuda_blas *blas; /* NULL without cuBLASLt */
+    tn_cudnn *cudnn;    /* NULL without cuDNN */
+    bool wants_cudnn;   /* a profile has chosen it */
     size_t held_bytes;  /* nothing is freed before `close`, so this is also the peak */
     tn_arena arena;
 
@@ -174,6 +177,18 @@ tine_status tn_cuda_read_value(float *out, void *state, int32_t value, int32_t f
 tine_status tn_cuda_run_trial(double *seconds, void *state, const tn_trial *trial,
                               tine_error *error);
 
+/* ---- attention.c, cudnn.c, cudnn_attention.c ---- */
+
+tn_cuda_attention tn_cuda_attention_of(const tn_cuda_device *device, const tn_op *op);
+
+/* Leaves `cudnn` NULL, and succeeds, on a machine without a recent cuDNN. Its version is then 0. */
+tine_status tn_cuda_open_cudnn(tn_cuda_device *device, tine_error *error);
+size_t tn_cuda_cudnn_version(const tn_cudnn *cudnn);
+void tn_cuda_close_cudnn(tn_cudnn *cudnn);
+
+/* Starts to compile the program's attention in the background, if a profile has asked for it. */
+void tn_cuda_warm_cudnn(tn_cuda_device *device);
+
 /* ---- tokens.c, ceilings.c ---- */
 
 tine_status tn_cuda_start_slot(void *state, int32_t slot, const tn_slot_setup *setup,
@@ -201,6 +216,7 @@ extern const tn_kernel tn_cuda_blas_kernel;
 extern const tn_kernel tn_cuda_decode_kernel;
 extern const tn_kernel tn_cuda_prefill_kernel;
 extern const tn_kernel tn_cuda_hopper_prefill_kernel;
+extern const tn_kernel tn_cuda_cudnn_kernel;
 extern const tn_kernel tn_cuda_sample_kernel;
 
 #endif

@@ -311,6 +311,21 @@ cudaError_t tn_cuda_launch_flash(tn_cuda_queue *queue, const tn_cuda_attention *
 /* Only on compute capability 9.0, and for head sizes up to 128. A block takes 128 queries. */
 cudaError_t tn_cuda_launch_flash_hopper(tn_cuda_queue *queue, const tn_cuda_attention *attention);
 
+/* A step as a batch of a fixed size, whose places past the step's sequences have no rows. */
+typedef struct tn_cuda_batch {
+    tn_cuda_attention attention;
+    int32_t sequences;
+    int32_t table_pitch;
+    int32_t page_blocks; /* a table's entry is a page's number times this */
+    int32_t *starts;     /* [sequences + 1]: of each one's queries, in numbers */
+    int32_t *row_counts; /* [sequences] */
+    int32_t *lengths;    /* [sequences], after the step */
+    int32_t *tables;     /* [sequences, table_pitch] */
+} tn_cuda_batch;
+
+/* Writes the arrays, and zeros to the cache from each sequence's end to that of its page. */
+cudaError_t tn_cuda_launch_batch(tn_cuda_queue *queue, const tn_cuda_batch *batch);
+
 #ifdef __cplusplus
 }
 #endif
