@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include "base/memory.h"
+#include "runtime/model.h"
 #include "support/device_test.h"
 #include "support/scratch.h"
 
@@ -9,6 +10,7 @@ enum {
     VOCABULARY = 203,
     CONTEXT = 256,
     CROWD = 12,
+    SLOTS = 5,
 };
 
 /* LongRoPE, so that sequences which grow past 100 tokens are read again in mid-answer. */
@@ -25,7 +27,7 @@ static tine_load_options options_for(void **state) {
     options.device = *(tine_device *)*state;
     options.random_weights = true;
     options.prefill_chunk = 24;
-    options.max_sequences = 5;
+    options.max_sequences = SLOTS;
     return options;
 }
 
@@ -226,8 +228,7 @@ static void expect_as_alone(const job *work, bool exact) {
     }
 }
 
-static void a_crowd_gets_what_each_would_alone(void **state) {
-    tine_model *model = load(state, "{}");
+static void expect_a_crowd_as_alone(void **state, tine_model *model) {
     job *crowd = calloc(CROWD, sizeof *crowd);
     require(crowd);
     pthread_t threads[CROWD];
@@ -248,6 +249,76 @@ static void a_crowd_gets_what_each_would_alone(void **state) {
         expect_as_alone(work, *(tine_device *)*state == TINE_DEVICE_REF);
     }
     free(crowd);
+}
+
+static void a_crowd_gets_what_each_would_alone(void **state) {
+    tine_model *model = load(state, "{}");
+    expect_a_crowd_as_alone(state, model);
+    tine_model_free(model);
+}
+
+/* Makes any device take a step before the last is collected, as a GPU does, and fail on cue. */
+static struct {
+    const tn_backend *inner;
+    tn_backend outer;
+    tn_sample samples[2][SLOTS];
+    int submitted;
+    int collected;
+    int most_in_flight;
+    int failing_step;
+} ahead;
+
+static tine_status submit_ahead(void *device, const tn_plan *plan, const tn_step *step,
+                                tine_error *error) {
+    if (ahead.submitted == ahead.failing_step) {
+        return TN_FAIL(error, TINE_OUT_OF_MEMORY, "it fell off the bus");
+    }
+    const tn_sample *samples = NULL;
+    TN_TRY(ahead.inner->submit(device, plan, step, error));
+    TN_TRY(ahead.inner->collect(&samples, device, error));
+    memcpy(ahead.samples[ahead.submitted++ % 2], samples, step->output_count * sizeof *samples);
+    ahead.most_in_flight = TN_MAX(ahead.most_in_flight, ahead.submitted - ahead.collected);
+    return TINE_OK;
+}
+
+static tine_status collect_behind(const tn_sample **out, void *device, tine_error *error) {
+    (void)device;
+    (void)error;
+    *out = ahead.samples[ahead.collected++ % 2];
+    return TINE_OK;
+}
+
+static tine_model *load_running_ahead(void **state, int failing_step) {
+    tine_model *model = load(state, "{}");
+    memset(&ahead, 0, sizeof ahead);
+    ahead.failing_step = failing_step;
+    ahead.inner = model->engine.backend;
+    ahead.outer = *ahead.inner;
+    ahead.outer.steps_ahead = 1;
+    ahead.outer.submit = submit_ahead;
+    ahead.outer.collect = collect_behind;
+    model->engine.backend = &ahead.outer;
+    return model;
+}
+
+static void running_a_step_ahead_changes_no_answer(void **state) {
+    tine_model *model = load_running_ahead(state, -1);
+    expect_a_crowd_as_alone(state, model);
+    assert_int_equal(ahead.most_in_flight, 2);
+    tine_model_free(model);
+}
+
+static void a_failed_device_ends_every_request_with_the_cause(void **state) {
+    tine_model *model = load_running_ahead(state, 4);
+    for (int turn = 0; turn < 2; turn++) {
+        job work;
+        set_up(&work, model, 1, 3, 20);
+        run(&work);
+        assert_int_equal(work.status, TINE_DEVICE_ERROR);
+        assert_contains(work.error.message, "it fell off the bus");
+        assert_int_equal(work.count, turn == 0 ? 3 : 0);
+        ahead.failing_step = -1;
+    }
     tine_model_free(model);
 }
 
@@ -302,6 +373,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test_prestate(a_bad_request_is_refused_by_name, &device),
         cmocka_unit_test_prestate(a_chat_runs_unless_it_holds_an_image, &device),
         cmocka_unit_test_prestate(a_crowd_gets_what_each_would_alone, &device),
+        cmocka_unit_test_prestate(running_a_step_ahead_changes_no_answer, &device),
+        cmocka_unit_test_prestate(a_failed_device_ends_every_request_with_the_cause, &device),
         cmocka_unit_test_prestate(open_streams_advance_together, &device),
         cmocka_unit_test_prestate(a_load_can_be_cancelled, &device),
     };

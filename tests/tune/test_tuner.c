@@ -301,7 +301,7 @@ static void where_kernels_overlap_the_step_decides(void **state) {
         const bool decodes = strstr(key->family, "decode") ||
                              tn_str_ends_with(text, tn_str_of("rows=1")) ||
                              tn_str_ends_with(text, tn_str_of("rows=2"));
-        const bool in_every_layer = !strstr(key->key, "gathers");
+        const bool in_every_layer = !strstr(key->key, "gathers") && !strstr(key->key, "logits");
         assert_int_equal(key->chosen, decodes && in_every_layer ? THIRD : RIVAL);
         if (key->chosen == THIRD) {
             assert_true(fabs(key->candidates[RIVAL].seconds - 105e-6) < 1e-9);
