@@ -19,10 +19,12 @@ enum {
 #define SLICE_BEYOND 2.0
 /* An op that takes more of a run than this owes too little to its neighbours for them to count. */
 #define LONG_OP_SHARE 0.5
+#define LEAST_SECONDS 1e-9
 
 typedef struct runner {
     tine_verdict verdict;
     bool dropped;
+    bool among_layers; /* its times are of whole runs there, over the problem's uses */
     int32_t run_count;
     double times[2 * TN_MAX_TIMED_RUNS];
 } runner;
@@ -33,7 +35,7 @@ typedef struct race {
     tn_stage alone;
     tn_stage among_layers; /* has no cycle if the race does not go there */
     const tn_stage *stage; /* the one in use */
-    double others;         /* the seconds of a run, for each use, that go to other problems */
+    double alone_seconds;  /* the fallback's time, once the race has gone among the layers */
     tn_choice choices[TN_MAX_CANDIDATES];
     tn_choice *lineup; /* by op of a run */
     runner *runners;
@@ -96,7 +98,7 @@ static tine_status run_ops(double *seconds, const race *heat, int32_t candidate,
         .columns = stage->columns,
     };
     TN_TRY(engine->backend->run_trial(seconds, engine->device, &trial, error));
-    *seconds = fmax(*seconds * stage->scale / uses - heat->others, 1e-9);
+    *seconds = fmax(*seconds * stage->scale / uses, LEAST_SECONDS);
     return TINE_OK;
 }
 
@@ -171,10 +173,14 @@ static tine_status check_all(race *heat, tine_error *error) {
         if (i == key->fallback) {
             continue;
         }
-        if (heat->choices[i].kernel->setup_seconds > left / 2) {
+        const tn_kernel *kernel = heat->choices[i].kernel;
+        if (kernel == heat->track->unusable) {
+            heat->runners[i] = (runner){TINE_VERDICT_FAILED, .dropped = true};
+        } else if (kernel->setup_seconds > left / 2) {
             heat->runners[i].dropped = true;
         } else if (compute(heat->actual, heat, i, &cause) != TINE_OK) {
             disqualify(heat, i, TINE_VERDICT_FAILED, cause.message);
+            heat->track->unusable = kernel->setup_seconds > 0 ? kernel : heat->track->unusable;
         } else if (!agrees(heat)) {
             disqualify(heat, i, TINE_VERDICT_WRONG, "its output differs from the fallback's");
         }
@@ -230,6 +236,16 @@ static double quantile_since(runner *entry, int32_t first_run, double fraction) 
     return tn_quantile(entry->times + first_run, entry->run_count - first_run, fraction);
 }
 
+/* Among layers, that is the fallback's time alone plus the difference that the candidate makes. */
+static double op_seconds_since(race *heat, int32_t candidate, int32_t first_run, double fraction) {
+    const double own = quantile_since(&heat->runners[candidate], first_run, fraction);
+    if (!heat->runners[candidate].among_layers) {
+        return own;
+    }
+    const double usual = quantile_since(&heat->runners[heat->key->fallback], first_run, fraction);
+    return fmax(heat->alone_seconds + own - usual, LEAST_SECONDS);
+}
+
 /* The candidate still running whose times are lowest at that quantile. */
 static int32_t leader(race *heat, double fraction) {
     int32_t best = heat->key->fallback;
@@ -243,11 +259,11 @@ static int32_t leader(race *heat, double fraction) {
 }
 
 static void drop_laggards(race *heat) {
-    const double fastest = quantile_since(&heat->runners[leader(heat, 0)], 0, 0);
+    const double fastest = op_seconds_since(heat, leader(heat, 0), 0, 0);
     for (int32_t i = 0; i < heat->key->candidate_count; i++) {
         runner *entry = &heat->runners[i];
         entry->dropped = entry->dropped || (i != heat->key->fallback &&
-                                            quantile_since(entry, 0, 0) > LAGGARD * fastest);
+                                            op_seconds_since(heat, i, 0, 0) > LAGGARD * fastest);
     }
 }
 
@@ -262,8 +278,8 @@ static bool beats_fallback(race *heat, int32_t candidate, int32_t first_run) {
         noise = fmax(noise, quantile_since(pair[i], first_run, 0.75) -
                                 quantile_since(pair[i], first_run, 0.25));
     }
-    const double standing = quantile_since(pair[0], first_run, 0.5);
-    const double gain = standing - quantile_since(pair[1], first_run, 0.5);
+    const double standing = op_seconds_since(heat, heat->key->fallback, first_run, 0.5);
+    const double gain = standing - op_seconds_since(heat, candidate, first_run, 0.5);
     return gain > heat->track->margin * standing && gain > noise;
 }
 
@@ -279,10 +295,9 @@ static tine_status run_rounds(race *heat, tine_error *error) {
 }
 
 /* A kernel that is fastest beside copies of itself may hold up the ones around it in a step. So
- * those left run again there, and each one's time is the fallback's alone plus the difference. */
+ * those left run again there. */
 static tine_status run_among_layers(race *heat, tine_error *error) {
     const tn_key *key = heat->key;
-    const double alone = quantile_since(&heat->runners[key->fallback], 0, 0.5);
     int32_t rivals = 0;
     for (int32_t i = 0; i < key->candidate_count; i++) {
         rivals += i != key->fallback && !heat->runners[i].dropped;
@@ -291,16 +306,16 @@ static tine_status run_among_layers(race *heat, tine_error *error) {
         return TINE_OK;
     }
     heat->stage = &heat->among_layers;
-    heat->ops_a_run = heat->stage->cycle;
     heat->next_op = heat->next_column = 0;
     TN_TRY(tn_track_fill_pages(heat->track, heat->stage->pages, error));
-    double seconds[2] = {0};
-    for (size_t i = 0; i < TN_COUNT(seconds); i++) {
-        TN_TRY(run_ops(&seconds[i], heat, key->fallback, 0, heat->ops_a_run, error));
+    if (run_ops(&(double){0}, heat, key->fallback, 0, heat->stage->cycle, NULL) != TINE_OK) {
+        heat->stage = &heat->alone; /* another key's stored choice may be what fails */
+        return TINE_OK;
     }
-    heat->others = fmin(seconds[0], seconds[1]) - alone;
+    heat->ops_a_run = heat->stage->cycle;
+    heat->alone_seconds = quantile_since(&heat->runners[key->fallback], 0, 0.5);
     for (runner *entry = heat->runners; entry < heat->runners + key->candidate_count; entry++) {
-        entry->run_count = entry->dropped ? entry->run_count : 0;
+        *entry = entry->dropped ? *entry : (runner){.among_layers = true};
     }
     return run_rounds(heat, error);
 }
@@ -332,7 +347,7 @@ static void record(tn_key *key, race *heat, int32_t winner) {
         runner *entry = &heat->runners[i];
         key->candidates[i].verdict = entry->verdict;
         key->candidates[i].seconds =
-            entry->verdict == TINE_VERDICT_TIMED ? quantile_since(entry, 0, 0.5) : NAN;
+            entry->verdict == TINE_VERDICT_TIMED ? op_seconds_since(heat, i, 0, 0.5) : NAN;
     }
     key->chosen = winner;
     key->source = TINE_SOURCE_MEASURED;

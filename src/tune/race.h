@@ -19,6 +19,7 @@ typedef struct tn_track {
     size_t kv_bytes;    /* that trials may touch */
     double deadline;    /* by `clock`; may be INFINITY */
     int32_t filled_pages;
+    const tn_kernel *unusable; /* it has a costly setup and has failed, so it is not tried again */
 } tn_track;
 
 /* Leaves the key as it was if the race cannot end by the deadline. A candidate's failure is a

@@ -249,6 +249,16 @@ static int32_t count_first_ops(const tn_stage *stage, const tn_stage_request *re
     return count;
 }
 
+/* A bucket may reach past the last of a model's learnt positions. */
+static cast cast_for_layers(const tn_program *program, const tn_shape *shape) {
+    cast roles = cast_of(shape);
+    const tn_op *first = program->ops;
+    if (first->kind == TN_OP_EMBED && first->embed.positions != TN_NONE) {
+        roles.length = TN_MIN(roles.length, program->weights[first->embed.positions].rows);
+    }
+    return roles;
+}
+
 tine_status tn_stage_layers(tn_stage *out, const tn_stage_request *request, double seconds,
                             tine_error *error) {
     const tn_engine *engine = request->engine;
@@ -256,7 +266,8 @@ tine_status tn_stage_layers(tn_stage *out, const tn_stage_request *request, doub
     const tn_shape *shape = &request->posing->shape;
     *out = (tn_stage){.ops = program->ops, .share = 1, .scale = 1};
     out->choices = tn_arena_alloc(&out->arena, program->op_count, sizeof *out->choices);
-    if (!out->choices || !start_step(&out->step, &out->arena, engine, cast_of(shape)) ||
+    if (!out->choices ||
+        !start_step(&out->step, &out->arena, engine, cast_for_layers(program, shape)) ||
         !add_outputs(&out->step, &out->arena, shape->outputs, 1)) {
         return TN_FAIL_MEMORY(error);
     }
@@ -270,6 +281,11 @@ tine_status tn_stage_layers(tn_stage *out, const tn_stage_request *request, doub
     }
     int32_t used = 0;
     TN_TRY(give_pages(&used, out, request, out->kv_width, error));
+    const int32_t wanted =
+        out->step.sequence_count * page_count(out->step.sequences, engine->backend->page_tokens);
+    if (used < wanted && request->posing->op->kind == TN_OP_ATTENTION) {
+        return TN_FAIL(error, TINE_UNSUPPORTED, "it would find its shared pages in the caches");
+    }
     out->pages = (int32_t)TN_DIVIDE_UP((int64_t)used * out->kv_width, program->kv_width);
     return TINE_OK;
 }

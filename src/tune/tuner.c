@@ -158,17 +158,19 @@ static tine_status measure_missing(tn_tuner *tuner, double end, const tn_listene
     return status;
 }
 
-static void warm_stored_choices(const tn_tuner *tuner) {
+/* A load for one sequence is often for one answer, which would never earn a costly setup back. */
+static void set_up_stored_choices(const tn_tuner *tuner) {
     const tn_engine *engine = tuner->track.engine;
-    for (const tn_key *key = tuner->keys.items; key < tuner->keys.items + tuner->keys.count;
-         key++) {
+    for (tn_key *key = tuner->keys.items; key < tuner->keys.items + tuner->keys.count; key++) {
         if (key->chosen == key->fallback) {
             continue;
         }
         tn_choice choices[TN_MAX_CANDIDATES];
         tn_list_candidates(choices, engine->backend, engine->device, &key->posing.problem);
         const tn_choice *choice = &choices[key->chosen];
-        if (choice->kernel->warm) {
+        if (choice->kernel->setup_seconds > 0 && engine->limits.sequences == 1) {
+            key->chosen = key->fallback;
+        } else if (choice->kernel->warm) {
             choice->kernel->warm(engine->device, choice);
         }
     }
@@ -199,7 +201,7 @@ tine_status tn_tuner_open(tn_tuner **out, tn_engine *engine, const tine_load_opt
     }
     if (folder && options->tuning != TINE_TUNING_OFF) {
         tn_profile_load(&tuner->keys, &tuner->profile, &tuner->listener);
-        warm_stored_choices(tuner);
+        set_up_stored_choices(tuner);
     }
     take_charge(tuner);
     return TINE_OK;

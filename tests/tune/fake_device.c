@@ -18,6 +18,7 @@ static struct {
 
 void fake_reset(void) {
     fake_backend.overlaps = false;
+    fake_product.setup_seconds = 0;
     fake = (fake_world){
         .name = "fake",
         .software = "driver 1",
@@ -75,22 +76,24 @@ static void warm(void *device, const tn_choice *choice) {
     fake.kernels[kernel_of(choice)].warmed = true;
 }
 
-static double layers_seconds(const tn_trial *trial) {
-    double seconds = 0;
+static tine_status run_layers(double *seconds, const tn_trial *trial, tine_error *error) {
+    *seconds = 0;
     for (int32_t i = 1; i < trial->op_count; i++) {
         const fake_kernel *kernel = &fake.kernels[kernel_of(&trial->choices[i])];
-        seconds += kernel->seconds + kernel->delay;
+        if (kernel->fault == FAKE_FAILS) {
+            return TN_FAIL(error, TINE_DEVICE_ERROR, "it would not launch");
+        }
+        *seconds += kernel->seconds + kernel->delay;
     }
-    return seconds;
+    fake.now += *seconds;
+    return TINE_OK;
 }
 
 static tine_status run_trial(double *seconds, void *device, const tn_trial *trial,
                              tine_error *error) {
     (void)device;
     if (trial->ops->kind == TN_OP_EMBED) {
-        *seconds = layers_seconds(trial);
-        fake.now += *seconds;
-        return TINE_OK;
+        return run_layers(seconds, trial, error);
     }
     const int index = kernel_of(trial->choices);
     fake_kernel *kernel = &fake.kernels[index];
@@ -195,10 +198,12 @@ static tine_status measure_ceilings(tn_ceilings *out, void *device, tine_error *
     return TINE_OK;
 }
 
+tn_kernel fake_product = {"product", TN_OP_LINEAR, {"kind"},         NULL,
+                          configs,   estimate,     .launch = launch, .warm = warm};
+
 static const tn_kernel *const kernels[] = {
     &(const tn_kernel){"embed", TN_OP_EMBED, .launch = launch},
-    &(const tn_kernel){
-        "product", TN_OP_LINEAR, {"kind"}, NULL, configs, estimate, .launch = launch, .warm = warm},
+    &fake_product,
     &(const tn_kernel){
         "attend", TN_OP_ATTENTION, {"kind"}, NULL, configs, estimate, .launch = launch},
     &(const tn_kernel){"sample", TN_OP_SAMPLE, .launch = launch},

@@ -48,6 +48,7 @@ typedef struct fake_world {
 
 extern fake_world fake;
 extern tn_backend fake_backend;
+extern tn_kernel fake_product;
 
 void fake_reset(void);
 double fake_clock(void);

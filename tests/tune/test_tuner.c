@@ -311,6 +311,35 @@ static void where_kernels_overlap_the_step_decides(void **state) {
     assert_true(decided > 0);
 }
 
+static void a_broken_stored_choice_does_not_stop_a_race_beside_it(void **state) {
+    bench *test = *state;
+    fake_backend.overlaps = true;
+    start(test);
+    start(test);
+    fake.kernels[RIVAL].fault = FAKE_FAILS;
+    tine_error error;
+    require_ok(tn_tuner_measure_all(test->tuner, NULL, &error));
+    refresh_report(test, false);
+    expect_all(test, TINE_SOURCE_MEASURED, USUAL);
+}
+
+static void a_load_for_one_sequence_pays_for_no_costly_setup(void **state) {
+    bench *test = *state;
+    fake_product.setup_seconds = 1;
+    start(test);
+    test->limits.sequences = test->limits.outputs = 1;
+    start(test);
+    assert_false(fake.kernels[RIVAL].warmed);
+    for (const tine_tuning_key *key = test->report->keys;
+         key < test->report->keys + test->report->key_count; key++) {
+        assert_int_equal(key->chosen, strstr(key->key, "heads=") ? RIVAL : USUAL);
+    }
+    test->limits.sequences = test->limits.outputs = 2;
+    start(test);
+    assert_true(fake.kernels[RIVAL].warmed);
+    expect_all(test, TINE_SOURCE_PROFILE, RIVAL);
+}
+
 static void whole_steps_are_timed_both_ways(void **state) {
     bench *test = *state;
     start(test);
@@ -462,6 +491,8 @@ int main(void) {
         CASE(a_stored_choice_that_breaks_gives_way),
         CASE(runs_are_interleaved_rotated_and_sliced),
         CASE(where_kernels_overlap_the_step_decides),
+        CASE(a_broken_stored_choice_does_not_stop_a_race_beside_it),
+        CASE(a_load_for_one_sequence_pays_for_no_costly_setup),
         CASE(whole_steps_are_timed_both_ways),
         CASE(another_machine_or_build_is_a_miss),
         CASE(a_damaged_profile_costs_only_the_tuning),

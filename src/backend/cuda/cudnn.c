@@ -5,7 +5,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#define LIBRARY "libcudnn.so.9"
+/* Not libcudnn itself, which only passes calls on to this, and aborts if it is missing. */
+#define LIBRARY "libcudnn_graph.so.9"
 
 enum {
     OLDEST_VERSION = 91400, /* that the graphs have been checked on */
@@ -183,7 +184,7 @@ static bool find_functions(tn_cudnn *cudnn, void *library) {
     return true;
 }
 
-/* This loads a small front end, which loads the engines and NVRTC when a plan first needs them. */
+/* The library loads its engines and NVRTC only when a plan first needs them. */
 tine_status tn_cuda_open_cudnn(tn_cuda_device *device, tine_error *error) {
     void *library = dlopen(LIBRARY, RTLD_LAZY);
     library = library ? library : dlopen(TINE_CUDA_LIBRARY_FOLDER "/" LIBRARY, RTLD_LAZY);
@@ -484,6 +485,8 @@ tine_status tn_cudnn_plan_for(tn_cudnn_plan *out, tn_cuda_device *device,
         TN_TRY(check(cudnn, cudnn->set_stream(cudnn->handle, device->queue.stream), error));
         TN_TRY(tn_cuda_allocate(&graph->memory, device, offset + graph->workspace_bytes,
                                 "a plan of cuDNN's", error));
+        TN_CUDA_TRY(cudaMemsetAsync(graph->memory, 0, offset, device->queue.stream));
+        device->queue.fenced = true;
         graph->workspace = graph->memory + offset;
     }
     *out = (tn_cudnn_plan){graph, graph->memory};

@@ -88,7 +88,7 @@ tn_cudnn_tensor tn_cudnn_add_paging(tn_cudnn_graph *graph, tn_cudnn_tensor out,
 /* A compiled graph. It lasts until the device is closed. */
 typedef struct tn_cudnn_plan {
     tn_cudnn_graph *graph;
-    char *memory; /* on the card, for the caller's use */
+    char *memory; /* on the card, for the caller's use; zeros at first */
 } tn_cudnn_plan;
 
 /* All that a plan depends on. The subject's bytes are compared, so it must have no padding. */
