@@ -9,6 +9,7 @@ enum {
     RESIDUAL_SEED = 2,
     POISON_SEED = 3, /* plus the candidate's index */
     ROUNDS_BEFORE_DROPPING = 2,
+    LONGER_CONTEXT = 1024, /* than the shortest, at which a product is first timed */
 };
 
 /* Of a row's size. Sound kernels differ by a few roundings to bfloat16, each up to 0.004. */
@@ -32,6 +33,7 @@ typedef struct runner {
 typedef struct race {
     const tn_key *key;
     tn_track *track;
+    tn_stage_request request;
     tn_stage alone;
     tn_stage among_layers; /* has no cycle if the race does not go there */
     const tn_stage *stage; /* the one in use */
@@ -91,7 +93,7 @@ static tine_status run_ops(double *seconds, const race *heat, int32_t candidate,
         .ops = stage->ops + first,
         .op_count = count,
         .choices = heat->lineup,
-        .shape = &heat->key->posing.shape,
+        .shape = &heat->request.posing->shape,
         .step = &stage->step,
         .kv_width = stage->kv_width,
         .first_column = heat->next_column,
@@ -320,6 +322,65 @@ static tine_status run_among_layers(race *heat, tine_error *error) {
     return run_rounds(heat, error);
 }
 
+static tine_status stage_layers(tn_stage *out, const race *heat, tine_error *error) {
+    return tn_stage_layers(out, &heat->request, heat->track->run_seconds, error);
+}
+
+static tine_status run_again(race *again, int32_t winner, tine_error *error) {
+    const int32_t fallback = again->key->fallback;
+    for (int32_t i = 0; i < again->key->candidate_count; i++) {
+        again->runners[i] = (runner){.dropped = i != winner && i != fallback};
+    }
+    again->next_op = again->next_column = 0;
+    again->ops_a_run =
+        again->stage->choices ? again->stage->cycle : TN_MIN(again->ops_a_run, again->stage->cycle);
+    again->lineup = tn_arena_alloc(&again->alone.arena, again->ops_a_run, sizeof *again->lineup);
+    if (!again->lineup) {
+        return TN_FAIL_MEMORY(error);
+    }
+    TN_TRY(tn_track_fill_pages(again->track, again->stage->pages, error));
+    return run_rounds(again, error);
+}
+
+/* Runs the winner and the fallback as before, but on sequences of another length. */
+static tine_status loses_at(bool *loses, race *heat, int32_t winner, int32_t length,
+                            tine_error *error) {
+    tn_posing posing = heat->key->posing;
+    posing.shape.context = TN_MAX(posing.shape.context, length);
+    race again = *heat;
+    again.request.posing = &posing;
+    again.request.length = length;
+    again.stage = &again.alone;
+    tine_status status = heat->stage->choices
+                             ? stage_layers(&again.alone, &again, error)
+                             : heat->key->family->stage(&again.alone, &again.request, error);
+    if (status == TINE_OK) {
+        again.runners =
+            tn_arena_alloc(&again.alone.arena, heat->key->candidate_count, sizeof(runner));
+        status = again.runners ? run_again(&again, winner, error) : TN_FAIL_MEMORY(error);
+    }
+    heat->late = again.late;
+    *loses = status == TINE_OK && !again.late &&
+             (again.runners[winner].dropped || leader(&again, 0.5) != winner);
+    tn_arena_free(&again.alone.arena);
+    return status == TINE_UNSUPPORTED ? TINE_OK : status;
+}
+
+/* A decode key serves all the lengths of its bucket. One with no context serves any length, and
+ * among layers that changes what its kernels find in the caches. */
+static tine_status loses_elsewhere(bool *loses, race *heat, int32_t winner, tine_error *error) {
+    const tn_posing *posing = &heat->key->posing;
+    const int32_t context = posing->shape.context;
+    const int32_t longer = TN_MIN(LONGER_CONTEXT, heat->track->engine->limits.context);
+    *loses = false;
+    if (posing->shape.decode && posing->problem.context > 0) {
+        TN_TRY(loses_at(loses, heat, winner, context / 2 + 1, error));
+        return *loses ? TINE_OK : loses_at(loses, heat, winner, context, error);
+    }
+    return heat->stage->choices && longer > context ? loses_at(loses, heat, winner, longer, error)
+                                                    : TINE_OK;
+}
+
 /* The best of many is partly luck, so it must beat the fallback again, in fresh runs. */
 static tine_status find_winner(int32_t *winner, race *heat, tine_error *error) {
     const int32_t rounds = heat->track->timed_runs;
@@ -338,7 +399,11 @@ static tine_status find_winner(int32_t *winner, race *heat, tine_error *error) {
     for (int32_t round = 0; round < rounds; round++) {
         TN_TRY(run_round(heat, round, true, error));
     }
-    *winner = beats_fallback(heat, challenger, rounds) ? challenger : *winner;
+    bool loses = !beats_fallback(heat, challenger, rounds);
+    if (!loses) {
+        TN_TRY(loses_elsewhere(&loses, heat, challenger, error));
+    }
+    *winner = loses ? *winner : challenger;
     return TINE_OK;
 }
 
@@ -387,7 +452,7 @@ static tine_status hold_race(tn_key *key, race *heat, tine_error *error) {
 static tine_status set_stages(race *heat, tine_error *error) {
     const tn_key *key = heat->key;
     const tn_track *track = heat->track;
-    const tn_stage_request request = {
+    heat->request = (tn_stage_request){
         .engine = track->engine,
         .posing = &key->posing,
         .share = fmin(SLICE_BEYOND * track->run_seconds / key->estimate, 1),
@@ -395,13 +460,12 @@ static tine_status set_stages(race *heat, tine_error *error) {
         .kv_bytes = track->kv_bytes,
     };
     heat->stage = &heat->alone;
-    TN_TRY(key->family->stage(&heat->alone, &request, error));
+    TN_TRY(key->family->stage(&heat->alone, &heat->request, error));
     if (!track->engine->backend->overlaps || !key->posing.shape.decode ||
         key->estimate > LONG_OP_SHARE * track->run_seconds) {
         return TINE_OK;
     }
-    const tine_status status =
-        tn_stage_layers(&heat->among_layers, &request, track->run_seconds, error);
+    const tine_status status = stage_layers(&heat->among_layers, heat, error);
     if (status == TINE_UNSUPPORTED) {
         heat->among_layers.cycle = 0;
         return TINE_OK;

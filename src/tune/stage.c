@@ -28,6 +28,12 @@ static cast cast_of(const tn_shape *shape) {
     return out;
 }
 
+static cast cast_for(const tn_stage_request *request) {
+    cast roles = cast_of(&request->posing->shape);
+    roles.length = request->length > 0 ? request->length : roles.length;
+    return roles;
+}
+
 static tn_work work_of(const tn_engine *engine, const tn_op *op, cast roles) {
     tn_work work = {0};
     tn_add_work(&work, engine, op, roles.prompts, roles.rows, TN_MAX(roles.length - roles.rows, 0));
@@ -173,7 +179,7 @@ static void fragment(const tn_step *step, int32_t page_tokens, int32_t used) {
 
 static cast stand_in(tn_stage *stage, const tn_stage_request *request) {
     const tn_op *op = request->posing->op;
-    cast roles = cast_of(&request->posing->shape);
+    cast roles = cast_for(request);
     const double whole = work_of(request->engine, op, roles).operations;
     const int32_t length = (int32_t)(request->share * roles.length);
     roles.length = TN_MIN(roles.length, TN_MAX(length, SHORTEST_STAND_IN));
@@ -250,8 +256,9 @@ static int32_t count_first_ops(const tn_stage *stage, const tn_stage_request *re
 }
 
 /* A bucket may reach past the last of a model's learnt positions. */
-static cast cast_for_layers(const tn_program *program, const tn_shape *shape) {
-    cast roles = cast_of(shape);
+static cast cast_for_layers(const tn_stage_request *request) {
+    const tn_program *program = request->engine->program;
+    cast roles = cast_for(request);
     const tn_op *first = program->ops;
     if (first->kind == TN_OP_EMBED && first->embed.positions != TN_NONE) {
         roles.length = TN_MIN(roles.length, program->weights[first->embed.positions].rows);
@@ -266,8 +273,7 @@ tine_status tn_stage_layers(tn_stage *out, const tn_stage_request *request, doub
     const tn_shape *shape = &request->posing->shape;
     *out = (tn_stage){.ops = program->ops, .share = 1, .scale = 1};
     out->choices = tn_arena_alloc(&out->arena, program->op_count, sizeof *out->choices);
-    if (!out->choices ||
-        !start_step(&out->step, &out->arena, engine, cast_for_layers(program, shape)) ||
+    if (!out->choices || !start_step(&out->step, &out->arena, engine, cast_for_layers(request)) ||
         !add_outputs(&out->step, &out->arena, shape->outputs, 1)) {
         return TN_FAIL_MEMORY(error);
     }

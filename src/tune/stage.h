@@ -23,7 +23,8 @@ typedef struct tn_stage {
 typedef struct tn_stage_request {
     const tn_engine *engine;
     const tn_posing *posing;
-    double share; /* of the work that is worth doing to time it, at most 1 */
+    int32_t length; /* of each sequence; 0: the middle of the lengths that the shape stands for */
+    double share;   /* of the work that is worth doing to time it, at most 1 */
     int32_t threads;
     size_t kv_bytes; /* that a trial may touch */
 } tn_stage_request;

@@ -76,6 +76,11 @@ static void warm(void *device, const tn_choice *choice) {
     fake.kernels[kernel_of(choice)].warmed = true;
 }
 
+static double seconds_on(const fake_kernel *kernel, const tn_step *step) {
+    const int32_t length = step->sequences->position + step->sequences->row_count;
+    return kernel->seconds * (length == kernel->slow_length ? 2 : 1);
+}
+
 static tine_status run_layers(double *seconds, const tn_trial *trial, tine_error *error) {
     *seconds = 0;
     for (int32_t i = 1; i < trial->op_count; i++) {
@@ -83,7 +88,7 @@ static tine_status run_layers(double *seconds, const tn_trial *trial, tine_error
         if (kernel->fault == FAKE_FAILS) {
             return TN_FAIL(error, TINE_DEVICE_ERROR, "it would not launch");
         }
-        *seconds += kernel->seconds + kernel->delay;
+        *seconds += seconds_on(kernel, trial->step) + kernel->delay;
     }
     fake.now += *seconds;
     return TINE_OK;
@@ -104,8 +109,8 @@ static tine_status run_trial(double *seconds, void *device, const tn_trial *tria
     for (int32_t i = 0; is_linear && i < trial->op_count; i++) {
         fake.weights_met |= (uint64_t)1 << trial->ops[i].linear.weight;
     }
-    *seconds = (kernel->seconds + kernel->jitter * (kernel->trials++ % 5)) * trial->op_count *
-               (is_linear ? 1 : fake.attention_slowdown);
+    *seconds = (seconds_on(kernel, trial->step) + kernel->jitter * (kernel->trials++ % 5)) *
+               trial->op_count * (is_linear ? 1 : fake.attention_slowdown);
     fake.now +=
         *seconds * (trial->columns ? (double)trial->columns / trial->choices->problem.out : 1);
     fake.narrowest_slice =

@@ -22,9 +22,10 @@ typedef enum fake_fault {
 } fake_fault;
 
 typedef struct fake_kernel {
-    double seconds; /* for one op, whatever its size */
-    double jitter;  /* its runs are, in turn, longer by 0 to 4 times this */
-    double delay;   /* of the op after it, if that poses another problem */
+    double seconds;      /* for one op, whatever its size */
+    double jitter;       /* its runs are, in turn, longer by 0 to 4 times this */
+    double delay;        /* of the op after it, if that poses another problem */
+    int32_t slow_length; /* it takes twice as long on a sequence of just this many tokens */
     fake_fault fault;
     int trials;
     int launches; /* in real steps */

@@ -203,7 +203,8 @@ static void the_budget_holds_and_no_family_starves(void **state) {
 /* Every op is as slow as any other, so those that each layer has cost a step most. */
 static void a_short_budget_goes_to_the_costliest_keys(void **state) {
     bench *test = *state;
-    test->options.tuning_seconds = 0.1;
+    fake.estimate = 4e-4; /* a run is one op, so no cheaper race fits where a costly one did not */
+    test->options.tuning_seconds = 0.018;
     test->limits.sequences = test->limits.outputs = 8;
     test->limits.tokens = 64;
     start(test);
@@ -287,6 +288,14 @@ static void runs_are_interleaved_rotated_and_sliced(void **state) {
     assert_int_equal(fake.furthest_column, 4096);
 }
 
+static bool is_in_decode_layers(const tine_tuning_key *key) {
+    const tn_str text = tn_str_of(key->key);
+    const bool decodes = strstr(key->family, "decode") ||
+                         tn_str_ends_with(text, tn_str_of("rows=1")) ||
+                         tn_str_ends_with(text, tn_str_of("rows=2"));
+    return decodes && !strstr(key->key, "gathers") && !strstr(key->key, "logits");
+}
+
 /* Alone, the rival is 20% faster than the fallback and the third kernel 5%. */
 static void where_kernels_overlap_the_step_decides(void **state) {
     bench *test = *state;
@@ -297,18 +306,32 @@ static void where_kernels_overlap_the_step_decides(void **state) {
     size_t decided = 0;
     for (const tine_tuning_key *key = test->report->keys;
          key < test->report->keys + test->report->key_count; key++) {
-        const tn_str text = tn_str_of(key->key);
-        const bool decodes = strstr(key->family, "decode") ||
-                             tn_str_ends_with(text, tn_str_of("rows=1")) ||
-                             tn_str_ends_with(text, tn_str_of("rows=2"));
-        const bool in_every_layer = !strstr(key->key, "gathers") && !strstr(key->key, "logits");
-        assert_int_equal(key->chosen, decodes && in_every_layer ? THIRD : RIVAL);
+        assert_int_equal(key->chosen, is_in_decode_layers(key) ? THIRD : RIVAL);
         if (key->chosen == THIRD) {
             assert_true(fabs(key->candidates[RIVAL].seconds - 105e-6) < 1e-9);
             decided++;
         }
     }
     assert_true(decided > 0);
+}
+
+static void a_decode_winner_must_hold_at_other_lengths(void **state) {
+    bench *test = *state;
+    test->options.profile_folder = NULL;
+    test->options.tuning = TINE_TUNING_STARTUP;
+    for (int i = 0; i < 4; i++) {
+        const bool at_top = i % 2;
+        fake_backend.overlaps = i / 2;
+        fake.kernels[RIVAL].slow_length = at_top ? 512 : 257;
+        start(test);
+        for (const tine_tuning_key *key = test->report->keys;
+             key < test->report->keys + test->report->key_count; key++) {
+            const bool in_bucket = strstr(key->family, "decode") && strstr(key->key, "context=512");
+            const bool among_layers = fake_backend.overlaps && is_in_decode_layers(key);
+            const bool loses = in_bucket || (at_top && among_layers && strstr(key->key, "rows="));
+            assert_int_equal(key->chosen, loses ? USUAL : RIVAL);
+        }
+    }
 }
 
 static void a_broken_stored_choice_does_not_stop_a_race_beside_it(void **state) {
@@ -491,6 +514,7 @@ int main(void) {
         CASE(a_stored_choice_that_breaks_gives_way),
         CASE(runs_are_interleaved_rotated_and_sliced),
         CASE(where_kernels_overlap_the_step_decides),
+        CASE(a_decode_winner_must_hold_at_other_lengths),
         CASE(a_broken_stored_choice_does_not_stop_a_race_beside_it),
         CASE(a_load_for_one_sequence_pays_for_no_costly_setup),
         CASE(whole_steps_are_timed_both_ways),

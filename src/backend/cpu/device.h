@@ -90,7 +90,7 @@ static inline double tn_cpu_task_seconds(const tn_cpu_product *product, double m
     const double arithmetic =
         multiply_adds / (product->multiply_adds_a_cycle * TN_CPU_CYCLES_A_SECOND);
     const double reading = bytes / TN_CPU_MEMORY_BYTES_A_SECOND * (fetches ? 1.15 : 1);
-    return TN_MAX(arithmetic, reading) + TN_MIN(arithmetic, reading) * (fetches ? 0.1 : 0.25);
+    return TN_MAX(arithmetic, reading) + TN_MIN(arithmetic, reading) * (fetches ? 0.1 : 0.7);
 }
 
 static inline float *tn_cpu_value(const tn_cpu_device *device, int32_t value) {
