@@ -86,11 +86,6 @@ void tn_engine_set_chooser(tn_engine *engine, tn_chooser chooser) {
     }
 }
 
-static bool is_same_choice(const tn_choice *a, const tn_choice *b) {
-    return a->kernel == b->kernel && tn_is_same_problem(&a->problem, &b->problem) &&
-           memcmp(&a->config, &b->config, sizeof a->config) == 0;
-}
-
 static tn_choice choose(const tn_engine *engine, const tn_problem *problem, tn_chooser chooser) {
     tn_choice candidates[TN_MAX_CANDIDATES];
     const int count = tn_list_candidates(candidates, engine->backend, engine->device, problem);
@@ -153,12 +148,12 @@ tine_status tn_engine_submit(tn_engine *engine, const tn_step *step, tine_error 
 static bool give_way(const tn_plan *plan, tn_choice failed, const tine_error *cause) {
     const tn_engine *engine = plan->engine;
     const tn_choice fallback = choose(engine, &failed.problem, (tn_chooser){0});
-    if (!engine->chooser.reject || is_same_choice(&fallback, &failed)) {
+    if (!engine->chooser.reject || tn_is_same_choice(&fallback, &failed)) {
         return false;
     }
     engine->chooser.reject(&failed, cause, engine->chooser.user);
     for (int32_t index = 0; index < engine->program->op_count; index++) {
-        if (is_same_choice(&plan->choices[index], &failed)) {
+        if (tn_is_same_choice(&plan->choices[index], &failed)) {
             plan->choices[index] = fallback;
         }
     }

@@ -16,6 +16,11 @@ static inline bool tn_is_same_problem(const tn_problem *a, const tn_problem *b) 
     return a->rows == b->rows && memcmp(a, b, sizeof *a) == 0;
 }
 
+static inline bool tn_is_same_choice(const tn_choice *a, const tn_choice *b) {
+    return a->kernel == b->kernel && tn_is_same_problem(&a->problem, &b->problem) &&
+           memcmp(&a->config, &b->config, sizeof a->config) == 0;
+}
+
 /* Every legal kernel and config, in the table's order. Returns how many. */
 int tn_list_candidates(tn_choice out[TN_MAX_CANDIDATES], const tn_backend *backend,
                        const void *device, const tn_problem *problem);

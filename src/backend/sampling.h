@@ -62,7 +62,8 @@ static inline TN_HOST_DEVICE uint64_t tn_noise_key(uint64_t seed, int32_t positi
 
 /* Strictly between 0 and 1, and finest near 0, which is where the winners are. */
 static inline TN_HOST_DEVICE float tn_noise_uniform(uint64_t key, int32_t token) {
-    const float uniform = ((float)(uint32_t)(tn_random(key, (uint64_t)token) >> 32) + 0.5f) / 0x1p32f;
+    const float uniform =
+        ((float)(uint32_t)(tn_random(key, (uint64_t)token) >> 32) + 0.5f) / 0x1p32f;
     return uniform < 1 ? uniform : 0x1.fffffep-1f;
 }
 

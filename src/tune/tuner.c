@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "tune/state.h"
+#include "tune/whole_steps.h"
 
 /* A start takes short runs and little memory. Without a budget there is time for steadier ones. */
 #define STARTUP_RUN_SECONDS 0.4e-3
@@ -144,7 +145,10 @@ static tine_status measure_missing(tn_tuner *tuner, double end, const tn_listene
     }
     qsort(queue, count, sizeof *queue, by_family_then_cost);
     tuner->track.filled_pages = 0;
-    const tine_status status = race_in_order(&tuner->track, queue, count, end, progress, error);
+    tine_status status = race_in_order(&tuner->track, queue, count, end, progress, error);
+    if (status == TINE_OK && tuner->thorough && tuner->track.engine->backend->overlaps) {
+        status = tn_audit_winners(keys, &tuner->track, progress, error);
+    }
     for (size_t i = 0; i < count; i++) {
         tn_key *key = queue[i].key;
         key->missing = false;

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from support.locations import BUILD
 
 DEVICES = ["ref", "cpu", "cuda"]

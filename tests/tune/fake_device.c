@@ -66,7 +66,7 @@ static tine_status launch(void *device, const tn_op *op, const tn_choice *choice
     }
     if (op->kind == TN_OP_LINEAR || op->kind == TN_OP_ATTENTION) {
         kernel->launches++;
-        fake.now += kernel->seconds;
+        fake.now += kernel->seconds + kernel->burden;
     }
     return TINE_OK;
 }

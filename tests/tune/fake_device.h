@@ -25,6 +25,7 @@ typedef struct fake_kernel {
     double seconds;      /* for one op, whatever its size */
     double jitter;       /* its runs are, in turn, longer by 0 to 4 times this */
     double delay;        /* of the op after it, if that poses another problem */
+    double burden;       /* added in a real step, which no trial shows */
     int32_t slow_length; /* it takes twice as long on a sequence of just this many tokens */
     fake_fault fault;
     int trials;

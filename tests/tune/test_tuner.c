@@ -334,6 +334,25 @@ static void a_decode_winner_must_hold_at_other_lengths(void **state) {
     }
 }
 
+static void a_winner_that_slows_the_whole_step_is_dropped(void **state) {
+    bench *test = *state;
+    tine_error error;
+    fake_backend.overlaps = true;
+    for (int burdened = 0; burdened < 2; burdened++) {
+        fake.kernels[RIVAL].burden = burdened ? 21e-6 : 19e-6;
+        start(test);
+        require_ok(tn_tuner_measure_all(test->tuner, NULL, &error));
+        start(test);
+        for (const tine_tuning_key *key = test->report->keys;
+             key < test->report->keys + test->report->key_count; key++) {
+            if (strstr(key->key, "rows=")) {
+                const bool decodes = strstr(key->key, "rows=1") || strstr(key->key, "rows=2");
+                assert_int_equal(key->chosen, burdened && decodes ? USUAL : RIVAL);
+            }
+        }
+    }
+}
+
 static void a_broken_stored_choice_does_not_stop_a_race_beside_it(void **state) {
     bench *test = *state;
     fake_backend.overlaps = true;
@@ -515,6 +534,7 @@ int main(void) {
         CASE(runs_are_interleaved_rotated_and_sliced),
         CASE(where_kernels_overlap_the_step_decides),
         CASE(a_decode_winner_must_hold_at_other_lengths),
+        CASE(a_winner_that_slows_the_whole_step_is_dropped),
         CASE(a_broken_stored_choice_does_not_stop_a_race_beside_it),
         CASE(a_load_for_one_sequence_pays_for_no_costly_setup),
         CASE(whole_steps_are_timed_both_ways),

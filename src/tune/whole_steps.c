@@ -1,0 +1,186 @@
+/* Whole steps, timed under two sets of choices in turn. */
+#include "tune/whole_steps.h"
+
+enum {
+    STEP_DEPTH = 512,
+    FEWEST_TURNS = 4,
+    MOST_TURNS = 16,
+    RUNS_A_TURN = 4,
+};
+
+/* A step that is longer than this needs no warming up, and is run once a turn. */
+#define SHORT_STEP_SECONDS 0.05
+#define SECONDS_A_TIMING 1.0
+#define SECONDS_AN_AUDIT 0.15
+
+typedef struct rehearsal {
+    tn_track *track;
+    const tn_listener *progress;
+    tn_arena arena;
+    tn_step step;       /* has no tokens if there are too few pages for it */
+    tn_choice *choices; /* by op, as the engine's chooser has them */
+    double times[2][MOST_TURNS];
+    int32_t turns;
+} rehearsal;
+
+/* Limits are rounded up, so only half of the context is sure to be within the model's. */
+static tine_step_timing decode_of(const tn_engine *engine, int32_t sequences) {
+    const int64_t pages = TN_MAX(engine->limits.pages / sequences, 1);
+    const int64_t room = TN_MIN(pages * engine->backend->page_tokens, engine->limits.context / 2);
+    return (tine_step_timing){sequences, 1, .depth = (int32_t)TN_MIN(STEP_DEPTH, room - 1)};
+}
+
+static tine_status set_step(rehearsal *run, const tine_step_timing *sizes, tine_error *error) {
+    const tn_engine *engine = run->track->engine;
+    const int32_t page_tokens = engine->backend->page_tokens;
+    const int32_t pages =
+        sizes->sequences * TN_DIVIDE_UP(sizes->depth + sizes->tokens, page_tokens);
+    if (pages > engine->limits.pages) {
+        return TINE_OK;
+    }
+    run->choices = tn_arena_alloc(&run->arena, engine->program->op_count, sizeof *run->choices);
+    if (!run->choices || !tn_plain_step(&run->step, &run->arena, engine, sizes->sequences,
+                                        sizes->tokens, sizes->depth)) {
+        return TN_FAIL_MEMORY(error);
+    }
+    const tn_shape shape = tn_shape_of(&run->step, &engine->limits, page_tokens);
+    tn_engine_resolve(run->choices, engine, &shape);
+    return tn_track_fill_pages(run->track, pages, error);
+}
+
+/* The last of a few runs, as the first one resolves the plan and may compile it. */
+static tine_status time_step(double *seconds, const rehearsal *run, tine_error *error) {
+    tn_engine *engine = run->track->engine;
+    *seconds = 0;
+    for (int i = 0; i < RUNS_A_TURN && (*seconds < SHORT_STEP_SECONDS); i++) {
+        const tn_sample *samples = NULL;
+        const double start = run->track->clock();
+        TN_TRY(tn_engine_submit(engine, &run->step, error));
+        TN_TRY(engine->backend->collect(&samples, engine->device, error));
+        *seconds = run->track->clock() - start;
+    }
+    return TINE_OK;
+}
+
+/* times[0] is with `other`, and times[1] with the engine's own chooser. */
+static tine_status time_beside(rehearsal *run, tn_chooser other, double seconds,
+                               tine_error *error) {
+    tn_engine *engine = run->track->engine;
+    const tn_chooser choosers[] = {other, engine->chooser};
+    const double end = run->track->clock() + seconds;
+    tine_status status = TINE_OK;
+    int32_t turn = 0;
+    for (; turn < FEWEST_TURNS || (turn < MOST_TURNS && run->track->clock() < end); turn++) {
+        status = status == TINE_OK ? tn_report_progress(run->progress, 1, error) : status;
+        for (int32_t i = turn; i < turn + 2 && status == TINE_OK; i++) {
+            tn_engine_set_chooser(engine, choosers[i % 2]);
+            status = time_step(&run->times[i % 2][turn], run, error);
+        }
+    }
+    run->turns = turn;
+    tn_engine_set_chooser(engine, choosers[1]);
+    return status;
+}
+
+static double median_of(rehearsal *run, int side) {
+    return tn_quantile(run->times[side], run->turns, 0.5);
+}
+
+static bool is_all_estimated(const rehearsal *run) {
+    const tn_engine *engine = run->track->engine;
+    bool estimated = true;
+    for (int32_t i = 0; estimated && i < engine->program->op_count; i++) {
+        const tn_choice *choice = &run->choices[i];
+        tn_choice all[TN_MAX_CANDIDATES];
+        if (choice->kernel) {
+            const int count =
+                tn_list_candidates(all, engine->backend, engine->device, &choice->problem);
+            estimated =
+                tn_is_same_choice(choice, &all[tn_best_estimated(all, count, engine->device)]);
+        }
+    }
+    return estimated;
+}
+
+/* Where tuning changed nothing, the two differ only by noise, which must not pass for a gain. */
+static tine_status time_both_ways(tine_step_timing *timing, rehearsal *run, tine_error *error) {
+    TN_TRY(time_beside(run, (tn_chooser){0}, SECONDS_A_TIMING, error));
+    timing->untuned_seconds = median_of(run, 0);
+    timing->tuned_seconds = median_of(run, 1);
+    if (is_all_estimated(run)) {
+        timing->tuned_seconds = timing->untuned_seconds =
+            (timing->tuned_seconds + timing->untuned_seconds) / 2;
+    }
+    return TINE_OK;
+}
+
+tine_status tn_time_whole_steps(tine_step_timing out[TN_TIMED_STEPS], size_t *count,
+                                tn_track *track, const tn_listener *progress, tine_error *error) {
+    const tn_limits *limits = &track->engine->limits;
+    const tine_step_timing wanted[TN_TIMED_STEPS] = {
+        decode_of(track->engine, 1),
+        decode_of(track->engine, limits->sequences),
+        {1, TN_MIN(limits->tokens, limits->context / 2), .depth = 0},
+    };
+    tine_status status = TINE_OK;
+    for (size_t i = 0; i < TN_TIMED_STEPS && status == TINE_OK; i++) {
+        rehearsal run = {track, .progress = progress};
+        if (i != 1 || limits->sequences > 1) {
+            status = set_step(&run, &wanted[i], error);
+        }
+        if (status == TINE_OK && run.step.token_count > 0) {
+            out[*count] = wanted[i];
+            status = time_both_ways(&out[(*count)++], &run, error);
+        }
+        tn_arena_free(&run.arena);
+    }
+    return status;
+}
+
+typedef struct exception {
+    tn_chooser rule;
+    const tn_key *key;
+} exception;
+
+static int choose_but_for_one(const tn_choice *candidates, int count, int estimated, void *user) {
+    const exception *but = user;
+    return tn_is_same_problem(&candidates->problem, &but->key->posing.problem)
+               ? estimated
+               : but->rule.choose(candidates, count, estimated, but->rule.user);
+}
+
+static bool poses(const rehearsal *run, const tn_key *key) {
+    bool found = false;
+    for (int32_t i = 0; i < run->track->engine->program->op_count; i++) {
+        found = found || tn_is_same_problem(&run->choices[i].problem, &key->posing.problem);
+    }
+    return found;
+}
+
+static tine_status audit_step(rehearsal *run, const tn_keys *keys, tine_error *error) {
+    for (tn_key *key = keys->items; key < keys->items + keys->count; key++) {
+        if (key->chosen != key->fallback && poses(run, key)) {
+            exception but = {run->track->engine->chooser, key};
+            const tn_chooser without = {choose_but_for_one, .user = &but};
+            TN_TRY(time_beside(run, without, SECONDS_AN_AUDIT, error));
+            key->chosen = median_of(run, 1) > median_of(run, 0) ? key->fallback : key->chosen;
+        }
+    }
+    return TINE_OK;
+}
+
+tine_status tn_audit_winners(const tn_keys *keys, tn_track *track, const tn_listener *progress,
+                             tine_error *error) {
+    tine_status status = TINE_OK;
+    for (int32_t batch = 1; batch <= track->engine->limits.sequences && status == TINE_OK;
+         batch *= 2) {
+        rehearsal run = {track, .progress = progress};
+        const tine_step_timing sizes = decode_of(track->engine, batch);
+        status = set_step(&run, &sizes, error);
+        if (status == TINE_OK && run.step.token_count > 0) {
+            status = audit_step(&run, keys, error);
+        }
+        tn_arena_free(&run.arena);
+    }
+    return status;
+}

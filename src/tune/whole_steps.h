@@ -1,0 +1,19 @@
+/* Times whole steps, submitted as a request's are. */
+#ifndef TN_TUNE_WHOLE_STEPS_H
+#define TN_TUNE_WHOLE_STEPS_H
+
+#include "tune/race.h"
+
+#define TN_TIMED_STEPS 3
+
+/* With the engine's chooser and without: one sequence's decode, a full batch's, and a full chunk
+ * of a prompt, as far as the pages allow. Adds to `count`. */
+tine_status tn_time_whole_steps(tine_step_timing out[TN_TIMED_STEPS], size_t *count,
+                                tn_track *track, const tn_listener *progress, tine_error *error);
+
+/* Gives a key back to its fallback where its winner makes a whole decode step slower. The engine's
+ * chooser must answer from `keys`. */
+tine_status tn_audit_winners(const tn_keys *keys, tn_track *track, const tn_listener *progress,
+                             tine_error *error);
+
+#endif
