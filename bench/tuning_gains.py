@@ -19,7 +19,8 @@ Rates = dict[str, list[float]]
 
 def bench(options: argparse.Namespace, config: Path, batch: int, mode: str) -> dict[str, float]:
     sizes = ("--prompt", options.prompt if batch == 1 else 0, "--generate", options.generate)
-    sizes_of_batch = ("--batch", batch, "--depth", options.depth, "--repeat", options.repeat)
+    repeat = options.repeat if batch == 1 else 1
+    sizes_of_batch = ("--batch", batch, "--depth", options.depth, "--repeat", repeat)
     command = ("bench", config, "--json", "--device", options.device, "--tuning", mode)
     result = run_json(options.tine, *command, *sizes, *sizes_of_batch)
     found = {"prefill": result["prefill_tok_s"], f"batch {batch}": result["decode_tok_s"]}
@@ -73,7 +74,7 @@ def main() -> None:
     parser.add_argument("--generate", type=int, default=8)
     parser.add_argument("--depth", type=int, default=1)
     parser.add_argument("--context", type=int, default=256, help="to tune for; covers the above")
-    parser.add_argument("--repeat", type=int, default=1, help="runs within one process")
+    parser.add_argument("--repeat", type=int, default=1, help="runs in one process, at batch 1")
     parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--reports", type=Path, help="keep what `tine tune` found in this folder")
     options = parser.parse_args()

@@ -188,8 +188,8 @@ static cast stand_in(tn_stage *stage, const tn_stage_request *request) {
     return roles;
 }
 
-static int32_t kv_width_of(const tn_op *op) {
-    return op->kind == TN_OP_ATTENTION ? 2 * op->attention.kv_heads * op->attention.head_size : 0;
+static int32_t kv_width_of(const tn_attention *attention) {
+    return 2 * attention->kv_heads * attention->head_size;
 }
 
 /* How many pages of that width fit in the real pages that a trial may touch. */
@@ -219,7 +219,7 @@ static tine_status give_pages(int32_t *used, tn_stage *stage, const tn_stage_req
 tine_status tn_stage_attention(tn_stage *out, const tn_stage_request *request, tine_error *error) {
     const tn_engine *engine = request->engine;
     const tn_op *op = request->posing->op;
-    const int32_t width = kv_width_of(op);
+    const int32_t width = kv_width_of(&op->attention);
     const int32_t layers = engine->program->kv_width / width;
     *out = (tn_stage){0};
     out->ops = tn_arena_alloc(&out->arena, 2 * (size_t)layers, sizeof *out->ops);
@@ -280,7 +280,8 @@ tine_status tn_stage_layers(tn_stage *out, const tn_stage_request *request, doub
     tn_engine_resolve(out->choices, engine, shape);
     out->cycle = count_first_ops(out, request, seconds);
     for (int32_t i = 0; i < out->cycle; i++) {
-        out->kv_width += kv_width_of(&out->ops[i]);
+        const tn_op *op = &out->ops[i];
+        out->kv_width += op->kind == TN_OP_ATTENTION ? kv_width_of(&op->attention) : 0;
     }
     if (out->kv_width == 0) {
         return TN_FAIL(error, TINE_UNSUPPORTED, "there are too few layers to time it in");

@@ -299,7 +299,8 @@ static int count_nans(test_rig *rig, int32_t sequence, int32_t token, int32_t ro
 /* Masking a score does not stop a NaN among the values, which any page may have been left with. */
 static void attends_past_stale_nans(void **state) {
     static const float embeddings[] = {1, NAN};
-    const tn_weight table = {2, 1, TN_F32, .part_count = 1, .parts = {{embeddings, TN_F32, 2}}};
+    const tn_weight table = {2, 1, TN_F32, .part_count = 1,
+                             .parts = {{embeddings, TN_F32, .rows = 2}}};
     tn_builder builder = {0};
     const int32_t stream =
         tn_build_embed(&builder, (tn_embed){tn_build_weight(&builder, table), TN_NONE});
