@@ -7,6 +7,7 @@ import os
 import select
 import subprocess
 import termios
+from pathlib import Path
 
 from support.locations import BUILD
 
@@ -18,6 +19,8 @@ class Tine:
         kept = ("PATH", "LD_LIBRARY_PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS", "CUDA_VISIBLE_DEVICES")
         self.env = {name: os.environ[name] for name in kept if name in os.environ}
         self.env |= {"HOME": str(home), "HF_HUB_OFFLINE": "1", "TERM": "xterm"}
+        leaks = Path(__file__).with_name("leaks.txt")
+        self.env["LSAN_OPTIONS"] = f"suppressions='{leaks}':print_suppressions=0"
         self.home = home
         self.cache = home / ".cache" / "huggingface" / "hub"
 
