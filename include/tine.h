@@ -6,7 +6,8 @@
  * - A struct that starts with `size` may grow in later releases. Start from its *_init function,
  *   passing sizeof the struct, and then set what you need.
  * - Text is UTF-8. Inputs are borrowed for the length of the call only.
- * - Any thread may call with a model or a tokenizer. One thread at a time may read a stream.
+ * - Any thread may call with a model, a tokenizer or a session. One thread at a time may read a
+ *   stream.
  * - The library never exits, prints, reads the environment or touches the network.
  */
 #ifndef TINE_H
@@ -87,6 +88,11 @@ TINE_API tine_status tine_tokenize(tine_encoding *out, const tine_tokenizer *tok
                                    const tine_prompt *prompt, tine_error *error);
 TINE_API void tine_encoding_free(tine_encoding *encoding);
 
+/* Gives the bytes that one token stands for in mid-text, which may be part of a character. An id
+ * that the tokenizer lacks has none. */
+TINE_API tine_status tine_token_bytes(tine_encoding *out, const tine_tokenizer *tokenizer,
+                                      int32_t token, tine_error *error);
+
 /* ---- Models ---- */
 
 typedef enum tine_device {
@@ -118,7 +124,7 @@ typedef struct tine_load_options {
     int32_t threads;       /* 0: as many as the process may use */
     int32_t context;       /* most tokens in one sequence; 0: the model's own, or what fits */
     int32_t max_sequences; /* most requests that share a step, the rest wait; 0: 16 */
-    int32_t prefill_chunk; /* most tokens in one step; 0: the device's default */
+    int32_t prefill_chunk; /* most tokens in one step; 0: the default for the model and device */
     bool random_weights;   /* make seeded weights from config.json alone, for benchmarks */
     tine_progress_fn on_progress;
     tine_warning_fn on_warning;
@@ -129,6 +135,10 @@ typedef struct tine_load_options {
     int32_t warmup_runs;         /* of each candidate; starts as 1 */
     int32_t timed_runs;          /* starts as 5 */
     int32_t margin_basis_points; /* that a candidate must gain on the estimate's; starts as 300 */
+    int64_t memory_bytes; /* the budget for weights, work and KV; 0: what the device has free */
+    /* Caps on what the prefix cache keeps that nothing is using. Either at 0 turns it off. */
+    int64_t cache_bytes;   /* starts as -1: a quarter of the budget's room for KV */
+    int32_t cache_entries; /* distinct prefixes; starts as 4096 */
 } tine_load_options;
 
 TINE_API void tine_load_options_init(tine_load_options *options, size_t size);
@@ -157,6 +167,9 @@ typedef struct tine_model_info {
     int64_t peak_bytes;   /* so far: the process's resident memory, or Tine's own on a GPU */
     bool fits;
     bool has_weights; /* false: there is only a config.json */
+    int32_t max_sequences;
+    int32_t page_tokens;  /* KV is shared, cached and evicted in pages of this many tokens */
+    int64_t budget_bytes; /* the most that weights, work and KV together will take */
 } tine_model_info;
 
 /* Describes a checkpoint without loading its weights. `path` is its folder or its config.json.
@@ -171,13 +184,45 @@ typedef struct tine_model tine_model;
 TINE_API tine_status tine_model_load(tine_model **out, const char *path,
                                      const tine_load_options *options, tine_error *error);
 
-/* Close the model's streams first. */
+/* Close the model's streams and release its sessions first. */
 TINE_API void tine_model_free(tine_model *model);
 TINE_API void tine_model_describe(tine_model_info *out, tine_model *model);
 
 /* Lends the model's tokenizer, or says why there is none. */
 TINE_API tine_status tine_model_tokenizer(const tine_tokenizer **out, const tine_model *model,
                                           tine_error *error);
+
+/* Set `size` to sizeof this struct before asking for it. KV is counted in whole pages. */
+typedef struct tine_model_stats {
+    size_t size;
+    int32_t running; /* requests, and calls on sessions */
+    int32_t waiting; /* those not yet started, and those paused for memory */
+    int32_t sessions;
+    int32_t cache_entries;
+    int64_t kv_capacity_tokens;
+    int64_t kv_used_tokens;     /* that requests and sessions hold */
+    int64_t kv_resident_tokens; /* those, and what only the prefix cache holds */
+    int64_t cache_bytes;        /* that only the prefix cache holds */
+    int64_t device_bytes;       /* weights, work, and the KV that has been given memory */
+    /* Totals since the load. */
+    int64_t prompt_tokens; /* of the requests that have started */
+    int64_t cached_tokens; /* of those, the ones that the prefix cache gave */
+    int64_t generated_tokens;
+    int64_t evicted_tokens;
+    int64_t pauses;
+    int64_t steps;
+} tine_model_stats;
+
+/* Does not wait for a step to end. */
+TINE_API void tine_model_get_stats(tine_model_stats *out, tine_model *model);
+
+/* Forgets every prefix, in all namespaces. Requests and sessions keep their own KV. */
+TINE_API void tine_model_clear_cache(tine_model *model);
+
+/* Lists what is fused in a step where one sequence adds `rows` tokens: a line for each distinct op,
+ * such as "matvec: rms_norm + linear + silu + gate". A comma parts what runs separately. As with
+ * snprintf, it returns the whole length and cuts the text to `capacity`. */
+TINE_API size_t tine_model_fusions(char *out, size_t capacity, tine_model *model, int32_t rows);
 
 /* What the hardware allows, from its measured ceilings and the model's bytes and operations. */
 typedef struct tine_speed_limit {
@@ -244,8 +289,9 @@ typedef struct tine_tuning_report {
 } tine_tuning_report;
 
 /* Measures every key, with no budget, saves the profile, and times whole steps. It takes seconds
- * to minutes, and fails while a request is running or if it cannot save. If `on_progress`, which
- * may be NULL, cancels it, what was measured by then is kept. */
+ * to minutes, and fails while a request is running or if it cannot save. It empties the prefix
+ * cache and the sessions' KV. If `on_progress`, which may be NULL, cancels it, what was measured by
+ * then is kept. */
 TINE_API tine_status tine_model_tune(tine_tuning_report **out, tine_model *model,
                                      tine_progress_fn on_progress, void *user, tine_error *error);
 
@@ -283,6 +329,13 @@ typedef struct tine_request {
     size_t stop_count;
     int32_t logprobs; /* unset: none; 0: the chosen token's; N: also the N likeliest tokens' */
     bool ignore_eos;  /* go on past the model's end tokens */
+    /* Until the answer has this many tokens, end tokens are banned and stop strings pass; else 0 */
+    int32_t min_tokens;
+    /* Also report each token of the prompt, with `logprobs` as for the answer. The prompt is then
+     * computed in full, whatever the prefix cache holds. */
+    bool prompt_logprobs;
+    /* Only requests and sessions of one namespace share cached prefixes. NULL is "". */
+    const char *cache_namespace;
 } tine_request;
 
 TINE_API void tine_request_init(tine_request *request, size_t size);
@@ -290,7 +343,10 @@ TINE_API void tine_request_init(tine_request *request, size_t size);
 typedef enum tine_event_kind {
     TINE_EVENT_PREFILL, /* a long prompt is partly read: see `prefilled_tokens` */
     TINE_EVENT_TOKEN,
-    TINE_EVENT_DONE /* always the last; its `text` is what was held back, unless cancelled */
+    TINE_EVENT_DONE, /* always the last; its `text` is what was held back, unless cancelled */
+    /* With `prompt_logprobs`, one for each token of the prompt, with no text. The first token's
+     * logprob is NAN, and it has no list. */
+    TINE_EVENT_PROMPT_TOKEN
 } tine_event_kind;
 
 typedef enum tine_finish {
@@ -314,13 +370,14 @@ typedef struct tine_event {
      * while a character or a possible stop string is incomplete. */
     const char *text;
     size_t text_length;
-    int32_t token; /* -1 unless this is TINE_EVENT_TOKEN; an end token is reported too */
+    int32_t token; /* -1 unless this is a token's event; an end token is reported too */
     float logprob;
     const tine_logprob *top_logprobs; /* likeliest first */
     int32_t top_logprob_count;
     int32_t prompt_tokens;
     int32_t prefilled_tokens;
     int32_t generated_tokens;
+    int32_t cached_tokens; /* of the prompt, that came from the prefix cache */
 } tine_event;
 
 /* Hears each event on the thread that called tine_generate. Returns false to cancel. */
@@ -341,12 +398,56 @@ TINE_API tine_status tine_stream_open(tine_stream **out, tine_model *model,
 TINE_API tine_status tine_stream_next(const tine_event **out, tine_stream *stream,
                                       tine_error *error);
 
+/* As tine_stream_next, but it neither waits nor computes: with no event ready, it gives NULL. */
+TINE_API tine_status tine_stream_poll(const tine_event **out, tine_stream *stream,
+                                      tine_error *error);
+
+/* Finishes one step for the model's open streams, or waits for another thread's. Returns false if
+ * no stream had anything left to compute. With tine_stream_poll, one thread can serve them all. */
+TINE_API bool tine_model_step(tine_model *model);
+
 /* Ends the request within a step. The next event is TINE_EVENT_DONE, whose counts include the
  * tokens that were made but not read. Safe from any thread and from a signal handler. */
 TINE_API void tine_stream_cancel(tine_stream *stream);
 
 /* Cancels the request if it is still running, and frees the stream. */
 TINE_API void tine_stream_close(tine_stream *stream);
+
+/* ---- Sessions ---- */
+
+/* A list of tokens, and its KV, that you extend yourself. Calls on one session take turns, and
+ * calls on different ones share steps with each other and with requests. When memory is short an
+ * idle session loses its KV, which its next call computes again. */
+typedef struct tine_session tine_session;
+
+/* `cache_namespace` is as in a request. */
+TINE_API tine_status tine_session_create(tine_session **out, tine_model *model,
+                                         const char *cache_namespace, tine_error *error);
+
+/* A copy that shares the original's pages until either writes to one. */
+TINE_API tine_status tine_session_fork(tine_session **out, tine_session *session,
+                                       tine_error *error);
+
+/* No other call on the session may be running. Its whole pages go to the prefix cache. */
+TINE_API void tine_session_release(tine_session *session);
+
+/* Adds all the tokens or none. Nothing is computed until one of the next two calls. */
+TINE_API tine_status tine_session_append(tine_session *session, const int32_t *tokens, size_t count,
+                                         tine_error *error);
+
+/* Samples the next token and appends it. Of `settings`, which may be NULL, it reads temperature to
+ * logit_bias. For the penalties, the answer is what has been sampled since the last append. */
+TINE_API tine_status tine_session_sample(tine_logprob *out, tine_session *session,
+                                         const tine_request *settings, tine_error *error);
+
+/* Gives the raw logits of the next token. `count` must be the model's vocabulary_size. */
+TINE_API tine_status tine_session_logits(float *out, size_t count, tine_session *session,
+                                         tine_error *error);
+
+TINE_API int32_t tine_session_tokens(tine_session *session);
+
+/* How many of those have their KV on the device now. */
+TINE_API int32_t tine_session_cached_tokens(tine_session *session);
 
 #ifdef __cplusplus
 }

@@ -50,9 +50,10 @@ typedef struct tn_backend {
     const char *const *targets; /* ends with NULL, or is NULL */
     int32_t page_tokens;        /* at most 64 */
     int32_t kv_number_bytes;
-    int32_t prefill_chunk; /* the default for tn_limits.tokens */
-    int32_t steps_ahead;   /* 1 if a step may be submitted before the last is collected, else 0 */
-    bool overlaps; /* its kernels run side by side, so each one's time depends on the next */
+    int32_t prefill_chunk;    /* the default for tn_limits.tokens, */
+    int64_t chunk_parameters; /* in models of up to this size */
+    int32_t steps_ahead; /* 1 if a step may be submitted before the last is collected, else 0 */
+    bool overlaps;       /* its kernels run side by side, so each one's time depends on the next */
     const tn_kernel *const *kernels; /* ends with NULL */
 
     /* Quick. Fails with TINE_UNSUPPORTED, saying why, on a machine without the device. */
@@ -68,6 +69,10 @@ typedef struct tn_backend {
     /* Makes pages 0 to count - 1 usable, keeping their contents. `count` only grows, so KV takes
      * memory as it is used. It may be called with a step in flight. NULL: nothing to do. */
     tine_status (*commit_pages)(void *device, int32_t count, tine_error *error);
+    /* The memory that a page takes, padding included. NULL: it has none. */
+    size_t (*page_bytes)(const tn_program *program);
+    /* Takes effect after the steps submitted so far. */
+    tine_status (*copy_page)(void *device, int32_t to, int32_t from, tine_error *error);
     /* Takes effect after the steps submitted so far. `setup` is borrowed for the call. */
     tine_status (*start_slot)(void *device, int32_t slot, const tn_slot_setup *setup,
                               tine_error *error);

@@ -158,6 +158,16 @@ static float list_likeliest(tn_sample *out, int32_t wanted, const float *logits,
     return normaliser;
 }
 
+void tn_score_token(tn_sample *out, const float *logits, int32_t count, int32_t token,
+                    int32_t listed) {
+    const int32_t likeliest = find_highest(logits, count);
+    out->token = likeliest < 0 ? -1 : token;
+    if (likeliest >= 0) {
+        out->logprob =
+            logits[token] - list_likeliest(out, listed, logits, count, logits[likeliest]);
+    }
+}
+
 static void adjust(slot_state *slot, const float *logits, int32_t count) {
     const tn_sampling *sampling = &slot->sampling;
     memcpy(slot->adjusted, logits, (size_t)count * sizeof *logits);

@@ -60,6 +60,12 @@ typedef struct tn_choice {
     tn_config config;
 } tn_choice;
 
+/* The parts of an op that a kernel leaves to launches of their own. */
+typedef enum tn_kernel_split {
+    TN_SPLITS_PROLOGUE = 1, /* norms, rotary and the cache write */
+    TN_SPLITS_EPILOGUE = 2, /* bias, activation and gate */
+} tn_kernel_split;
+
 /* `device` is the back end's own state. All but `launch` are cheap, and work before `prepare`. */
 typedef struct tn_kernel {
     const char *name;
@@ -78,6 +84,7 @@ typedef struct tn_kernel {
     /* Runs or queues the op on the step that is being submitted. */
     tine_status (*launch)(void *device, const tn_op *op, const tn_choice *choice,
                           tine_error *error);
+    unsigned splits; /* tn_kernel_split flags */
     /* Roughly what a first launch costs on top, if it loads a library or compiles. */
     double setup_seconds;
     /* Begins that setup in the background, for a choice that a profile holds, so that it passes

@@ -50,6 +50,12 @@ tn_shape tn_shape_of(const tn_step *step, const tn_limits *limits, int32_t page_
     return shape;
 }
 
+tn_shape tn_shape_of_rows(int32_t rows, const tn_limits *limits) {
+    rows = TN_MAX(TN_MIN(rows, TN_MIN(limits->tokens, limits->context)), 1);
+    return (tn_shape){bucket(rows), 1, 1, context_bucket(rows, limits->context),
+                      .decode = rows == 1};
+}
+
 tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_shape *shape) {
     tn_problem problem = {
         .op = op->kind,

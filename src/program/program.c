@@ -12,6 +12,24 @@ void tn_program_free(tn_program *program) {
     *program = (tn_program){0};
 }
 
+const char *tn_norm_name(tn_norm_kind kind) {
+    static const char *const names[] = {
+        [TN_NORM_NONE] = "none",
+        [TN_NORM_RMS] = "rms_norm",
+        [TN_NORM_LAYER] = "layer_norm",
+    };
+    return names[kind];
+}
+
+const char *tn_activation_name(tn_activation activation) {
+    static const char *const names[] = {
+        [TN_ACTIVATION_NONE] = "none", [TN_ACTIVATION_SILU] = "silu",
+        [TN_ACTIVATION_GELU] = "gelu", [TN_ACTIVATION_GELU_TANH] = "gelu_tanh",
+        [TN_ACTIVATION_RELU] = "relu",
+    };
+    return names[activation];
+}
+
 const char *tn_op_kind_name(tn_op_kind kind) {
     static const char *const names[] = {
         [TN_OP_EMBED] = "embed",

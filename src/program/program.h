@@ -133,6 +133,8 @@ typedef struct tn_program {
 
 void tn_program_free(tn_program *program);
 const char *tn_op_kind_name(tn_op_kind kind);
+const char *tn_norm_name(tn_norm_kind kind);
+const char *tn_activation_name(tn_activation activation);
 
 /* The value that the op adds its result to, or TN_NONE. */
 static inline int32_t tn_op_residual(const tn_op *op) {

@@ -1,3 +1,4 @@
 tine_add_part(runtime
-  SOURCES answer.c model.c placement.c prompt.c scheduler.c sequence.c settings.c speed_limit.c
-    stops.c stream.c)
+  SOURCES answer.c fusions.c model.c page_pool.c placement.c prefix_tree.c prompt.c roster.c
+    scheduler.c sequence.c session.c settings.c speed_limit.c stats.c stops.c stream.c transcript.c
+  LIBRARIES PkgConfig::XXHASH)

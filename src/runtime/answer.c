@@ -15,7 +15,8 @@ static void queue(tn_answer *answer, tine_event event, const tn_sample *sample, 
     if (answer->over) {
         return;
     }
-    const int32_t listed = sample ? TN_MAX(answer->logprobs, 0) : 0;
+    const int32_t listed =
+        sample && answer->logprobs > 0 && !isnan(sample->logprob) ? answer->logprobs : 0;
     tn_queued_event *node = malloc(sizeof *node + listed * sizeof *node->top + length + 1);
     if (!node || answer->held.failed) {
         free(node);
@@ -42,6 +43,7 @@ static void queue(tn_answer *answer, tine_event event, const tn_sample *sample, 
     event.prompt_tokens = answer->prompt_tokens;
     event.prefilled_tokens = answer->prefilled_tokens;
     event.generated_tokens = answer->generated_tokens;
+    event.cached_tokens = answer->cached_tokens;
     node->event = event;
     node->next = NULL;
     *(answer->first ? &answer->last->next : &answer->first) = node;
@@ -70,14 +72,24 @@ void tn_answer_finish(tn_answer *answer, tine_finish finish) {
           NULL, stopped ? length : answer->held.length);
 }
 
-void tn_answer_add(tn_answer *answer, const tn_sample *sample) {
-    if (answer->over) {
-        return;
-    }
-    if (sample->token < 0) {
+/* Ends the answer if the sample is not sound. */
+static bool can_take(tn_answer *answer, const tn_sample *sample) {
+    if (!answer->over && sample->token < 0) {
         answer->over = true;
         tn_error_set(&answer->failure, TINE_BAD_FILE,
                      "the model's logits are not finite: its weights are damaged, or overflow");
+    }
+    return !answer->over;
+}
+
+void tn_answer_add_prompt_token(tn_answer *answer, const tn_sample *score) {
+    if (can_take(answer, score)) {
+        queue(answer, (tine_event){.kind = TINE_EVENT_PROMPT_TOKEN}, score, 0);
+    }
+}
+
+void tn_answer_add(tn_answer *answer, const tn_sample *sample) {
+    if (!can_take(answer, sample)) {
         return;
     }
     answer->prefilled_tokens = answer->prompt_tokens;
@@ -87,7 +99,10 @@ void tn_answer_add(tn_answer *answer, const tn_sample *sample) {
         tn_detokenizer_push(&answer->held, answer->detokenizer, sample->token);
     }
     bool stopped = false;
-    const size_t length = tn_stops_scan(&stopped, &answer->stops, tn_buffer_str(&answer->held));
+    const size_t length =
+        answer->generated_tokens < answer->min_tokens
+            ? answer->held.length
+            : tn_stops_scan(&stopped, &answer->stops, tn_buffer_str(&answer->held));
     queue(answer, (tine_event){.kind = TINE_EVENT_TOKEN}, sample, length);
     if (stopped) {
         queue(answer, (tine_event){.kind = TINE_EVENT_DONE, .finish = TINE_FINISH_STOP}, NULL, 0);

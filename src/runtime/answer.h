@@ -17,9 +17,11 @@ typedef struct tn_answer {
     tn_detokenizer *detokenizer; /* owned; NULL: there is no text */
     tn_stops stops;
     int32_t prompt_tokens;
+    int32_t min_tokens;
     int32_t max_tokens;
     int32_t logprobs;
 
+    int32_t cached_tokens;
     int32_t prefilled_tokens;
     int32_t generated_tokens;
     tn_buffer held;
@@ -31,6 +33,7 @@ typedef struct tn_answer {
 
 /* Each does nothing once the answer is over, and any may end it. */
 void tn_answer_note_prefill(tn_answer *answer, int32_t prefilled_tokens);
+void tn_answer_add_prompt_token(tn_answer *answer, const tn_sample *score);
 void tn_answer_add(tn_answer *answer, const tn_sample *sample);
 void tn_answer_finish(tn_answer *answer, tine_finish finish);
 void tn_answer_fail(tn_answer *answer, const tine_error *cause);

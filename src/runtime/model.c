@@ -14,6 +14,8 @@ void tine_load_options_init(tine_load_options *options, size_t size) {
         .warmup_runs = 1,
         .timed_runs = 5,
         .margin_basis_points = 300,
+        .cache_bytes = -1,
+        .cache_entries = 4096,
     };
     tn_sized_export(options, size, &usual, sizeof usual);
 }
@@ -76,7 +78,7 @@ static tine_status load(tine_model *model, const char *path, const tine_load_opt
     TN_TRY(survey(model, path, options, true, error));
     const tn_placement *placement = &model->placement;
     if (!placement->info.fits) {
-        return tn_refuse_placement(&placement->info, error);
+        return tn_refuse_placement(placement, error);
     }
     TN_TRY(tn_report_progress(&model->listener, 0, error));
     TN_TRY(load_tokenizer(model, error));
@@ -89,8 +91,20 @@ static tine_status load(tine_model *model, const char *path, const tine_load_opt
     TN_TRY(tn_engine_prepare(&model->engine, error));
     TN_TRY(tn_tuner_start(model->tuner, &tuning, error));
     TN_TRY(tn_report_progress(&model->listener, 1, error));
-    return tn_scheduler_new(&model->scheduler, &model->engine, placement->limits.sequences,
-                            placement->info.prefill_chunk, error);
+    model->rules = (tn_sequence_rules){
+        .defaults = &model->defaults,
+        .tokenizer = model->tokenizer,
+        .no_tokenizer = &model->no_tokenizer,
+        .vocabulary = placement->info.vocabulary_size,
+        .context = placement->info.context,
+        .page_tokens = placement->info.page_tokens,
+    };
+    const tn_roster_options roster = {
+        .slots = placement->info.max_sequences,
+        .prefill_chunk = placement->info.prefill_chunk,
+        .cache = {placement->cache_pages, model->options.cache_entries},
+    };
+    return tn_scheduler_new(&model->scheduler, &model->engine, &roster, error);
 }
 
 tine_status tine_model_load(tine_model **out, const char *path, const tine_load_options *options,
@@ -137,8 +151,9 @@ tine_status tine_model_tune(tine_tuning_report **out, tine_model *model,
                             tine_progress_fn on_progress, void *user, tine_error *error) {
     *out = NULL;
     const tn_listener progress = {.on_progress = on_progress, .user = user};
+    tn_scheduler_pause(model->scheduler);
     tine_status status =
-        tn_scheduler_pause(model->scheduler)
+        tn_scheduler_empty_pages(model->scheduler)
             ? tn_tuner_measure_all(model->tuner, &progress, error)
             : TN_FAIL(error, TINE_INVALID_ARGUMENT, "a model cannot be tuned while a request runs");
     if (status == TINE_OK) {

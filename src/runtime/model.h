@@ -15,6 +15,7 @@ struct tine_model {
     tine_tokenizer *tokenizer; /* or NULL, and then `no_tokenizer` says why */
     tine_error no_tokenizer;
     tn_defaults defaults;
+    tn_sequence_rules rules;
     tn_engine engine;
     tn_tuner *tuner;
     tn_scheduler *scheduler;

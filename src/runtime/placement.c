@@ -13,6 +13,10 @@ enum {
     LARGEST_CHUNK = 16384,
     SHORTEST_USEFUL_CONTEXT = 512,
     SAMPLER_BYTES_PER_TOKEN = 8,
+    SPARE_OUTPUTS = 31, /* beyond one for each sequence: for the logprobs of prompts */
+    MOST_PAGES = 1 << 22,
+    CACHE_SHARE = 4, /* by default the cache has one page in so many */
+    MOST_CHUNK_HALVINGS = 2,
 };
 
 /* The rest is left to the driver, the allocator and the program around the library. */
@@ -40,7 +44,12 @@ static tine_status check_options(const tine_load_options *options, int32_t train
                            ranges[i].value, ranges[i].least, ranges[i].most);
         }
     }
-    return TINE_OK;
+    const char *negative = options->memory_bytes < 0    ? "memory_bytes"
+                           : options->cache_bytes < -1  ? "cache_bytes"
+                           : options->cache_entries < 0 ? "cache_entries"
+                                                        : NULL;
+    return negative ? TN_FAIL(error, TINE_INVALID_ARGUMENT, "%s cannot be negative", negative)
+                    : TINE_OK;
 }
 
 static void describe_weights(tine_model_info *info, const tn_program *program) {
@@ -80,10 +89,19 @@ static tine_status estimate_work(int64_t *out, const tn_engine *engine, const tn
     return TINE_OK;
 }
 
-static int64_t context_that_fits(const tine_model_info *info) {
-    const double room = USABLE_SHARE * (double)info->free_bytes - (double)info->weight_bytes -
-                        (double)info->work_bytes;
-    return room > 0 ? (int64_t)room / info->kv_bytes_per_token : 0;
+static int64_t pages_that_fit(const tn_placement *placement) {
+    const tine_model_info *info = &placement->info;
+    const int64_t room = info->budget_bytes - info->weight_bytes - info->work_bytes;
+    return TN_MIN(TN_MAX(room, 0) / placement->page_bytes, MOST_PAGES);
+}
+
+/* Running streams wait for a whole chunk, so a larger model takes a smaller one. */
+static int32_t usual_chunk(const tn_backend *backend, int64_t parameters) {
+    int32_t halvings = 0;
+    while (halvings < MOST_CHUNK_HALVINGS && parameters >> halvings > backend->chunk_parameters) {
+        halvings++;
+    }
+    return backend->prefill_chunk >> halvings;
 }
 
 static tine_status plan(tn_placement *out, const tn_engine *engine,
@@ -105,7 +123,13 @@ static tine_status plan(tn_placement *out, const tn_engine *engine,
         .kv_bytes_per_token = (int64_t)program->kv_width * backend->kv_number_bytes,
         .free_bytes = device.free_bytes,
         .peak_bytes = device.peak_bytes,
+        .max_sequences = options->max_sequences ? options->max_sequences : USUAL_SEQUENCES,
+        .page_tokens = backend->page_tokens,
+        .budget_bytes = TN_MIN((int64_t)(USABLE_SHARE * (double)device.free_bytes),
+                               options->memory_bytes ? options->memory_bytes : INT64_MAX),
     };
+    out->page_bytes = backend->page_bytes ? (int64_t)backend->page_bytes(program)
+                                          : info->kv_bytes_per_token * backend->page_tokens;
     snprintf(info->family, sizeof info->family, "%s", architecture->family);
     snprintf(info->device, sizeof info->device, "%s", backend->name);
     snprintf(info->device_name, sizeof info->device_name, "%s", device.name);
@@ -113,23 +137,26 @@ static tine_status plan(tn_placement *out, const tn_engine *engine,
 
     tn_limits *limits = &out->limits;
     limits->context = options->context ? options->context : architecture->context;
-    limits->sequences = options->max_sequences ? options->max_sequences : USUAL_SEQUENCES;
-    limits->outputs = limits->sequences;
-    info->prefill_chunk = options->prefill_chunk ? options->prefill_chunk : backend->prefill_chunk;
+    limits->sequences = info->max_sequences;
+    info->prefill_chunk =
+        options->prefill_chunk ? options->prefill_chunk : usual_chunk(backend, info->parameters);
     limits->tokens = TN_MAX(info->prefill_chunk, limits->sequences);
+    limits->outputs = TN_MIN(limits->sequences + SPARE_OUTPUTS, limits->tokens);
     TN_TRY(estimate_work(&info->work_bytes, engine, program, limits, error));
 
-    const int64_t pages = context_that_fits(info) / backend->page_tokens;
+    const int64_t pages = pages_that_fit(out);
     const int64_t room = pages * backend->page_tokens;
     if (!options->context && room >= SHORTEST_USEFUL_CONTEXT) {
         limits->context = (int32_t)TN_MIN(limits->context, room);
     }
-    const int64_t pages_each = TN_DIVIDE_UP(limits->context, backend->page_tokens);
-    limits->pages = (int32_t)TN_MIN(pages, TN_MIN(pages_each * limits->sequences, INT32_MAX));
+    limits->pages = (int32_t)pages;
+    out->cache_pages =
+        (int32_t)(options->cache_bytes < 0 ? TN_DIVIDE_UP(pages, CACHE_SHARE)
+                                           : TN_MIN(options->cache_bytes / out->page_bytes, pages));
     info->context = limits->context;
     info->fits = limits->context <= room;
-    info->needed_bytes =
-        info->weight_bytes + info->work_bytes + info->kv_bytes_per_token * limits->context;
+    info->needed_bytes = info->weight_bytes + info->work_bytes +
+                         out->page_bytes * TN_DIVIDE_UP(limits->context, backend->page_tokens);
     return TINE_OK;
 }
 
@@ -167,7 +194,7 @@ tine_status tn_place(tn_placement *out, tn_engine *engine, const tn_architecture
         if (out->info.fits) {
             return TINE_OK;
         }
-        status = tn_refuse_placement(&out->info, &cause);
+        status = tn_refuse_placement(out, &cause);
     }
     if (engine->device || status != TINE_UNSUPPORTED) { /* there is a GPU, so say why it is idle */
         tn_warn(listener, "using the CPU: %s", cause.message);
@@ -176,17 +203,19 @@ tine_status tn_place(tn_placement *out, tn_engine *engine, const tn_architecture
     return place_on(out, engine, TINE_DEVICE_CPU, &job, error);
 }
 
-tine_status tn_refuse_placement(const tine_model_info *info, tine_error *error) {
-    const int64_t context = context_that_fits(info) / 64 * 64; /* whole pages on any device */
+tine_status tn_refuse_placement(const tn_placement *placement, tine_error *error) {
+    const tine_model_info *info = &placement->info;
+    const int64_t context = pages_that_fit(placement) * info->page_tokens;
     char advice[64] = "no context would fit";
     if (context > 0) {
         snprintf(advice, sizeof advice, "a context of %lld would fit", (long long)context);
     }
-    return TN_FAIL(error, TINE_OUT_OF_MEMORY,
-                   "the model does not fit on %s: it needs %.2f GB for weights, %.2f GB for work "
-                   "and %.2f GB for a context of %d, and %.2f GB is free; %s",
-                   info->device, (double)info->weight_bytes / GIGABYTE,
-                   (double)info->work_bytes / GIGABYTE,
-                   (double)info->kv_bytes_per_token * info->context / GIGABYTE, info->context,
-                   (double)info->free_bytes / GIGABYTE, advice);
+    return TN_FAIL(
+        error, TINE_OUT_OF_MEMORY,
+        "the model does not fit on %s: it needs %.2f GB for weights, %.2f GB for work "
+        "and %.2f GB for a context of %d, and the budget is %.2f GB of the %.2f GB that is free; "
+        "%s",
+        info->device, (double)info->weight_bytes / GIGABYTE, (double)info->work_bytes / GIGABYTE,
+        (double)info->kv_bytes_per_token * info->context / GIGABYTE, info->context,
+        (double)info->budget_bytes / GIGABYTE, (double)info->free_bytes / GIGABYTE, advice);
 }

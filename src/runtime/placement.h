@@ -8,6 +8,8 @@
 typedef struct tn_placement {
     tn_limits limits;
     tine_model_info info;
+    int64_t page_bytes;
+    int32_t cache_pages; /* the most that the prefix cache alone may hold */
 } tn_placement;
 
 /* Opens `engine` on the device that the options ask for, and plans memory there. A model that does
@@ -17,6 +19,6 @@ tine_status tn_place(tn_placement *out, tn_engine *engine, const tn_architecture
                      tine_error *error);
 
 /* Says that the model does not fit, with the numbers and what would. */
-tine_status tn_refuse_placement(const tine_model_info *info, tine_error *error);
+tine_status tn_refuse_placement(const tn_placement *placement, tine_error *error);
 
 #endif

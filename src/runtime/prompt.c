@@ -163,12 +163,9 @@ tine_status tn_check_token(int32_t id, int32_t vocabulary, const char *what, tin
 }
 
 static tine_status decode(tn_buffer *text, const tn_tokenizer *tokenizer, const tn_tokens *ids,
-                          tine_error *error) {
-    for (size_t i = 0; i < ids->count; i++) {
-        TN_TRY(tn_check_token(ids->ids[i], tn_tokenizer_size(tokenizer), "the prompt", error));
-    }
+                          tn_detokenizer_options options, tine_error *error) {
     tn_detokenizer *detokenizer = NULL;
-    const tn_detokenizer_options options = {.keep_control_tokens = true};
+    options.keep_control_tokens = true;
     TN_TRY(tn_detokenizer_new(&detokenizer, tokenizer, options, error));
     for (size_t i = 0; i < ids->count; i++) {
         tn_detokenizer_push(text, detokenizer, ids->ids[i]);
@@ -178,14 +175,9 @@ static tine_status decode(tn_buffer *text, const tn_tokenizer *tokenizer, const 
     return TINE_OK;
 }
 
-tine_status tine_tokenize(tine_encoding *out, const tine_tokenizer *tokenizer,
-                          const tine_prompt *prompt, tine_error *error) {
-    tn_tokens ids = {0};
-    tn_buffer text = {0};
-    tine_status status = tn_prompt_encode(&ids, &text, tokenizer, prompt, error);
-    if (status == TINE_OK && prompt->tokens) {
-        status = decode(&text, tokenizer->tokens, &ids, error);
-    }
+/* Gives the text and the ids to the caller, or frees them. */
+static tine_status hand_over(tine_encoding *out, tn_buffer text, tn_tokens ids, tine_status status,
+                             tine_error *error) {
     if (status == TINE_OK && !tn_buffer_extend(&text, 0)) {
         status = TN_FAIL_MEMORY(error);
     }
@@ -194,6 +186,30 @@ tine_status tine_tokenize(tine_encoding *out, const tine_tokenizer *tokenizer,
         tine_encoding_free(out);
     }
     return status;
+}
+
+tine_status tine_tokenize(tine_encoding *out, const tine_tokenizer *tokenizer,
+                          const tine_prompt *prompt, tine_error *error) {
+    tn_tokens ids = {0};
+    tn_buffer text = {0};
+    tine_status status = tn_prompt_encode(&ids, &text, tokenizer, prompt, error);
+    for (size_t i = 0; status == TINE_OK && prompt->tokens && i < ids.count; i++) {
+        status =
+            tn_check_token(ids.ids[i], tn_tokenizer_size(tokenizer->tokens), "the prompt", error);
+    }
+    if (status == TINE_OK && prompt->tokens) {
+        status = decode(&text, tokenizer->tokens, &ids, (tn_detokenizer_options){0}, error);
+    }
+    return hand_over(out, text, ids, status, error);
+}
+
+tine_status tine_token_bytes(tine_encoding *out, const tine_tokenizer *tokenizer, int32_t token,
+                             tine_error *error) {
+    const tn_detokenizer_options options = {.continues_text = true, .keep_stray_bytes = true};
+    tn_buffer text = {0};
+    const tine_status status =
+        decode(&text, tokenizer->tokens, &(tn_tokens){&token, .count = 1}, options, error);
+    return hand_over(out, text, (tn_tokens){0}, status, error);
 }
 
 void tine_encoding_free(tine_encoding *encoding) {

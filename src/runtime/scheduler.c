@@ -1,32 +1,30 @@
-/* Admits sequences, packs their rows into steps, and keeps a GPU one step ahead of the host. */
+/* Shares the device among threads, and keeps a GPU one step ahead of the host. */
 #include "runtime/scheduler.h"
 
-static bool allocate(tn_scheduler *scheduler, const tn_limits *limits, int32_t slots) {
-    tn_arena *arena = &scheduler->arena;
+#include "backend/host_sampler.h"
+
+static bool allocate(tn_scheduler *scheduler, const tn_engine *engine) {
+    tn_arena *arena = &scheduler->roster.arena;
     for (size_t i = 0; i < TN_COUNT(scheduler->flights); i++) {
         scheduler->flights[i].passengers =
-            tn_arena_alloc(arena, limits->sequences, sizeof(tn_passenger));
+            tn_arena_alloc(arena, engine->limits.sequences, sizeof(tn_passenger));
     }
-    scheduler->step_tokens = tn_arena_alloc(arena, limits->tokens, sizeof(int32_t));
-    scheduler->step_sequences = tn_arena_alloc(arena, limits->sequences, sizeof(tn_step_sequence));
-    scheduler->step_outputs = tn_arena_alloc(arena, limits->outputs, sizeof(tn_step_output));
+    scheduler->logits = tn_arena_alloc(arena, engine->program->vocabulary, sizeof(float));
+    scheduler->scores = tn_arena_alloc(arena, engine->limits.outputs, sizeof(tn_sample));
     return scheduler->flights[0].passengers && scheduler->flights[1].passengers &&
-           scheduler->step_tokens && scheduler->step_sequences && scheduler->step_outputs &&
-           tn_stock_init(&scheduler->slots, slots) &&
-           tn_stock_init(&scheduler->pages, limits->pages);
+           scheduler->logits && scheduler->scores;
 }
 
-tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine, int32_t slots,
-                             int32_t prefill_chunk, tine_error *error) {
+tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine,
+                             const tn_roster_options *options, tine_error *error) {
     tn_scheduler *scheduler = calloc(1, sizeof *scheduler);
     if (!scheduler) {
         return TN_FAIL_MEMORY(error);
     }
-    scheduler->engine = engine;
-    scheduler->prefill_chunk = prefill_chunk;
     pthread_mutex_init(&scheduler->lock, NULL);
     pthread_cond_init(&scheduler->turn_ended, NULL);
-    if (!allocate(scheduler, &engine->limits, slots)) {
+    scheduler->committed_pages = engine->committed_pages;
+    if (!tn_roster_init(&scheduler->roster, engine, options) || !allocate(scheduler, engine)) {
         tn_scheduler_free(scheduler);
         return TN_FAIL_MEMORY(error);
     }
@@ -34,152 +32,59 @@ tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine, int32_t slot
     return TINE_OK;
 }
 
-/* A step in flight may still write to the pages and the slot, but whichever step gets them next
- * runs after it. */
-static void vacate(tn_scheduler *scheduler, tn_sequence *sequence) {
-    if (sequence->slot < 0) {
-        return;
+/* A session's logits go straight to its caller, and a prompt's become scores. */
+static tine_status read_raw_outputs(tn_scheduler *scheduler, const tn_passenger *passenger,
+                                    tine_error *error) {
+    const tn_engine *engine = scheduler->roster.engine;
+    const tn_sequence *sequence = passenger->sequence;
+    float *logits = sequence->logits ? sequence->logits : scheduler->logits;
+    for (int32_t i = 0; i < passenger->raw_outputs; i++) {
+        const int32_t output = passenger->first_output + i;
+        TN_TRY(engine->backend->read_value(logits, engine->device, engine->program->result, output,
+                                           1, error));
+        if (!sequence->logits) {
+            tn_score_token(&scheduler->scores[output], logits, engine->program->vocabulary,
+                           sequence->transcript->tokens[sequence->scored + i],
+                           sequence->setup.sampling.logprobs);
+        }
     }
-    while (sequence->page_count > 0) {
-        tn_stock_return(&scheduler->pages, sequence->pages[--sequence->page_count]);
-    }
-    tn_stock_return(&scheduler->slots, sequence->slot);
-    scheduler->promised_pages -= sequence->most_pages;
-    sequence->slot = -1;
+    return TINE_OK;
 }
 
-static void remove_finished(tn_scheduler *scheduler) {
-    for (tn_sequence **link = &scheduler->queue; *link;) {
-        tn_sequence *sequence = *link;
-        if (scheduler->failure.status != TINE_OK) {
-            tn_answer_fail(&sequence->answer, &scheduler->failure);
+static void deliver(tn_scheduler *scheduler, const tn_passenger *passenger,
+                    const tn_sample *samples) {
+    tn_sequence *sequence = passenger->sequence;
+    tn_answer *answer = &sequence->answer;
+    for (int32_t i = 0; i < passenger->raw_outputs && !sequence->logits; i++) {
+        tn_answer_add_prompt_token(answer, &scheduler->scores[passenger->first_output + i]);
+        sequence->scored++;
+    }
+    if (passenger->samples) {
+        const tn_sample *sample = &samples[passenger->first_output + passenger->raw_outputs];
+        tn_transcript *transcript = sequence->transcript;
+        sequence->unread--;
+        if (!answer->over && sample->token >= 0) {
+            transcript->tokens[transcript->token_count++] = sample->token;
+            scheduler->roster.totals.generated_tokens++;
         }
-        if (sequence->answer.over || sequence->cancelled) {
-            *link = sequence->next;
-            vacate(scheduler, sequence);
-            tn_sequence_release(sequence);
-        } else {
-            link = &sequence->next;
-        }
+        tn_answer_add(answer, sample);
+    } else if (sequence->logits
+                   ? passenger->raw_outputs > 0
+                   : answer->max_tokens == 0 && sequence->scored == answer->prompt_tokens) {
+        tn_answer_finish(answer, TINE_FINISH_LENGTH);
+    } else {
+        tn_answer_note_prefill(answer, passenger->reached);
     }
-}
-
-/* In order of arrival, and only with room to run to its end, so that none is ever starved. */
-static void admit(tn_scheduler *scheduler) {
-    const tn_engine *engine = scheduler->engine;
-    for (tn_sequence *sequence = scheduler->queue; sequence; sequence = sequence->next) {
-        if (sequence->slot >= 0) {
-            continue;
-        }
-        if (tn_stock_available(&scheduler->slots) == 0 ||
-            sequence->most_pages > scheduler->pages.limit - scheduler->promised_pages) {
-            return;
-        }
-        sequence->slot = tn_stock_take(&scheduler->slots);
-        scheduler->promised_pages += sequence->most_pages;
-        tine_error error;
-        if (engine->backend->start_slot(engine->device, sequence->slot, &sequence->setup, &error)) {
-            tn_answer_fail(&sequence->answer, &error);
-        }
-    }
-}
-
-/* How many of a sequence's positions could be submitted now. */
-static int32_t rows_ready(const tn_scheduler *scheduler, tn_sequence *sequence) {
-    const tn_answer *answer = &sequence->answer;
-    if (sequence->slot < 0 || answer->over ||
-        answer->generated_tokens + sequence->unread >= answer->max_tokens) {
-        return 0;
-    }
-    const int32_t length = sequence->token_count + sequence->unread;
-    const int32_t rotary_switch = scheduler->engine->program->rotary_switch;
-    if (rotary_switch > 0 && length > rotary_switch && sequence->rotary_table == 0) {
-        if (sequence->unread > 0) {
-            return 0;
-        }
-        sequence->rotary_table = 1; /* every cached key was turned by the other table */
-        sequence->submitted = 0;
-    }
-    return length - sequence->submitted;
-}
-
-static bool provide_pages(tn_scheduler *scheduler, tn_sequence *sequence, int32_t length) {
-    const int32_t wanted = TN_DIVIDE_UP(length, scheduler->engine->backend->page_tokens);
-    const int32_t reach = tn_stock_reach_after(&scheduler->pages, wanted - sequence->page_count);
-    tine_error error;
-    if (reach > scheduler->pages.reached &&
-        tn_engine_commit_pages(scheduler->engine, reach, &error) != TINE_OK) {
-        tn_answer_fail(&sequence->answer, &error);
-        return false;
-    }
-    while (sequence->page_count < wanted) {
-        sequence->pages[sequence->page_count++] = tn_stock_take(&scheduler->pages);
-    }
-    return true;
-}
-
-static void board(tn_step *step, tn_scheduler *scheduler, tn_sequence *sequence, int32_t rows) {
-    const int32_t reached = sequence->submitted + rows;
-    if (!provide_pages(scheduler, sequence, reached)) {
-        return;
-    }
-    scheduler->step_sequences[step->sequence_count++] = (tn_step_sequence){
-        step->token_count,      rows,           sequence->submitted, sequence->slot,
-        sequence->rotary_table, sequence->pages};
-    for (int32_t position = sequence->submitted; position < reached; position++) {
-        scheduler->step_tokens[step->token_count++] =
-            position < sequence->token_count ? sequence->tokens[position] : TN_TOKEN_SAMPLED;
-    }
-    tn_passenger passenger = {sequence, reached, -1};
-    if (reached == sequence->token_count + sequence->unread) {
-        passenger.output = step->output_count++;
-        scheduler->step_outputs[passenger.output] =
-            (tn_step_output){step->token_count - 1, sequence->slot, reached - 1};
-        sequence->unread++;
-    }
-    sequence->submitted = reached;
-    sequence->holders++;
-    tn_flight *flight = &scheduler->flights[scheduler->flight_count];
-    flight->passengers[flight->count++] = passenger;
-}
-
-/* Every decoding sequence gets its row. Prompts share what is left of the chunk, oldest first. */
-static tn_step pack(tn_scheduler *scheduler) {
-    tn_step step = {.tokens = scheduler->step_tokens,
-                    .sequences = scheduler->step_sequences,
-                    .outputs = scheduler->step_outputs};
-    int32_t decoding = 0;
-    for (tn_sequence *sequence = scheduler->queue; sequence; sequence = sequence->next) {
-        decoding += rows_ready(scheduler, sequence) == 1;
-    }
-    int32_t room = TN_MIN(scheduler->prefill_chunk, scheduler->engine->limits.tokens - decoding);
-    for (tn_sequence *sequence = scheduler->queue; sequence; sequence = sequence->next) {
-        int32_t rows = rows_ready(scheduler, sequence);
-        if (rows > 1) {
-            rows = TN_MIN(rows, room);
-            room -= rows;
-        }
-        if (rows > 0) {
-            board(&step, scheduler, sequence, rows);
-        }
-    }
-    return step;
 }
 
 /* Gives the oldest step's samples, or none if it failed, to its passengers. */
 static void land(tn_scheduler *scheduler, const tn_sample *samples) {
-    tn_flight landed = scheduler->flights[0];
-    for (const tn_passenger *passenger = landed.passengers;
-         passenger < landed.passengers + landed.count; passenger++) {
-        tn_sequence *sequence = passenger->sequence;
-        if (samples && passenger->output < 0) {
-            tn_answer_note_prefill(&sequence->answer, passenger->reached);
-        } else if (samples) {
-            sequence->unread--;
-            sequence->tokens[sequence->token_count++] = samples[passenger->output].token;
-            tn_answer_add(&sequence->answer, &samples[passenger->output]);
+    const tn_flight landed = scheduler->flights[0];
+    for (int32_t i = 0; i < landed.count; i++) {
+        if (samples) {
+            deliver(scheduler, &landed.passengers[i], samples);
         }
-        tn_sequence_release(sequence);
+        tn_sequence_release(landed.passengers[i].sequence);
     }
     scheduler->flights[0] = scheduler->flights[1];
     scheduler->flights[1] = (tn_flight){.passengers = landed.passengers};
@@ -193,16 +98,15 @@ static void give_up(tn_scheduler *scheduler, const tine_error *cause) {
 
 /* False if there was nothing to submit, or the device failed. */
 static bool submit(tn_scheduler *scheduler) {
-    remove_finished(scheduler);
-    admit(scheduler);
-    const tn_step step = pack(scheduler);
+    const tn_step step =
+        tn_roster_pack(&scheduler->flights[scheduler->flight_count], &scheduler->roster);
     if (step.token_count == 0) {
         return false;
     }
     scheduler->flight_count++;
     tine_error error;
     pthread_mutex_unlock(&scheduler->lock);
-    const tine_status status = tn_engine_submit(scheduler->engine, &step, &error);
+    const tine_status status = tn_engine_submit(scheduler->roster.engine, &step, &error);
     pthread_mutex_lock(&scheduler->lock);
     if (status != TINE_OK) {
         give_up(scheduler, &error);
@@ -211,12 +115,16 @@ static bool submit(tn_scheduler *scheduler) {
 }
 
 static void collect(tn_scheduler *scheduler) {
-    const tn_engine *engine = scheduler->engine;
+    const tn_engine *engine = scheduler->roster.engine;
+    const tn_flight *flight = &scheduler->flights[0];
     const tn_sample *samples = NULL;
     if (scheduler->failure.status == TINE_OK) {
         tine_error error;
         pthread_mutex_unlock(&scheduler->lock);
-        const tine_status status = engine->backend->collect(&samples, engine->device, &error);
+        tine_status status = engine->backend->collect(&samples, engine->device, &error);
+        for (int32_t i = 0; i < flight->count && status == TINE_OK; i++) {
+            status = read_raw_outputs(scheduler, &flight->passengers[i], &error);
+        }
         pthread_mutex_lock(&scheduler->lock);
         if (status != TINE_OK) {
             give_up(scheduler, &error);
@@ -226,59 +134,99 @@ static void collect(tn_scheduler *scheduler) {
     land(scheduler, samples);
 }
 
+/* Raw logits are read where their step left them, so no step may follow that one until then. */
+static bool may_submit(const tn_scheduler *scheduler) {
+    return scheduler->failure.status == TINE_OK && !scheduler->flights[0].has_raw_outputs &&
+           scheduler->flight_count <= scheduler->roster.engine->backend->steps_ahead;
+}
+
+static void end_turn(tn_scheduler *scheduler) {
+    tn_roster *roster = &scheduler->roster;
+    for (tn_sequence *sequence = roster->queue; sequence && scheduler->failure.status != TINE_OK;
+         sequence = sequence->next) {
+        tn_answer_fail(&sequence->answer, &scheduler->failure);
+    }
+    tn_roster_sweep(roster);
+    scheduler->committed_pages = roster->engine->committed_pages;
+    scheduler->driven = false;
+    scheduler->turns++;
+    pthread_cond_broadcast(&scheduler->turn_ended);
+}
+
 /* Finishes one step. On a device that can, the next is then running while its events are read. */
 static void drive(tn_scheduler *scheduler) {
     scheduler->driven = true;
-    while (scheduler->flight_count <= scheduler->engine->backend->steps_ahead &&
-           submit(scheduler)) {
+    while (may_submit(scheduler) && submit(scheduler)) {
     }
-    if (scheduler->flight_count > 0) {
+    while (scheduler->flight_count > 0) {
         collect(scheduler);
+        if (scheduler->failure.status == TINE_OK) {
+            break;
+        }
     }
-    remove_finished(scheduler);
-    scheduler->driven = false;
-    pthread_cond_broadcast(&scheduler->turn_ended);
+    end_turn(scheduler);
+}
+
+static void drive_or_wait(tn_scheduler *scheduler) {
+    if (scheduler->driven || scheduler->pausing > 0) {
+        pthread_cond_wait(&scheduler->turn_ended, &scheduler->lock);
+    } else {
+        drive(scheduler);
+    }
 }
 
 void tn_scheduler_add(tn_scheduler *scheduler, tn_sequence *sequence) {
     pthread_mutex_lock(&scheduler->lock);
-    tn_sequence **link = &scheduler->queue;
-    while (*link) {
-        link = &(*link)->next;
-    }
-    *link = sequence;
-    sequence->holders++;
+    tn_roster_add(&scheduler->roster, sequence);
     pthread_mutex_unlock(&scheduler->lock);
 }
 
 tine_status tn_scheduler_next(tn_queued_event **out, tn_scheduler *scheduler, tn_sequence *sequence,
-                              tine_error *error) {
+                              bool waits, tine_error *error) {
     tn_answer *answer = &sequence->answer;
     pthread_mutex_lock(&scheduler->lock);
-    while (!sequence->cancelled && !answer->first && !answer->over) {
-        if (scheduler->driven || scheduler->pausing > 0) {
-            pthread_cond_wait(&scheduler->turn_ended, &scheduler->lock);
-        } else {
-            drive(scheduler);
-        }
+    while (waits && !sequence->cancelled && !answer->first && !answer->over) {
+        drive_or_wait(scheduler);
     }
     if (sequence->cancelled) {
         tn_answer_cancel(answer);
     }
     *out = tn_answer_take(answer);
+    const bool failed = !*out && answer->over;
     pthread_mutex_unlock(&scheduler->lock);
-    return *out ? TINE_OK : TN_FAIL(error, answer->failure.status, "%s", answer->failure.message);
+    return failed ? TN_FAIL(error, answer->failure.status, "%s", answer->failure.message) : TINE_OK;
+}
+
+void tn_scheduler_run(tn_scheduler *scheduler, tn_sequence *sequence) {
+    pthread_mutex_lock(&scheduler->lock);
+    tn_roster_add(&scheduler->roster, sequence);
+    while (sequence->holders > 1) {
+        drive_or_wait(scheduler);
+    }
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+bool tn_scheduler_step(tn_scheduler *scheduler) {
+    pthread_mutex_lock(&scheduler->lock);
+    const bool has_work = scheduler->roster.queue || scheduler->flight_count > 0;
+    for (const uint64_t turn = scheduler->turns; has_work && scheduler->turns == turn;) {
+        drive_or_wait(scheduler);
+    }
+    pthread_mutex_unlock(&scheduler->lock);
+    return has_work;
 }
 
 void tn_scheduler_drop(tn_scheduler *scheduler, tn_sequence *sequence) {
     pthread_mutex_lock(&scheduler->lock);
     sequence->cancelled = true;
     tn_sequence_release(sequence);
-    remove_finished(scheduler);
+    if (!scheduler->driven) { /* else its pages may be in a step that is being submitted */
+        tn_roster_sweep(&scheduler->roster);
+    }
     pthread_mutex_unlock(&scheduler->lock);
 }
 
-bool tn_scheduler_pause(tn_scheduler *scheduler) {
+void tn_scheduler_pause(tn_scheduler *scheduler) {
     pthread_mutex_lock(&scheduler->lock);
     scheduler->pausing++;
     while (scheduler->driven) {
@@ -289,17 +237,27 @@ bool tn_scheduler_pause(tn_scheduler *scheduler) {
     while (scheduler->flight_count > 0) {
         collect(scheduler);
     }
-    remove_finished(scheduler);
-    const bool idle = scheduler->promised_pages == 0;
+    tn_roster_sweep(&scheduler->roster);
     pthread_mutex_unlock(&scheduler->lock);
-    return idle;
 }
 
 void tn_scheduler_resume(tn_scheduler *scheduler) {
     pthread_mutex_lock(&scheduler->lock);
-    scheduler->driven = false;
-    pthread_cond_broadcast(&scheduler->turn_ended);
+    end_turn(scheduler);
     pthread_mutex_unlock(&scheduler->lock);
+}
+
+bool tn_scheduler_empty_pages(tn_scheduler *scheduler) {
+    tn_page_pool *pool = &scheduler->roster.pool;
+    pthread_mutex_lock(&scheduler->lock);
+    const bool idle = tn_roster_running(&scheduler->roster) == 0;
+    if (idle) {
+        while (tn_pages_reclaim(pool)) {
+        }
+        tn_pages_clear_cache(pool);
+    }
+    pthread_mutex_unlock(&scheduler->lock);
+    return idle;
 }
 
 void tn_scheduler_free(tn_scheduler *scheduler) {
@@ -311,8 +269,6 @@ void tn_scheduler_free(tn_scheduler *scheduler) {
     }
     pthread_cond_destroy(&scheduler->turn_ended);
     pthread_mutex_destroy(&scheduler->lock);
-    tn_stock_free(&scheduler->slots);
-    tn_stock_free(&scheduler->pages);
-    tn_arena_free(&scheduler->arena);
+    tn_roster_free(&scheduler->roster);
     free(scheduler);
 }

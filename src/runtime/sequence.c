@@ -5,19 +5,15 @@
 
 #include "runtime/sized.h"
 
-static tine_status check_prompt(const tn_tokens *prompt, const tn_sequence_rules *rules,
-                                tine_error *error) {
-    if (prompt->count == 0) {
+tine_status tn_check_length(size_t count, const tn_sequence_rules *rules, tine_error *error) {
+    if (count == 0) {
         return TN_FAIL(error, TINE_INVALID_ARGUMENT, "the prompt has no tokens");
     }
-    if (prompt->count >= (size_t)rules->context) {
+    if (count >= (size_t)rules->context) {
         return TN_FAIL(error, TINE_CONTEXT_EXCEEDED,
                        "the prompt is too long: it has %zu tokens, and the maximum context length "
                        "is %d tokens, at least one of them for the answer",
-                       prompt->count, rules->context);
-    }
-    for (size_t i = 0; i < prompt->count; i++) {
-        TN_TRY(tn_check_token(prompt->ids[i], rules->vocabulary, "the prompt", error));
+                       count, rules->context);
     }
     return TINE_OK;
 }
@@ -25,39 +21,78 @@ static tine_status check_prompt(const tn_tokens *prompt, const tn_sequence_rules
 static tine_status take_prompt(tn_sequence *sequence, const tn_tokens *prompt,
                                const tine_request *request, const tn_sequence_rules *rules,
                                tine_error *error) {
-    TN_TRY(check_prompt(prompt, rules, error));
-    const int32_t count = (int32_t)prompt->count;
-    const int32_t wanted =
-        request->max_tokens >= 0 ? request->max_tokens : rules->defaults->max_tokens;
-    const int32_t length = count + TN_MIN(wanted, rules->context - count);
-    sequence->answer.prompt_tokens = count;
-    sequence->answer.max_tokens = length - count;
-    sequence->most_pages = TN_DIVIDE_UP(length, rules->page_tokens);
-    sequence->tokens = tn_arena_alloc(&sequence->arena, length, sizeof(int32_t));
-    sequence->pages = tn_arena_alloc(&sequence->arena, sequence->most_pages, sizeof(int32_t));
-    if (!sequence->tokens || !sequence->pages) {
-        return TN_FAIL_MEMORY(error);
+    TN_TRY(tn_check_length(prompt->count, rules, error));
+    for (size_t i = 0; i < prompt->count; i++) {
+        TN_TRY(tn_check_token(prompt->ids[i], rules->vocabulary, "the prompt", error));
     }
-    memcpy(sequence->tokens, prompt->ids, count * sizeof(int32_t));
-    sequence->setup.tokens = sequence->tokens;
-    sequence->setup.prompt_count = sequence->setup.token_count = sequence->token_count = count;
+    const int32_t count = (int32_t)prompt->count;
+    const int32_t wanted = request->max_tokens >= 0
+                               ? request->max_tokens
+                               : TN_MAX(rules->defaults->max_tokens, request->min_tokens);
+    const int32_t length = count + TN_MIN(wanted, rules->context - count);
+    tn_transcript *own = sequence->transcript = &sequence->own;
+    TN_TRY(tn_transcript_init(own, request->cache_namespace, error));
+    TN_TRY(tn_transcript_reserve(own, length, rules->page_tokens, error));
+    memcpy(own->tokens, prompt->ids, count * sizeof(int32_t));
+    own->token_count = sequence->setup.prompt_count = sequence->answer.prompt_tokens = count;
+    sequence->answer.max_tokens = length - count;
+    sequence->scored = request->prompt_logprobs ? 1 : count;
     return TINE_OK;
 }
 
-static tine_status take_settings(tn_sequence *sequence, const tine_request *request,
+static tine_status take_sampling(tn_sequence *sequence, const tine_request *request,
                                  const tn_sequence_rules *rules, tine_error *error) {
     tn_slot_setup *setup = &sequence->setup;
-    tn_answer *answer = &sequence->answer;
     TN_TRY(
         tn_sampling_resolve(&setup->sampling, request, rules->defaults, rules->vocabulary, error));
     setup->bias_count = (int32_t)request->logit_bias_count;
     setup->biases = (const tine_logit_bias *)tn_arena_copy(
         &sequence->arena, request->logit_bias, setup->bias_count * sizeof *setup->biases);
-    if (!setup->biases) {
+    sequence->answer.logprobs = setup->sampling.logprobs;
+    return setup->biases ? TINE_OK : TN_FAIL_MEMORY(error);
+}
+
+static tine_status ban_end_tokens(tn_sequence *sequence, const tn_sequence_rules *rules,
+                                  tine_error *error) {
+    const tn_slot_setup *setup = &sequence->setup;
+    const tn_defaults *ends = rules->defaults;
+    tine_logit_bias *biases = tn_arena_alloc(
+        &sequence->arena, (size_t)setup->bias_count + ends->end_token_count, sizeof *biases);
+    if (!biases) {
         return TN_FAIL_MEMORY(error);
     }
+    memcpy(biases, setup->biases, setup->bias_count * sizeof *biases);
+    int32_t count = setup->bias_count;
+    for (int32_t i = 0; i < ends->end_token_count; i++) {
+        const int32_t token = ends->end_tokens[i];
+        int32_t place = 0;
+        while (place < count && biases[place].token != token) {
+            place++;
+        }
+        if (token >= 0 && token < rules->vocabulary) {
+            biases[place] = (tine_logit_bias){token, -INFINITY};
+            count += place == count;
+        }
+    }
+    int32_t banned = 0;
+    for (int32_t i = 0; i < count; i++) {
+        banned += biases[i].bias == -INFINITY;
+    }
+    sequence->early_biases = biases;
+    sequence->early_bias_count = count;
+    return banned < rules->vocabulary
+               ? TINE_OK
+               : TN_FAIL(error, TINE_INVALID_ARGUMENT, "logit_bias and min_tokens ban every token");
+}
+
+static tine_status take_endings(tn_sequence *sequence, const tine_request *request,
+                                const tn_sequence_rules *rules, tine_error *error) {
+    tn_answer *answer = &sequence->answer;
     answer->ends = request->ignore_eos ? NULL : rules->defaults;
-    answer->logprobs = setup->sampling.logprobs;
+    answer->min_tokens = request->min_tokens;
+    if (answer->ends && answer->min_tokens > 0) {
+        TN_TRY(ban_end_tokens(sequence, rules, error));
+    }
     TN_TRY(
         tn_stops_copy(&answer->stops, &sequence->arena, request->stop, request->stop_count, error));
     if (rules->tokenizer) {
@@ -71,40 +106,79 @@ static tine_status take_settings(tn_sequence *sequence, const tine_request *requ
     return TINE_OK;
 }
 
+static tine_status take_request(tn_sequence *sequence, const tine_request *request,
+                                const tn_sequence_rules *rules, tine_error *error) {
+    TN_TRY(take_sampling(sequence, request, rules, error));
+    TN_TRY(take_endings(sequence, request, rules, error));
+    tn_tokens prompt = {0};
+    tine_status status = tn_prompt_encode(&prompt, NULL, rules->tokenizer, &request->prompt, error);
+    if (status == TINE_OK) {
+        status = take_prompt(sequence, &prompt, request, rules, error);
+    }
+    free(prompt.ids);
+    TN_TRY(status);
+    tn_answer *answer = &sequence->answer;
+    if (request->prompt_logprobs) {
+        answer->logprobs = TN_MAX(answer->logprobs, 0);
+        sequence->setup.sampling.logprobs = answer->logprobs;
+        tn_answer_add_prompt_token(answer, &(tn_sample){sequence->own.tokens[0], .logprob = NAN});
+    }
+    if (answer->max_tokens == 0 && sequence->scored == answer->prompt_tokens) {
+        tn_answer_finish(answer, TINE_FINISH_LENGTH);
+    }
+    return TINE_OK;
+}
+
+/* Also fills in `whole`, from a request that may be NULL or from an older release. */
+static tine_status start(tn_sequence **out, tine_request *whole, const tine_request *given,
+                         tine_error *error) {
+    tine_request_init(whole, sizeof *whole);
+    if (given) {
+        TN_TRY(tn_sized_import(whole, sizeof *whole, given, "tine_request", error));
+    }
+    *out = calloc(1, sizeof **out);
+    if (!*out) {
+        return TN_FAIL_MEMORY(error);
+    }
+    (*out)->slot = -1;
+    (*out)->holders = 1;
+    return TINE_OK;
+}
+
 tine_status tn_sequence_new(tn_sequence **out, const tine_request *request,
                             const tn_sequence_rules *rules, tine_error *error) {
     tine_request whole;
-    tine_request_init(&whole, sizeof whole);
-    TN_TRY(tn_sized_import(&whole, sizeof whole, request, "tine_request", error));
-    tn_sequence *sequence = calloc(1, sizeof *sequence);
-    if (!sequence) {
-        return TN_FAIL_MEMORY(error);
+    TN_TRY(start(out, &whole, request, error));
+    const tine_status status = take_request(*out, &whole, rules, error);
+    if (status != TINE_OK) {
+        tn_sequence_release(*out);
     }
-    sequence->slot = -1;
-    sequence->holders = 1;
-    tn_tokens prompt = {0};
-    tine_status status = take_settings(sequence, &whole, rules, error);
-    if (status == TINE_OK) {
-        status = tn_prompt_encode(&prompt, NULL, rules->tokenizer, &whole.prompt, error);
-    }
-    if (status == TINE_OK) {
-        status = take_prompt(sequence, &prompt, &whole, rules, error);
-    }
-    free(prompt.ids);
+    return status;
+}
+
+tine_status tn_sequence_on(tn_sequence **out, tn_transcript *transcript, int32_t prompt_count,
+                           const tine_request *settings, const tn_sequence_rules *rules,
+                           tine_error *error) {
+    tine_request whole;
+    TN_TRY(tn_check_length((size_t)transcript->token_count, rules, error));
+    TN_TRY(start(out, &whole, settings, error));
+    tn_sequence *sequence = *out;
+    whole.logprobs = 0;
+    sequence->transcript = transcript;
+    sequence->setup.prompt_count = prompt_count;
+    sequence->scored = sequence->answer.prompt_tokens = transcript->token_count;
+    sequence->answer.max_tokens = 1;
+    const tine_status status = take_sampling(sequence, &whole, rules, error);
     if (status != TINE_OK) {
         tn_sequence_release(sequence);
-        return status;
     }
-    if (sequence->answer.max_tokens == 0) {
-        tn_answer_finish(&sequence->answer, TINE_FINISH_LENGTH);
-    }
-    *out = sequence;
-    return TINE_OK;
+    return status;
 }
 
 void tn_sequence_release(tn_sequence *sequence) {
     if (--sequence->holders == 0) {
         tn_answer_free(&sequence->answer);
+        tn_transcript_free(&sequence->own);
         tn_arena_free(&sequence->arena);
         free(sequence);
     }

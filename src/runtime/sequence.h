@@ -1,29 +1,33 @@
-/* One request as the scheduler sees it: its tokens, its place on the device, and its answer. */
+/* One request, or one call on a session, as the scheduler sees it: its tokens, its place on the
+ * device, and its answer. */
 #ifndef TN_RUNTIME_SEQUENCE_H
 #define TN_RUNTIME_SEQUENCE_H
 
 #include <stdatomic.h>
 
 #include "runtime/answer.h"
+#include "runtime/transcript.h"
 
 typedef struct tn_sequence {
     struct tn_sequence *next; /* in order of arrival */
     tn_arena arena;
     tn_slot_setup setup;
+    /* The request's biases with the end tokens banned, until it has its min_tokens; then NULL. */
+    const tine_logit_bias *early_biases;
+    int32_t early_bias_count;
     tn_answer answer;
     atomic_bool cancelled;
 
-    int32_t *tokens;     /* the prompt, then the answer; room for both */
-    int32_t token_count; /* that the host knows */
-    int32_t unread;      /* tokens being sampled in steps that are not yet collected */
-    int32_t submitted;   /* positions that are in the cache, or on their way there */
-    int32_t rotary_table;
+    tn_transcript *transcript; /* `own`, or a session's; it has room for the answer */
+    tn_transcript own;
+    float *logits;    /* or NULL; if set, it takes the last row's, and nothing is sampled */
+    int32_t scored;   /* prompt tokens that have had their event, or want none */
+    int32_t unread;   /* tokens being sampled in steps that are not yet collected */
+    int32_t furthest; /* that `computed` has ever been */
 
-    int32_t slot; /* -1 while it waits, and once it is over */
-    int32_t *pages;
-    int32_t page_count;
-    int32_t most_pages;
-    int32_t holders; /* its stream, the scheduler's queue, and each step in flight */
+    bool started;
+    int32_t slot;    /* -1 while it waits or is paused, and once it is over */
+    int32_t holders; /* its caller, the scheduler's queue, and each step in flight */
 } tn_sequence;
 
 /* What a request is checked against. */
@@ -39,6 +43,19 @@ typedef struct tn_sequence_rules {
 /* Checks and copies a request, and tokenises its prompt. The caller is the one holder. */
 tine_status tn_sequence_new(tn_sequence **out, const tine_request *request,
                             const tn_sequence_rules *rules, tine_error *error);
+
+/* One that adds a token to a session's transcript, which has room for it. `settings` may be NULL.
+ * For the penalties, the first `prompt_count` tokens are the prompt. */
+tine_status tn_sequence_on(tn_sequence **out, tn_transcript *transcript, int32_t prompt_count,
+                           const tine_request *settings, const tn_sequence_rules *rules,
+                           tine_error *error);
+
+/* Refuses a prompt that is empty, or leaves no room for an answer. */
+tine_status tn_check_length(size_t count, const tn_sequence_rules *rules, tine_error *error);
+
+static inline bool tn_is_request(const tn_sequence *sequence) {
+    return sequence->transcript == &sequence->own;
+}
 
 /* Frees it when the last holder lets go. */
 void tn_sequence_release(tn_sequence *sequence);

@@ -36,7 +36,8 @@ static float *field_at(void *holder, size_t offset) {
 }
 
 void tine_request_init(tine_request *request, size_t size) {
-    tine_request unset = {.max_tokens = -1, .top_k = -1, .seed = -1, .logprobs = -1};
+    tine_request unset = {
+        .max_tokens = -1, .top_k = -1, .seed = -1, .logprobs = -1, .min_tokens = -1};
     for (size_t i = 0; i < TN_COUNT(real_settings); i++) {
         *field_at(&unset, real_settings[i].in_request) = NAN;
     }
@@ -200,6 +201,7 @@ tine_status tn_sampling_resolve(tn_sampling *out, const tine_request *request,
         out->top_p = 1;
     }
     TN_TRY(check_count("max_tokens", request->max_tokens, INT32_MAX, error));
+    TN_TRY(check_count("min_tokens", request->min_tokens, INT32_MAX, error));
     TN_TRY(check_count("top_k", request->top_k, INT32_MAX, error));
     TN_TRY(check_count("seed", request->seed, INT64_MAX, error));
     TN_TRY(check_count("logprobs", request->logprobs, TINE_MAX_TOP_LOGPROBS, error));

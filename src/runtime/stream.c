@@ -13,17 +13,9 @@ static bool has_ended(const tine_stream *stream) {
 
 tine_status tine_stream_open(tine_stream **out, tine_model *model, const tine_request *request,
                              tine_error *error) {
-    const tn_sequence_rules rules = {
-        .defaults = &model->defaults,
-        .tokenizer = model->tokenizer,
-        .no_tokenizer = &model->no_tokenizer,
-        .vocabulary = model->architecture.program.vocabulary,
-        .context = model->placement.limits.context,
-        .page_tokens = model->engine.backend->page_tokens,
-    };
     *out = NULL;
     tn_sequence *sequence = NULL;
-    TN_TRY(tn_sequence_new(&sequence, request, &rules, error));
+    TN_TRY(tn_sequence_new(&sequence, request, &model->rules, error));
     tine_stream *stream = calloc(1, sizeof *stream);
     if (!stream) {
         tn_sequence_release(sequence);
@@ -36,15 +28,28 @@ tine_status tine_stream_open(tine_stream **out, tine_model *model, const tine_re
     return TINE_OK;
 }
 
-tine_status tine_stream_next(const tine_event **out, tine_stream *stream, tine_error *error) {
+static tine_status next_event(const tine_event **out, tine_stream *stream, bool waits,
+                              tine_error *error) {
     *out = NULL;
     if (has_ended(stream)) {
         return TN_FAIL(error, TINE_INVALID_ARGUMENT, "the stream has ended");
     }
     free(stream->lent);
-    TN_TRY(tn_scheduler_next(&stream->lent, stream->scheduler, stream->sequence, error));
-    *out = &stream->lent->event;
+    TN_TRY(tn_scheduler_next(&stream->lent, stream->scheduler, stream->sequence, waits, error));
+    *out = stream->lent ? &stream->lent->event : NULL;
     return TINE_OK;
+}
+
+tine_status tine_stream_next(const tine_event **out, tine_stream *stream, tine_error *error) {
+    return next_event(out, stream, true, error);
+}
+
+tine_status tine_stream_poll(const tine_event **out, tine_stream *stream, tine_error *error) {
+    return next_event(out, stream, false, error);
+}
+
+bool tine_model_step(tine_model *model) {
+    return tn_scheduler_step(model->scheduler);
 }
 
 void tine_stream_cancel(tine_stream *stream) {

@@ -26,19 +26,13 @@ static bool is_gate_up(const tn_problem *problem) {
 }
 
 static void write_linear_key(tn_buffer *out, const tn_backend *backend, const tn_problem *problem) {
-    static const char *const norms[] = {[TN_NORM_RMS] = "rms_norm", [TN_NORM_LAYER] = "layer_norm"};
-    static const char *const activations[] = {
-        [TN_ACTIVATION_SILU] = "silu",
-        [TN_ACTIVATION_GELU] = "gelu",
-        [TN_ACTIVATION_GELU_TANH] = "gelu_tanh",
-        [TN_ACTIVATION_RELU] = "relu",
-    };
     (void)backend;
     tn_buffer_printf(out, " in=%d out=%d format=%s", problem->in, problem->out,
                      tn_format_name((tn_format)problem->format));
-    write_flag(out, norms[problem->norm], problem->norm != TN_NORM_NONE);
+    write_flag(out, tn_norm_name((tn_norm_kind)problem->norm), problem->norm != TN_NORM_NONE);
     write_flag(out, "bias", problem->bias);
-    write_flag(out, activations[problem->activation], problem->activation != TN_ACTIVATION_NONE);
+    write_flag(out, tn_activation_name((tn_activation)problem->activation),
+               problem->activation != TN_ACTIVATION_NONE);
     write_flag(out, "residual", problem->residual);
     write_flag(out, "gathers", problem->gathers);
     write_flag(out, "logits", problem->precise && !problem->residual);

@@ -1,102 +1,13 @@
 /* Requests through the public API, on a seeded model with no tokenizer. */
 #include <pthread.h>
 
-#include "base/memory.h"
-#include "runtime/model.h"
+#include "runtime/jobs.h"
 #include "support/device_test.h"
 #include "support/scratch.h"
 
 enum {
-    VOCABULARY = 203,
-    CONTEXT = 256,
     CROWD = 12,
-    SLOTS = 5,
 };
-
-/* LongRoPE, so that sequences which grow past 100 tokens are read again in mid-answer. */
-static const char config[] =
-    "{\"model_type\": \"phi3\", \"vocab_size\": 203, \"hidden_size\": 32, \"eos_token_id\": 5,"
-    " \"intermediate_size\": 40, \"num_hidden_layers\": 2, \"num_attention_heads\": 4,"
-    " \"num_key_value_heads\": 2, \"max_position_embeddings\": 256, \"dtype\": \"bfloat16\","
-    " \"original_max_position_embeddings\": 100, \"rope_scaling\": {\"type\": \"longrope\","
-    " \"short_factor\": [1, 1, 1, 1], \"long_factor\": [2, 3, 4, 5]}}";
-
-static tine_load_options options_for(void **state) {
-    tine_load_options options;
-    tine_load_options_init(&options, sizeof options);
-    options.device = *(tine_device *)*state;
-    options.random_weights = true;
-    options.prefill_chunk = 24;
-    options.max_sequences = SLOTS;
-    return options;
-}
-
-static tine_status try_load(tine_model **out, const tine_load_options *options,
-                            const char *generation_config, tine_error *error) {
-    const tn_path folder = scratch_new();
-    scratch_write(&folder, "config.json", config);
-    scratch_write(&folder, "generation_config.json", generation_config);
-    const tine_status status = tine_model_load(out, folder.text, options, error);
-    scratch_remove(&folder);
-    return status;
-}
-
-static tine_model *load(void **state, const char *generation_config) {
-    const tine_load_options options = options_for(state);
-    tine_model *model = NULL;
-    tine_error error;
-    require_ok(try_load(&model, &options, generation_config, &error));
-    return model;
-}
-
-typedef struct job {
-    tine_model *model;
-    int32_t prompt[CONTEXT];
-    tine_request request;
-    int32_t cancel_after; /* events; 0: never */
-    int32_t events;
-    int32_t count;
-    int32_t tokens[CONTEXT];
-    float logprobs[CONTEXT];
-    tine_finish finish;
-    tine_status status;
-    tine_error error;
-} job;
-
-static void set_up(job *work, tine_model *model, uint64_t seed, int32_t prompt, int32_t answer) {
-    *work = (job){.model = model};
-    for (int32_t i = 0; i < prompt; i++) {
-        work->prompt[i] = (int32_t)(tn_random(seed, i) % VOCABULARY);
-    }
-    tine_request_init(&work->request, sizeof work->request);
-    work->request.prompt = (tine_prompt){.tokens = work->prompt, .token_count = prompt};
-    work->request.max_tokens = answer;
-    work->request.seed = (int64_t)seed;
-    work->request.ignore_eos = true;
-    work->request.logprobs = 0;
-}
-
-static bool record(const tine_event *event, void *user) {
-    job *work = user;
-    if (event->kind == TINE_EVENT_TOKEN) {
-        work->logprobs[work->count] = event->logprob;
-        work->tokens[work->count++] = event->token;
-    }
-    work->finish = event->finish;
-    return ++work->events != work->cancel_after;
-}
-
-static void *run(void *user) {
-    job *work = user;
-    work->count = work->events = 0;
-    work->status = tine_generate(work->model, &work->request, record, work, &work->error);
-    return NULL;
-}
-
-static bool same_answer(const job *a, const job *b) {
-    return a->status == TINE_OK && b->status == TINE_OK && a->count == b->count &&
-           memcmp(a->tokens, b->tokens, a->count * sizeof *a->tokens) == 0;
-}
 
 static void the_context_is_never_cut_silently(void **state) {
     tine_model *model = load(state, "{}");
@@ -185,7 +96,7 @@ static void a_bad_request_is_refused_by_name(void **state) {
 static void a_chat_runs_unless_it_holds_an_image(void **state) {
     const tine_load_options options = options_for(state);
     const tn_path folder = scratch_new();
-    scratch_write(&folder, "config.json", config);
+    scratch_write(&folder, "config.json", small_config);
     scratch_write(&folder, "chat_template.jinja",
                   "{% for p in messages[0].content %}{{ p.text or 'b' }}{% endfor %}");
     scratch_write(
@@ -211,23 +122,6 @@ static void a_chat_runs_unless_it_holds_an_image(void **state) {
     tine_model_free(model);
 }
 
-/* Feeds the answer back as a prompt, so it holds even where a near tie went the other way. */
-static void expect_as_alone(const job *work, bool exact) {
-    const int32_t prompt = (int32_t)work->request.prompt.token_count;
-    for (int32_t i = 0; i < work->count; i += 1 + i / 4) {
-        job alone;
-        set_up(&alone, work->model, work->request.seed, prompt, 1);
-        memcpy(alone.prompt + prompt, work->tokens, i * sizeof *work->tokens);
-        alone.request.prompt.token_count += i;
-        const tine_logit_bias forced = {work->tokens[i], 100};
-        alone.request.logit_bias = &forced;
-        alone.request.logit_bias_count = exact ? 0 : 1;
-        run(&alone);
-        assert_int_equal(alone.tokens[0], work->tokens[i]);
-        assert_true(fabsf(alone.logprobs[0] - work->logprobs[i]) <= (exact ? 0 : 0.01f));
-    }
-}
-
 static void expect_a_crowd_as_alone(void **state, tine_model *model) {
     job *crowd = calloc(CROWD, sizeof *crowd);
     require(crowd);
@@ -246,7 +140,7 @@ static void expect_a_crowd_as_alone(void **state, tine_model *model) {
                          work->cancel_after ? TINE_FINISH_CANCELLED : TINE_FINISH_LENGTH);
         assert_true(work->cancel_after ? work->events == work->cancel_after + 1
                                        : work->count == 70);
-        expect_as_alone(work, *(tine_device *)*state == TINE_DEVICE_REF);
+        expect_as_alone(work, model, is_exact(state));
     }
     free(crowd);
 }
@@ -257,59 +151,17 @@ static void a_crowd_gets_what_each_would_alone(void **state) {
     tine_model_free(model);
 }
 
-/* Makes any device take a step before the last is collected, as a GPU does, and fail on cue. */
-static struct {
-    const tn_backend *inner;
-    tn_backend outer;
-    tn_sample samples[2][SLOTS];
-    int submitted;
-    int collected;
-    int most_in_flight;
-    int failing_step;
-} ahead;
-
-static tine_status submit_ahead(void *device, const tn_plan *plan, const tn_step *step,
-                                tine_error *error) {
-    if (ahead.submitted == ahead.failing_step) {
-        return TN_FAIL(error, TINE_OUT_OF_MEMORY, "it fell off the bus");
-    }
-    const tn_sample *samples = NULL;
-    TN_TRY(ahead.inner->submit(device, plan, step, error));
-    TN_TRY(ahead.inner->collect(&samples, device, error));
-    memcpy(ahead.samples[ahead.submitted++ % 2], samples, step->output_count * sizeof *samples);
-    ahead.most_in_flight = TN_MAX(ahead.most_in_flight, ahead.submitted - ahead.collected);
-    return TINE_OK;
-}
-
-static tine_status collect_behind(const tn_sample **out, void *device, tine_error *error) {
-    (void)device;
-    (void)error;
-    *out = ahead.samples[ahead.collected++ % 2];
-    return TINE_OK;
-}
-
-static tine_model *load_running_ahead(void **state, int failing_step) {
-    tine_model *model = load(state, "{}");
-    memset(&ahead, 0, sizeof ahead);
-    ahead.failing_step = failing_step;
-    ahead.inner = model->engine.backend;
-    ahead.outer = *ahead.inner;
-    ahead.outer.steps_ahead = 1;
-    ahead.outer.submit = submit_ahead;
-    ahead.outer.collect = collect_behind;
-    model->engine.backend = &ahead.outer;
-    return model;
-}
-
 static void running_a_step_ahead_changes_no_answer(void **state) {
-    tine_model *model = load_running_ahead(state, -1);
+    tine_model *model = load(state, "{}");
+    run_ahead(model, -1);
     expect_a_crowd_as_alone(state, model);
-    assert_int_equal(ahead.most_in_flight, 2);
+    assert_int_equal(most_steps_in_flight(), 2);
     tine_model_free(model);
 }
 
 static void a_failed_device_ends_every_request_with_the_cause(void **state) {
-    tine_model *model = load_running_ahead(state, 4);
+    tine_model *model = load(state, "{}");
+    run_ahead(model, 4);
     for (int turn = 0; turn < 2; turn++) {
         job work;
         set_up(&work, model, 1, 3, 20);
@@ -317,7 +169,6 @@ static void a_failed_device_ends_every_request_with_the_cause(void **state) {
         assert_int_equal(work.status, TINE_DEVICE_ERROR);
         assert_contains(work.error.message, "it fell off the bus");
         assert_int_equal(work.count, turn == 0 ? 3 : 0);
-        ahead.failing_step = -1;
     }
     tine_model_free(model);
 }
@@ -345,8 +196,106 @@ static void open_streams_advance_together(void **state) {
         }
         tine_stream_close(streams[i]);
         assert_int_equal(jobs[i].count, i == 2 ? 0 : 20);
-        expect_as_alone(&jobs[i], *(tine_device *)*state == TINE_DEVICE_REF);
+        expect_as_alone(&jobs[i], model, is_exact(state));
     }
+    tine_model_free(model);
+}
+
+static void min_tokens_holds_off_the_end(void **state) {
+    tine_model *model = load(state, "{}");
+    const tine_logit_bias eager = {END_TOKEN, 100};
+    for (int32_t least = 0; least < 6; least++) {
+        job work;
+        set_up(&work, model, 1, 4, 20);
+        work.request.ignore_eos = false;
+        work.request.min_tokens = least;
+        work.request.logit_bias = &eager;
+        work.request.logit_bias_count = 1;
+        run(&work);
+        assert_true(work.count == least + 1 && work.finish == TINE_FINISH_STOP);
+        assert_int_equal(work.tokens[least], END_TOKEN);
+    }
+    tine_model_free(model);
+}
+
+/* An answer, fed back as a prompt, must score as it was sampled. */
+static void a_prompt_scores_as_it_was_sampled(void **state) {
+    tine_model *model = load(state, "{}");
+    const float tolerance = is_exact(state) ? 0 : 0.01f;
+    job made;
+    set_up(&made, model, 1, 1, 90);
+    run(&made);
+    for (int32_t answer = 0; answer < 3; answer++) {
+        job echo;
+        set_up(&echo, model, 1, 1, answer);
+        memcpy(echo.prompt + 1, made.tokens, 90 * sizeof *made.tokens);
+        echo.request.prompt.token_count = 91;
+        echo.request.prompt_logprobs = true;
+        run(&echo);
+        assert_true(echo.status == TINE_OK && echo.finish == TINE_FINISH_LENGTH);
+        assert_true(echo.scored == 91 && echo.count == answer && echo.cached == 0);
+        assert_true(isnan(echo.scores[0]));
+        for (int32_t i = 0; i < 90; i++) {
+            assert_true(fabsf(echo.scores[i + 1] - made.logprobs[i]) <= tolerance);
+        }
+    }
+    tine_model_free(model);
+}
+
+static void polling_never_computes(void **state) {
+    tine_model *model = load(state, "{}");
+    job work;
+    tine_stream *stream = NULL;
+    const tine_event *event = NULL;
+    tine_error error;
+    assert_false(tine_model_step(model));
+    set_up(&work, model, 1, 4, 3);
+    require_ok(tine_stream_open(&stream, model, &work.request, &error));
+    require_ok(tine_stream_poll(&event, stream, &error));
+    assert_true(!event && stats_of(model).steps == 0 && stats_of(model).waiting == 1);
+    while (tine_model_step(model)) {
+    }
+    while (work.finish == TINE_FINISH_NONE) {
+        require_ok(tine_stream_poll(&event, stream, &error));
+        require(event);
+        record(event, &work);
+    }
+    assert_true(work.count == 3 && stats_of(model).generated_tokens == 3);
+    tine_stream_close(stream);
+    tine_model_free(model);
+}
+
+static void a_long_prompt_stalls_nobody_and_cancels_within_a_step(void **state) {
+    tine_model *model = load(state, "{}");
+    job jobs[2];
+    tine_stream *streams[2];
+    tine_error error;
+    set_up(&jobs[0], model, 1, 3, 50);
+    set_up(&jobs[1], model, 2, 250, 1);
+    for (size_t i = 0; i < TN_COUNT(jobs); i++) {
+        require_ok(tine_stream_open(&streams[i], model, &jobs[i].request, &error));
+    }
+    for (int step = 1; step <= 5; step++) {
+        tine_model_step(model);
+        assert_true(stats_of(model).generated_tokens == step && stats_of(model).running == 2);
+    }
+    tine_stream_cancel(streams[1]);
+    tine_model_step(model);
+    assert_int_equal(stats_of(model).running, 1);
+    tine_stream_close(streams[0]);
+    tine_stream_close(streams[1]);
+    tine_model_free(model);
+}
+
+static void the_fusions_are_listed(void **state) {
+    tine_model *model = load(state, "{}");
+    char text[1024];
+    const size_t length = tine_model_fusions(text, sizeof text, model, 1);
+    assert_int_equal(length, strlen(text));
+    assert_contains(text, "linear + silu + gate\n");
+    assert_contains(text, ": rotary + cache_write");
+    assert_int_equal(tine_model_fusions(text, 4, model, 1), length);
+    assert_int_equal(strlen(text), 3);
     tine_model_free(model);
 }
 
@@ -376,6 +325,11 @@ int main(int argc, char **argv) {
         cmocka_unit_test_prestate(running_a_step_ahead_changes_no_answer, &device),
         cmocka_unit_test_prestate(a_failed_device_ends_every_request_with_the_cause, &device),
         cmocka_unit_test_prestate(open_streams_advance_together, &device),
+        cmocka_unit_test_prestate(min_tokens_holds_off_the_end, &device),
+        cmocka_unit_test_prestate(a_prompt_scores_as_it_was_sampled, &device),
+        cmocka_unit_test_prestate(polling_never_computes, &device),
+        cmocka_unit_test_prestate(a_long_prompt_stalls_nobody_and_cancels_within_a_step, &device),
+        cmocka_unit_test_prestate(the_fusions_are_listed, &device),
         cmocka_unit_test_prestate(a_load_can_be_cancelled, &device),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -259,6 +259,7 @@ static double estimate(const void *state, const tn_choice *choice) {
 
 const tn_kernel tn_cpu_attention_kernel = {
     .name = "attention",
+    .splits = TN_SPLITS_PROLOGUE,
     .op = TN_OP_ATTENTION,
     .parameter_names = {"block_groups", "splits"},
     .configs = configs,

@@ -110,12 +110,14 @@ static tine_status allocate_step(tn_cpu_device *device, tine_error *error) {
                                error);
 }
 
+static size_t page_bytes(const tn_program *program) {
+    const size_t bytes = tn_cpu_page_bytes(program->kv_width);
+    /* Without the skew, a head's pages would all share a few cache sets. */
+    return bytes % (2 * PAGE_SKEW) == 0 ? bytes + PAGE_SKEW : bytes;
+}
+
 static tine_status reserve_cache(tn_cpu_device *device, tine_error *error) {
-    size_t bytes = tn_cpu_page_bytes(device->program->kv_width);
-    if (bytes % (2 * PAGE_SKEW) == 0) { /* or a head's pages would all share a few cache sets */
-        bytes += PAGE_SKEW;
-    }
-    device->page_bytes = bytes;
+    const size_t bytes = device->page_bytes = page_bytes(device->program);
     /* Attention may read a step past the last value. */
     return tn_cpu_reserve(&device->cache, bytes * device->limits.pages + TN_CPU_LINE, true,
                           "the KV cache", error);
@@ -131,6 +133,14 @@ static tine_status prepare(void *state, const tn_program *program, const tn_limi
     TN_TRY(reserve_cache(device, error));
     TN_TRY(tn_cpu_reserve(&device->scratch, scratch_bytes, true, "scratch", error));
     return tn_cpu_pack_weights(device, error);
+}
+
+static tine_status copy_page(void *state, int32_t to, int32_t from, tine_error *error) {
+    (void)error;
+    const tn_cpu_device *device = state;
+    char *pages = device->cache.start;
+    memcpy(pages + to * device->page_bytes, pages + from * device->page_bytes, device->page_bytes);
+    return TINE_OK;
 }
 
 static tine_status start_slot(void *state, int32_t slot, const tn_slot_setup *setup,
@@ -173,11 +183,14 @@ const tn_backend tn_cpu_backend = {
     .page_tokens = TN_CPU_PAGE_TOKENS,
     .kv_number_bytes = sizeof(uint16_t),
     .prefill_chunk = 512,
+    .chunk_parameters = 2000000000,
     .kernels = kernels,
     .open = open_device,
     .close = close_device,
     .describe = describe,
     .prepare = prepare,
+    .page_bytes = page_bytes,
+    .copy_page = copy_page,
     .start_slot = start_slot,
     .submit = submit,
     .collect = collect,

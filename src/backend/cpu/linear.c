@@ -218,7 +218,7 @@ static double estimate(const void *state, const tn_choice *choice) {
     {                                                                                              \
         .name = (kernel_name), .op = TN_OP_LINEAR, .parameter_names = {"block_groups", "fetches"}, \
         .variant = &(const tn_cpu_product_kind){kind}, .configs = configs, .estimate = estimate,   \
-        .scratch = scratch, .launch = launch,                                                      \
+        .scratch = scratch, .launch = launch, .splits = TN_SPLITS_PROLOGUE,                        \
     }
 
 const tn_kernel tn_cpu_widened_linear_kernel = LINEAR_KERNEL("linear_widened", TN_CPU_WIDENED);

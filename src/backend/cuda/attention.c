@@ -146,6 +146,7 @@ static tine_status launch_prefill(void *state, const tn_op *op, const tn_choice 
 
 const tn_kernel tn_cuda_prefill_kernel = {
     .name = "flash",
+    .splits = TN_SPLITS_PROLOGUE,
     .op = TN_OP_ATTENTION,
     .parameter_names = {"block_queries"},
     .configs = prefill_configs,
@@ -178,6 +179,7 @@ static tine_status launch_hopper(void *state, const tn_op *op, const tn_choice *
 
 const tn_kernel tn_cuda_hopper_prefill_kernel = {
     .name = "flash_hopper",
+    .splits = TN_SPLITS_PROLOGUE,
     .op = TN_OP_ATTENTION,
     .configs = hopper_configs,
     .estimate = hopper_estimate,

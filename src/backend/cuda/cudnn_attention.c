@@ -327,6 +327,7 @@ static size_t scratch(const void *state, const tn_choice *choice) {
 
 const tn_kernel tn_cuda_cudnn_kernel = {
     .name = "cudnn",
+    .splits = TN_SPLITS_PROLOGUE,
     .op = TN_OP_ATTENTION,
     .configs = configs,
     .estimate = estimate,

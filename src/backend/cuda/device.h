@@ -110,6 +110,7 @@ tn_cuda_norm tn_cuda_norm_of(const tn_cuda_device *device, const tn_norm *norm);
 
 tine_status tn_cuda_reserve_pages(tn_cuda_device *device, tine_error *error);
 tine_status tn_cuda_commit_pages(void *state, int32_t count, tine_error *error);
+tine_status tn_cuda_copy_page(void *state, int32_t to, int32_t from, tine_error *error);
 void tn_cuda_free_pages(tn_cuda_pages *pages);
 
 uint16_t *tn_cuda_cache(const tn_cuda_device *device);

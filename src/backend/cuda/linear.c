@@ -267,6 +267,7 @@ static tine_status launch_matmul(void *state, const tn_op *op, const tn_choice *
 
 const tn_kernel tn_cuda_matmul_kernel = {
     .name = "matmul",
+    .splits = TN_SPLITS_PROLOGUE,
     .op = TN_OP_LINEAR,
     .parameter_names = {"tile_rows", "splits", "stages"},
     .configs = matmul_configs,
@@ -370,6 +371,7 @@ static tine_status launch_blas(void *state, const tn_op *op, const tn_choice *ch
 
 const tn_kernel tn_cuda_blas_kernel = {
     .name = "cublaslt",
+    .splits = TN_SPLITS_PROLOGUE | TN_SPLITS_EPILOGUE,
     .op = TN_OP_LINEAR,
     .parameter_names = {"rank", "products"},
     .configs = blas_configs,

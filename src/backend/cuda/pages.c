@@ -167,6 +167,17 @@ uint16_t *tn_cuda_cache(const tn_cuda_device *device) {
     return (uint16_t *)device->pages->start;
 }
 
+tine_status tn_cuda_copy_page(void *state, int32_t to, int32_t from, tine_error *error) {
+    const tn_cuda_device *device = state;
+    const size_t numbers = device->pages->page_numbers;
+    uint16_t *cache = tn_cuda_cache(device);
+    TN_TRY(tn_cuda_enter(error));
+    TN_CUDA_TRY(cudaMemcpyAsync(cache + to * numbers, cache + from * numbers,
+                                numbers * sizeof *cache, cudaMemcpyDeviceToDevice,
+                                device->queue.stream));
+    return TINE_OK;
+}
+
 size_t tn_cuda_page_numbers(const tn_cuda_device *device, int32_t kv_width) {
     const int32_t head_size = device->pages->head_size;
     return (size_t)kv_width * tn_cuda_pitch(head_size) / head_size * TN_CUDA_PAGE_TOKENS;

@@ -52,6 +52,14 @@ static tine_status prepare(void *device, const tn_program *program, const tn_lim
     return tn_report_progress(ref->listener, 1, error);
 }
 
+static tine_status copy_page(void *device, int32_t to, int32_t from, tine_error *error) {
+    (void)error;
+    const tn_ref *ref = device;
+    const size_t numbers = (size_t)TN_REF_PAGE_TOKENS * ref->program->kv_width;
+    memcpy(ref->cache + to * numbers, ref->cache + from * numbers, numbers * sizeof *ref->cache);
+    return TINE_OK;
+}
+
 static tine_status start_slot(void *device, int32_t slot, const tn_slot_setup *setup,
                               tine_error *error) {
     (void)error;
@@ -113,11 +121,13 @@ const tn_backend tn_ref_backend = {
     .page_tokens = TN_REF_PAGE_TOKENS,
     .kv_number_bytes = sizeof(float),
     .prefill_chunk = 64,
+    .chunk_parameters = INT64_MAX,
     .kernels = tn_ref_kernels,
     .open = open_device,
     .close = close_device,
     .describe = describe,
     .prepare = prepare,
+    .copy_page = copy_page,
     .start_slot = start_slot,
     .submit = submit,
     .collect = collect,

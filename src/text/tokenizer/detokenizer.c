@@ -22,6 +22,7 @@ typedef struct stage {
 struct tn_detokenizer {
     const tn_tokenizer *tokenizer;
     bool keep_control_tokens;
+    bool keep_stray_bytes;
     tn_matcher matcher;
     tn_buffer *out; /* during a call */
     stage stages[];
@@ -77,7 +78,11 @@ static void pass_bytes(tn_detokenizer *d, stage *s, bool more_may_come) {
                 break;
             }
             length = s->step->type == TN_DECODE_BYTE_LEVEL ? TN_MAX(cut, 1) : 1;
-            feed(d, s + 1, tn_str_of(REPLACEMENT_CHARACTER));
+            if (d->keep_stray_bytes) {
+                tn_buffer_append(d->out, tn_slice(rest, 0, length));
+            } else {
+                feed(d, s + 1, tn_str_of(REPLACEMENT_CHARACTER));
+            }
         }
         rest = tn_str_after(rest, length);
     }
@@ -305,6 +310,7 @@ tine_status tn_detokenizer_new(tn_detokenizer **out, const tn_tokenizer *tokeniz
     }
     d->tokenizer = tokenizer;
     d->keep_control_tokens = options.keep_control_tokens;
+    d->keep_stray_bytes = options.keep_stray_bytes;
     bool joined = false; /* earlier steps have made the whole text one token */
     for (size_t i = 0; i < decoder->count; i++) {
         const tn_decoder_step *step = &decoder->steps[i];

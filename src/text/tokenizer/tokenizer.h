@@ -45,6 +45,7 @@ typedef struct tn_detokenizer_options {
     bool keep_control_tokens;
     /* The ids continue earlier text, so the first one keeps its leading space or word joint. */
     bool continues_text;
+    bool keep_stray_bytes; /* as they are, in place of U+FFFD; only for a single token */
 } tn_detokenizer_options;
 
 tine_status tn_detokenizer_new(tn_detokenizer **out, const tn_tokenizer *tokenizer,

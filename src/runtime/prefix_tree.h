@@ -1,0 +1,42 @@
+/* The prefix cache's index: a tree whose roots are scopes, and whose other nodes each stand for a
+ * page of tokens after their parent's. A node is found by its parent and its whole content; the
+ * hash only picks a bucket. */
+#ifndef TN_RUNTIME_PREFIX_TREE_H
+#define TN_RUNTIME_PREFIX_TREE_H
+
+#include <sys/queue.h>
+
+#include "base/text.h"
+
+typedef struct tn_prefix {
+    struct tn_prefix *parent; /* NULL in a root */
+    struct tn_prefix *next_in_bucket;
+    TAILQ_ENTRY(tn_prefix) idle; /* for the tree's owner */
+    uint64_t hash;
+    int32_t page; /* -1 in a root */
+    int32_t children;
+    size_t length;
+    char content[];
+} tn_prefix;
+
+/* Start from {0}, with a `seed` that clients cannot guess. */
+typedef struct tn_prefix_tree {
+    uint64_t seed;
+    tn_prefix **buckets;
+    size_t bucket_count;
+    size_t count;
+    int32_t leaves;
+} tn_prefix_tree;
+
+tn_prefix *tn_prefix_find(const tn_prefix_tree *tree, const tn_prefix *parent, tn_str content);
+
+/* Adds a node that is not there yet. NULL if memory is short. */
+tn_prefix *tn_prefix_add(tn_prefix_tree *tree, tn_prefix *parent, tn_str content, int32_t page);
+
+/* Removes a node that has no children, and its root if that is left with none. */
+void tn_prefix_remove(tn_prefix_tree *tree, tn_prefix *node);
+
+/* Removes every node, and frees all that the tree holds. It may be used again. */
+void tn_prefix_tree_clear(tn_prefix_tree *tree);
+
+#endif

@@ -1,0 +1,271 @@
+/* Admits sequences, pauses them when pages run out, and packs their rows into steps. The oldest
+ * always comes first, so none is starved. */
+#include "runtime/roster.h"
+
+bool tn_roster_init(tn_roster *roster, tn_engine *engine, const tn_roster_options *options) {
+    const tn_limits *limits = &engine->limits;
+    *roster = (tn_roster){engine, .prefill_chunk = options->prefill_chunk};
+    tn_arena *arena = &roster->arena;
+    roster->step_tokens = tn_arena_alloc(arena, limits->tokens, sizeof(int32_t));
+    roster->step_sequences = tn_arena_alloc(arena, limits->sequences, sizeof(tn_step_sequence));
+    roster->step_outputs = tn_arena_alloc(arena, limits->outputs, sizeof(tn_step_output));
+    return roster->step_tokens && roster->step_sequences && roster->step_outputs &&
+           tn_stock_init(&roster->slots, options->slots) &&
+           tn_page_pool_init(&roster->pool, engine, options->cache);
+}
+
+void tn_roster_free(tn_roster *roster) {
+    tn_stock_free(&roster->slots);
+    tn_page_pool_free(&roster->pool);
+    tn_arena_free(&roster->arena);
+}
+
+void tn_roster_add(tn_roster *roster, tn_sequence *sequence) {
+    tn_sequence **link = &roster->queue;
+    while (*link) {
+        link = &(*link)->next;
+    }
+    *link = sequence;
+    sequence->holders++;
+}
+
+/* A step in flight may still use the slot, but whichever step gets it next runs after that. */
+static void vacate(tn_roster *roster, tn_sequence *sequence, bool keeps_pages) {
+    if (sequence->slot < 0) {
+        return;
+    }
+    if (keeps_pages) {
+        tn_pages_rest(&roster->pool, sequence->transcript);
+    } else {
+        tn_pages_release(&roster->pool, sequence->transcript);
+    }
+    tn_stock_return(&roster->slots, sequence->slot);
+    sequence->slot = -1;
+}
+
+void tn_roster_sweep(tn_roster *roster) {
+    for (tn_sequence **link = &roster->queue; *link;) {
+        tn_sequence *sequence = *link;
+        if (sequence->answer.over || sequence->cancelled) {
+            *link = sequence->next;
+            vacate(roster, sequence, !tn_is_request(sequence));
+            tn_sequence_release(sequence);
+        } else {
+            link = &sequence->next;
+        }
+    }
+    if (!roster->queue) { /* memory that the device refused may be there the next time */
+        roster->pool.stock.limit = roster->engine->limits.pages;
+    }
+}
+
+/* The positions that it is to have computed, as far as its tokens are known or being sampled. */
+static int32_t length_of(const tn_sequence *sequence) {
+    const bool only_scores = sequence->answer.max_tokens == 0;
+    return sequence->transcript->token_count + sequence->unread - only_scores;
+}
+
+static bool is_scoring(const tn_sequence *sequence) {
+    return sequence->scored < sequence->answer.prompt_tokens;
+}
+
+/* From this position on, each row's logits are wanted. */
+static int32_t first_wanted(const tn_sequence *sequence) {
+    return is_scoring(sequence) ? sequence->scored - 1 : length_of(sequence) - 1;
+}
+
+static int32_t rotary_table_for(const tn_roster *roster, const tn_sequence *sequence) {
+    const int32_t rotary_switch = roster->engine->program->rotary_switch;
+    return rotary_switch > 0 &&
+           sequence->transcript->token_count + sequence->unread > rotary_switch;
+}
+
+/* Returns how many of the prompt's tokens that it has never had came from the cache. */
+static int32_t catch_up(tn_roster *roster, tn_sequence *sequence) {
+    tn_transcript *transcript = sequence->transcript;
+    const int32_t table = rotary_table_for(roster, sequence);
+    if (table != tn_rotary_table_of(transcript) && sequence->unread == 0) {
+        tn_pages_release(&roster->pool, transcript); /* its keys were turned by the other table */
+        transcript->scope.data[0] = (char)table;
+    }
+    const int32_t before = TN_MAX(transcript->computed, sequence->furthest);
+    tn_pages_catch_up(&roster->pool, transcript,
+                      TN_MIN(first_wanted(sequence), transcript->token_count));
+    return TN_MAX(TN_MIN(transcript->computed, sequence->answer.prompt_tokens) - before, 0);
+}
+
+static void note_cached(tn_roster *roster, tn_sequence *sequence, int32_t tokens) {
+    sequence->furthest = TN_MAX(sequence->furthest, sequence->transcript->computed);
+    sequence->answer.cached_tokens += tokens;
+    roster->totals.cached_tokens += tn_is_request(sequence) ? tokens : 0;
+}
+
+static bool has_outgrown_its_bans(const tn_sequence *sequence) {
+    const tn_answer *answer = &sequence->answer;
+    return sequence->early_biases &&
+           answer->generated_tokens + sequence->unread >= answer->min_tokens;
+}
+
+static void start_slot(const tn_roster *roster, tn_sequence *sequence) {
+    const tn_engine *engine = roster->engine;
+    tn_slot_setup setup = sequence->setup;
+    setup.tokens = sequence->transcript->tokens;
+    setup.token_count = sequence->transcript->token_count;
+    if (has_outgrown_its_bans(sequence)) {
+        sequence->early_biases = NULL;
+    }
+    if (sequence->early_biases) {
+        setup.biases = sequence->early_biases;
+        setup.bias_count = sequence->early_bias_count;
+    }
+    tine_error error;
+    if (engine->backend->start_slot(engine->device, sequence->slot, &setup, &error) != TINE_OK) {
+        tn_answer_fail(&sequence->answer, &error);
+    }
+}
+
+static int32_t pages_wanted(const tn_roster *roster, const tn_sequence *sequence) {
+    return tn_pages_wanted(&roster->pool, sequence->transcript, length_of(sequence));
+}
+
+/* It needs room for all that it has to read, beyond what the running ones are `owed`. */
+static bool admit(tn_roster *roster, tn_sequence *sequence, int32_t owed) {
+    tn_page_pool *pool = &roster->pool;
+    tn_transcript *transcript = sequence->transcript;
+    tn_pages_wake(pool, transcript);
+    /* A session that has given logits already needs its last row again. */
+    transcript->computed = TN_MIN(transcript->computed, first_wanted(sequence));
+    const int32_t cached = catch_up(roster, sequence);
+    while (owed > 0 && owed + pages_wanted(roster, sequence) > tn_pages_available(pool)) {
+        if (!tn_pages_reclaim(pool)) {
+            tn_pages_release(pool, transcript);
+            return false;
+        }
+    }
+    note_cached(roster, sequence, cached);
+    if (!sequence->started && tn_is_request(sequence)) {
+        roster->totals.prompt_tokens += sequence->answer.prompt_tokens;
+    }
+    sequence->started = true;
+    sequence->slot = tn_stock_take(&roster->slots);
+    start_slot(roster, sequence);
+    return true;
+}
+
+/* Each that runs is owed a page to grow into, or a newcomer would soon be paused again. */
+static void update(tn_roster *roster) {
+    int32_t owed = 0;
+    for (tn_sequence *sequence = roster->queue; sequence; sequence = sequence->next) {
+        if (sequence->slot >= 0) {
+            note_cached(roster, sequence, catch_up(roster, sequence));
+            if (has_outgrown_its_bans(sequence) && sequence->unread == 0) {
+                start_slot(roster, sequence);
+            }
+        } else if (sequence->unread > 0 || tn_stock_available(&roster->slots) == 0 ||
+                   !admit(roster, sequence, owed)) {
+            return;
+        }
+        owed += pages_wanted(roster, sequence) + 1;
+    }
+}
+
+/* How many of its positions could be submitted now. Some changes wait for its last token. */
+static int32_t rows_ready(const tn_roster *roster, const tn_sequence *sequence) {
+    const tn_answer *answer = &sequence->answer;
+    const bool has_all = answer->generated_tokens + sequence->unread >= answer->max_tokens;
+    if (sequence->slot < 0 || answer->over || (has_all && !is_scoring(sequence)) ||
+        has_outgrown_its_bans(sequence) ||
+        rotary_table_for(roster, sequence) != tn_rotary_table_of(sequence->transcript)) {
+        return 0;
+    }
+    return length_of(sequence) - sequence->transcript->computed;
+}
+
+static bool pause_youngest_after(tn_roster *roster, const tn_sequence *older) {
+    tn_sequence *youngest = NULL;
+    for (tn_sequence *sequence = older->next; sequence; sequence = sequence->next) {
+        youngest = sequence->slot >= 0 ? sequence : youngest;
+    }
+    if (youngest) {
+        vacate(roster, youngest, false);
+        roster->totals.pauses++;
+    }
+    return youngest != NULL;
+}
+
+/* Without pages it waits for the older ones to end, and fails only if there are none. */
+static bool find_pages(tn_roster *roster, tn_sequence *sequence, int32_t length) {
+    tine_error error;
+    tine_status status = TINE_OK;
+    do {
+        status = tn_pages_provide(&roster->pool, sequence->transcript, length, &error);
+    } while (status == TINE_OUT_OF_MEMORY && pause_youngest_after(roster, sequence));
+    if (status != TINE_OK && (status != TINE_OUT_OF_MEMORY || tn_roster_running(roster) == 1)) {
+        tn_answer_fail(&sequence->answer, &error);
+    }
+    return status == TINE_OK;
+}
+
+static void board(tn_step *step, tn_flight *flight, tn_roster *roster, tn_sequence *sequence,
+                  int32_t rows) {
+    tn_transcript *transcript = sequence->transcript;
+    const int32_t wanted = first_wanted(sequence);
+    const int32_t sampled = sequence->logits ? -1 : transcript->token_count + sequence->unread - 1;
+    tn_passenger passenger = {sequence, transcript->computed + rows,
+                              .first_output = step->output_count};
+    roster->step_sequences[step->sequence_count++] =
+        (tn_step_sequence){step->token_count,
+                           rows,
+                           transcript->computed,
+                           sequence->slot,
+                           tn_rotary_table_of(transcript),
+                           transcript->pages};
+    for (int32_t position = transcript->computed; position < passenger.reached; position++) {
+        if (position >= wanted) {
+            passenger.samples = position == sampled;
+            passenger.raw_outputs += !passenger.samples;
+            roster->step_outputs[step->output_count++] = (tn_step_output){
+                step->token_count, passenger.samples ? sequence->slot : -1, position};
+        }
+        roster->step_tokens[step->token_count++] =
+            position < transcript->token_count ? transcript->tokens[position] : TN_TOKEN_SAMPLED;
+    }
+    transcript->computed = passenger.reached;
+    sequence->furthest = TN_MAX(sequence->furthest, passenger.reached);
+    sequence->unread += passenger.samples;
+    sequence->holders++;
+    flight->has_raw_outputs = flight->has_raw_outputs || passenger.raw_outputs > 0;
+    flight->passengers[flight->count++] = passenger;
+}
+
+/* Every decoding sequence gets its row, and every sequence an output. Prompts share what is left
+ * of the chunk and of the outputs. */
+tn_step tn_roster_pack(tn_flight *flight, tn_roster *roster) {
+    const tn_limits *limits = &roster->engine->limits;
+    tn_step step = {.tokens = roster->step_tokens,
+                    .sequences = roster->step_sequences,
+                    .outputs = roster->step_outputs};
+    tn_roster_sweep(roster);
+    update(roster);
+    int32_t decoding = 0;
+    for (const tn_sequence *sequence = roster->queue; sequence; sequence = sequence->next) {
+        decoding += rows_ready(roster, sequence) == 1;
+    }
+    int32_t room = TN_MIN(roster->prefill_chunk, limits->tokens - decoding);
+    int32_t spare_outputs = limits->outputs - tn_roster_running(roster);
+    for (tn_sequence *sequence = roster->queue; sequence; sequence = sequence->next) {
+        const int32_t computed = sequence->transcript->computed;
+        int32_t rows = rows_ready(roster, sequence);
+        if (rows > 1) {
+            const int32_t to_first_output = first_wanted(sequence) - computed + 1;
+            rows = TN_MIN(TN_MIN(rows, room), to_first_output + spare_outputs);
+            room -= rows;
+            spare_outputs -= TN_MAX(rows - to_first_output, 0);
+        }
+        if (rows > 0 && find_pages(roster, sequence, computed + rows)) {
+            board(&step, flight, roster, sequence, rows);
+        }
+    }
+    roster->totals.steps += step.token_count > 0;
+    return step;
+}

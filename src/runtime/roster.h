@@ -1,0 +1,63 @@
+/* The sequences that have work to do: which of them run, and what goes into the next step. It knows
+ * nothing of threads. All but tn_roster_add are for whoever has the device. */
+#ifndef TN_RUNTIME_ROSTER_H
+#define TN_RUNTIME_ROSTER_H
+
+#include "runtime/page_pool.h"
+#include "runtime/sequence.h"
+
+/* A sequence's part in a step. Its outputs are first those that are read as raw logits, and then
+ * the one that is sampled, if there is one. */
+typedef struct tn_passenger {
+    tn_sequence *sequence;
+    int32_t reached; /* its positions in the cache after the step */
+    int32_t first_output;
+    int32_t raw_outputs;
+    bool samples;
+} tn_passenger;
+
+/* A step that has been packed and not yet collected. */
+typedef struct tn_flight {
+    tn_passenger *passengers;
+    int32_t count;
+    bool has_raw_outputs;
+} tn_flight;
+
+typedef struct tn_roster_options {
+    int32_t slots;
+    int32_t prefill_chunk;
+    tn_cache_caps cache;
+} tn_roster_options;
+
+typedef struct tn_roster {
+    tn_engine *engine;
+    int32_t prefill_chunk;
+    tn_sequence *queue; /* in order of arrival */
+    tn_stock slots;
+    tn_page_pool pool;
+    tine_model_stats totals; /* only those */
+
+    tn_arena arena;
+    int32_t *step_tokens;
+    tn_step_sequence *step_sequences;
+    tn_step_output *step_outputs;
+} tn_roster;
+
+/* Free it after a failure too. */
+bool tn_roster_init(tn_roster *roster, tn_engine *engine, const tn_roster_options *options);
+void tn_roster_free(tn_roster *roster);
+
+void tn_roster_add(tn_roster *roster, tn_sequence *sequence);
+
+/* Lets go of the sequences that are over or cancelled. */
+void tn_roster_sweep(tn_roster *roster);
+
+static inline int32_t tn_roster_running(const tn_roster *roster) {
+    return roster->slots.limit - tn_stock_available(&roster->slots);
+}
+
+/* Makes the next step, which is empty if nothing can be computed yet, and which must be submitted
+ * before the roster is used again. Each passenger holds its sequence. */
+tn_step tn_roster_pack(tn_flight *flight, tn_roster *roster);
+
+#endif

@@ -1,0 +1,168 @@
+/* The small model and its requests. */
+#include "runtime/jobs.h"
+
+#include "runtime/model.h"
+#include "support/scratch.h"
+
+/* LongRoPE, so that sequences which grow past 100 tokens are read again in mid-answer. */
+const char small_config[] =
+    "{\"model_type\": \"phi3\", \"vocab_size\": 203, \"hidden_size\": 32, \"eos_token_id\": 5,"
+    " \"intermediate_size\": 40, \"num_hidden_layers\": 2, \"num_attention_heads\": 4,"
+    " \"num_key_value_heads\": 2, \"max_position_embeddings\": 256, \"dtype\": \"bfloat16\","
+    " \"original_max_position_embeddings\": 100, \"rope_scaling\": {\"type\": \"longrope\","
+    " \"short_factor\": [1, 1, 1, 1], \"long_factor\": [2, 3, 4, 5]}}";
+
+tine_load_options options_for(void **state) {
+    tine_load_options options;
+    tine_load_options_init(&options, sizeof options);
+    options.device = *(tine_device *)*state;
+    options.random_weights = true;
+    options.prefill_chunk = 24;
+    options.max_sequences = SLOTS;
+    return options;
+}
+
+tine_status try_load(tine_model **out, const tine_load_options *options,
+                     const char *generation_config, tine_error *error) {
+    const tn_path folder = scratch_new();
+    scratch_write(&folder, "config.json", small_config);
+    scratch_write(&folder, "generation_config.json", generation_config);
+    const tine_status status = tine_model_load(out, folder.text, options, error);
+    scratch_remove(&folder);
+    return status;
+}
+
+tine_model *load(void **state, const char *generation_config) {
+    const tine_load_options options = options_for(state);
+    tine_model *model = NULL;
+    tine_error error;
+    require_ok(try_load(&model, &options, generation_config, &error));
+    return model;
+}
+
+tine_model *load_with(const tine_load_options *options) {
+    tine_model *model = NULL;
+    tine_error error;
+    require_ok(try_load(&model, options, "{}", &error));
+    return model;
+}
+
+tine_model_info info_of(tine_model *model) {
+    tine_model_info info = {.size = sizeof info};
+    tine_model_describe(&info, model);
+    return info;
+}
+
+tine_model_stats stats_of(tine_model *model) {
+    tine_model_stats stats = {.size = sizeof stats};
+    tine_model_get_stats(&stats, model);
+    return stats;
+}
+
+bool is_exact(void **state) {
+    return *(tine_device *)*state == TINE_DEVICE_REF;
+}
+
+static struct {
+    const tn_backend *inner;
+    tn_backend outer;
+    tn_sample samples[2][64];
+    int submitted;
+    int collected;
+    int most_in_flight;
+    int failing_step;
+} ahead;
+
+static tine_status submit_ahead(void *device, const tn_plan *plan, const tn_step *step,
+                                tine_error *error) {
+    if (ahead.submitted == ahead.failing_step) {
+        ahead.failing_step = -1;
+        return TN_FAIL(error, TINE_OUT_OF_MEMORY, "it fell off the bus");
+    }
+    const tn_sample *samples = NULL;
+    TN_TRY(ahead.inner->submit(device, plan, step, error));
+    TN_TRY(ahead.inner->collect(&samples, device, error));
+    memcpy(ahead.samples[ahead.submitted++ % 2], samples, step->output_count * sizeof *samples);
+    ahead.most_in_flight = TN_MAX(ahead.most_in_flight, ahead.submitted - ahead.collected);
+    return TINE_OK;
+}
+
+static tine_status collect_behind(const tn_sample **out, void *device, tine_error *error) {
+    (void)device;
+    (void)error;
+    *out = ahead.samples[ahead.collected++ % 2];
+    return TINE_OK;
+}
+
+void run_ahead(tine_model *model, int failing_step) {
+    memset(&ahead, 0, sizeof ahead);
+    ahead.failing_step = failing_step;
+    ahead.inner = model->engine.backend;
+    ahead.outer = *ahead.inner;
+    ahead.outer.steps_ahead = 1;
+    ahead.outer.submit = submit_ahead;
+    ahead.outer.collect = collect_behind;
+    model->engine.backend = &ahead.outer;
+}
+
+int most_steps_in_flight(void) {
+    return ahead.most_in_flight;
+}
+
+void set_up(job *work, tine_model *model, uint64_t seed, int32_t prompt, int32_t answer) {
+    *work = (job){.model = model};
+    for (int32_t i = 0; i < prompt; i++) {
+        work->prompt[i] = (int32_t)(tn_random(seed, i) % VOCABULARY);
+    }
+    tine_request_init(&work->request, sizeof work->request);
+    work->request.prompt = (tine_prompt){.tokens = work->prompt, .token_count = prompt};
+    work->request.max_tokens = answer;
+    work->request.seed = (int64_t)seed;
+    work->request.ignore_eos = true;
+    work->request.logprobs = 0;
+}
+
+bool record(const tine_event *event, void *user) {
+    job *work = user;
+    if (event->kind == TINE_EVENT_TOKEN) {
+        work->logprobs[work->count] = event->logprob;
+        work->tokens[work->count++] = event->token;
+    }
+    if (event->kind == TINE_EVENT_PROMPT_TOKEN) {
+        assert_int_equal(event->token, work->prompt[work->scored]);
+        work->scores[work->scored++] = event->logprob;
+    }
+    work->cached = event->cached_tokens;
+    work->finish = event->finish;
+    return ++work->events != work->cancel_after;
+}
+
+void *run(void *user) {
+    job *work = user;
+    work->count = work->events = work->scored = 0;
+    work->status = tine_generate(work->model, &work->request, record, work, &work->error);
+    return NULL;
+}
+
+bool same_answer(const job *a, const job *b) {
+    return a->status == TINE_OK && b->status == TINE_OK && a->count == b->count &&
+           memcmp(a->tokens, b->tokens, a->count * sizeof *a->tokens) == 0;
+}
+
+/* Feeds the answer back as a prompt, so it holds even where a near tie went the other way. */
+void expect_as_alone(const job *work, tine_model *model, bool exact) {
+    const int32_t prompt = (int32_t)work->request.prompt.token_count;
+    for (int32_t i = 0; i < work->count; i += 1 + i / 4) {
+        job alone;
+        set_up(&alone, model, work->request.seed, prompt, 1);
+        memcpy(alone.prompt, work->prompt, prompt * sizeof *work->prompt);
+        memcpy(alone.prompt + prompt, work->tokens, i * sizeof *work->tokens);
+        alone.request.prompt.token_count += i;
+        const tine_logit_bias forced = {work->tokens[i], 100};
+        alone.request.logit_bias = &forced;
+        alone.request.logit_bias_count = exact ? 0 : 1;
+        run(&alone);
+        assert_int_equal(alone.tokens[0], work->tokens[i]);
+        assert_true(fabsf(alone.logprobs[0] - work->logprobs[i]) <= (exact ? 0 : 0.01f));
+    }
+}

@@ -1,0 +1,61 @@
+/* A small seeded model with no tokenizer, and requests to it that record what they get. A `state`
+ * is cmocka's, and points at the device under test. */
+#ifndef TN_TESTS_JOBS_H
+#define TN_TESTS_JOBS_H
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "tine.h"
+
+enum {
+    VOCABULARY = 203,
+    END_TOKEN = 5,
+    CONTEXT = 256,
+    SLOTS = 5,
+};
+
+extern const char small_config[];
+
+tine_load_options options_for(void **state);
+tine_status try_load(tine_model **out, const tine_load_options *options,
+                     const char *generation_config, tine_error *error);
+tine_model *load(void **state, const char *generation_config);
+tine_model *load_with(const tine_load_options *options);
+tine_model_info info_of(tine_model *model);
+tine_model_stats stats_of(tine_model *model);
+
+/* Whether batching and caching must keep every bit. */
+bool is_exact(void **state);
+
+/* Makes any device take a step before the last is collected, as a GPU does. The step with that
+ * number fails, once; -1: none does. For one model at a time. */
+void run_ahead(tine_model *model, int failing_step);
+int most_steps_in_flight(void);
+
+typedef struct job {
+    tine_model *model;
+    int32_t prompt[CONTEXT];
+    tine_request request;
+    int32_t cancel_after; /* events; 0: never */
+    int32_t events;
+    int32_t count;
+    int32_t tokens[CONTEXT];
+    float logprobs[CONTEXT];
+    int32_t scored;
+    float scores[CONTEXT];
+    int32_t cached;
+    tine_finish finish;
+    tine_status status;
+    tine_error error;
+} job;
+
+/* A seeded prompt of that length, and an answer of that length with logprobs. */
+void set_up(job *work, tine_model *model, uint64_t seed, int32_t prompt, int32_t answer);
+bool record(const tine_event *event, void *user);
+void *run(void *user);
+bool same_answer(const job *a, const job *b);
+
+/* Checks an answer with no penalties against requests that run alone on `model`. */
+void expect_as_alone(const job *work, tine_model *model, bool exact);
+
+#endif

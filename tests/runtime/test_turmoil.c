@@ -1,0 +1,266 @@
+/* A property test: under seeded arrivals, cancels, forks and evictions on a tiny budget, every
+ * request and session gets what it would alone, and no page is lost. */
+#include <pthread.h>
+
+#include "runtime/jobs.h"
+#include "support/device_test.h"
+
+enum {
+    MOST_CLIENTS = 4,
+    STREAMS = 4, /* of each client, at once */
+    SESSIONS = 3,
+    MOVES = 500, /* of all the clients together */
+    STEMS = 3,   /* that prompts start with, so that they share prefixes */
+};
+
+typedef struct dialogue {
+    tine_session *session;
+    int32_t count;
+    int32_t tokens[CONTEXT];
+    float logits[VOCABULARY];
+} dialogue;
+
+typedef struct client {
+    tine_model *model;
+    uint64_t seed;
+    uint64_t draws;
+    int32_t moves;
+    tine_stream *streams[STREAMS];
+    job *streamed[STREAMS];
+    dialogue dialogues[SESSIONS];
+    job jobs[MOVES];
+    int32_t job_count;
+    dialogue snapshots[MOVES];
+    int32_t snapshot_count;
+    tine_error error; /* the last one; cmocka cannot fail on another thread */
+} client;
+
+static int32_t below(client *self, int32_t limit) {
+    return (int32_t)(tn_random(self->seed, self->draws++) % (uint64_t)limit);
+}
+
+/* Most of the tokens continue a stem. */
+static void extend(client *self, int32_t *tokens, int32_t from, int32_t to) {
+    const int32_t stem = from > 0 ? tokens[0] % STEMS : below(self, STEMS);
+    const int32_t branch = to - below(self, 1 + (to - from) / 3);
+    for (int32_t i = from; i < to; i++) {
+        const int32_t usual = i == 0 ? stem : (int32_t)(tn_random(stem, i) % VOCABULARY);
+        tokens[i] = i < branch ? usual : below(self, VOCABULARY);
+    }
+}
+
+static void open_stream(client *self, int32_t place) {
+    job *work = self->streamed[place] = &self->jobs[self->job_count++];
+    const int32_t prompt = 1 + below(self, 200);
+    set_up(work, self->model, below(self, 1000), prompt, below(self, 90));
+    extend(self, work->prompt, 0, prompt);
+    work->request.cache_namespace = below(self, 4) ? NULL : "other";
+    work->request.prompt_logprobs = below(self, 6) == 0;
+    work->request.frequency_penalty = below(self, 4) ? 0 : 3;
+    work->request.ignore_eos = below(self, 4);
+    work->request.min_tokens = below(self, 30);
+    tine_stream_open(&self->streams[place], self->model, &work->request, &self->error);
+}
+
+static void close_stream(client *self, int32_t place) {
+    tine_stream_close(self->streams[place]);
+    self->streams[place] = NULL;
+}
+
+/* Takes the events that are ready, after waiting for so many. */
+static void read_stream(client *self, int32_t place, int32_t awaited) {
+    for (int32_t i = 0; self->streams[place]; i++) {
+        const tine_event *event = NULL;
+        const tine_status status = (i < awaited ? tine_stream_next : tine_stream_poll)(
+            &event, self->streams[place], &self->error);
+        if (event) {
+            record(event, self->streamed[place]);
+        }
+        if (status != TINE_OK || (event && event->kind == TINE_EVENT_DONE)) {
+            close_stream(self, place);
+        } else if (!event) {
+            return;
+        }
+    }
+}
+
+static void move_a_stream(client *self) {
+    const int32_t place = below(self, STREAMS);
+    const int32_t move = below(self, 12);
+    if (!self->streams[place]) {
+        open_stream(self, place);
+    } else if (move == 0) {
+        tine_stream_cancel(self->streams[place]);
+    } else if (move == 1) {
+        close_stream(self, place);
+    } else if (move == 2) {
+        tine_model_step(self->model);
+    } else {
+        read_stream(self, place, below(self, 12));
+    }
+}
+
+static void move_a_session(client *self) {
+    dialogue *own = &self->dialogues[below(self, SESSIONS)];
+    const dialogue *other = &self->dialogues[below(self, SESSIONS)];
+    const int32_t move = below(self, 8);
+    if (!own->session) {
+        own->count = 0;
+        tine_session_create(&own->session, self->model, NULL, &self->error);
+    }
+    if (move == 0 || own->count > CONTEXT - 50) {
+        tine_session_release(own->session);
+        own->session = NULL;
+    } else if (move <= 2 && other != own && other->session) {
+        tine_session_release(own->session);
+        *own = *other;
+        tine_session_fork(&own->session, other->session, &self->error);
+    } else if (move == 3 || own->count == 0) {
+        const int32_t count = 1 + below(self, own->count > 0 ? 40 : 140);
+        extend(self, own->tokens, own->count, own->count + count);
+        tine_session_append(own->session, own->tokens + own->count, count, &self->error);
+        own->count += count;
+    } else if (move == 4) {
+        tine_logprob next = {0};
+        tine_request settings;
+        tine_request_init(&settings, sizeof settings);
+        settings.seed = below(self, 1000);
+        tine_session_sample(&next, own->session, &settings, &self->error);
+        own->tokens[own->count++] = next.token;
+    } else {
+        tine_session_logits(own->logits, VOCABULARY, own->session, &self->error);
+        self->snapshots[self->snapshot_count++] = *own;
+    }
+}
+
+static void *act(void *user) {
+    client *self = user;
+    for (int32_t move = 0; move < self->moves; move++) {
+        const int32_t kind = below(self, 100);
+        if (kind == 0) {
+            tine_model_clear_cache(self->model);
+        } else if (kind < 50) {
+            move_a_session(self);
+        } else {
+            move_a_stream(self);
+        }
+    }
+    for (int32_t place = 0; place < STREAMS; place++) {
+        read_stream(self, place, INT32_MAX);
+    }
+    for (int32_t i = 0; i < SESSIONS; i++) {
+        tine_session_release(self->dialogues[i].session);
+    }
+    return NULL;
+}
+
+/* Where bits may differ, a near tie may too, so the answer's own tokens are fed back. */
+static void check_job(const job *work, tine_model *alone, bool exact) {
+    job twin = *work;
+    twin.model = alone;
+    twin.request.prompt.tokens = twin.prompt;
+    twin.request.max_tokens = exact ? twin.request.max_tokens : TN_MIN(work->count, 1);
+    run(&twin);
+    for (int32_t i = 1; i < work->scored; i++) {
+        assert_true(fabsf(work->scores[i] - twin.scores[i]) <= (exact ? 0 : 0.01f));
+    }
+    if (!exact) {
+        expect_as_alone(work, alone, false);
+        return;
+    }
+    assert_memory_equal(work->tokens, twin.tokens, work->count * sizeof *work->tokens);
+    assert_memory_equal(work->logprobs, twin.logprobs, work->count * sizeof *work->logprobs);
+    if (work->finish == TINE_FINISH_STOP || work->finish == TINE_FINISH_LENGTH) {
+        assert_true(work->count == twin.count && work->scored == twin.scored);
+        assert_int_equal(work->finish, twin.finish);
+    }
+}
+
+static void check_snapshot(const dialogue *seen, tine_model *alone, bool exact) {
+    tine_session *session = NULL;
+    float expected[VOCABULARY];
+    tine_error error;
+    require_ok(tine_session_create(&session, alone, NULL, &error));
+    require_ok(tine_session_append(session, seen->tokens, seen->count, &error));
+    require_ok(tine_session_logits(expected, VOCABULARY, session, &error));
+    tine_session_release(session);
+    double size = 0;
+    double distance = 0;
+    for (size_t i = 0; i < VOCABULARY; i++) {
+        size += pow(expected[i], 2);
+        distance += pow(expected[i] - seen->logits[i], 2);
+    }
+    assert_true(sqrt(distance / size) <= (exact ? 0 : 0.01));
+}
+
+static void check_nothing_is_left(tine_model *model) {
+    while (tine_model_step(model)) {
+    }
+    const tine_model_stats stats = stats_of(model);
+    assert_true(stats.running == 0 && stats.waiting == 0 && stats.sessions == 0);
+    assert_true(stats.kv_used_tokens == 0 && stats.device_bytes <= info_of(model).budget_bytes);
+    assert_true(stats.evicted_tokens > 0 && stats.cached_tokens > 0);
+    tine_model_clear_cache(model);
+    assert_int_equal(stats_of(model).kv_resident_tokens, 0);
+}
+
+/* Returns how many times a request was paused. */
+static int64_t stir(void **state, uint64_t seed, int32_t count, bool runs_ahead) {
+    tine_load_options options = options_for(state);
+    options.threads = 2;
+    options.cache_bytes = 0;
+    tine_model *alone = load_with(&options);
+    const tine_model_info info = info_of(alone);
+    options.memory_bytes = 2 * info.needed_bytes - info.weight_bytes - info.work_bytes;
+    options.cache_bytes = seed % 2 ? INT64_MAX : -1;
+    tine_model *model = load_with(&options);
+    assert_int_equal(stats_of(model).kv_capacity_tokens, 2 * CONTEXT);
+    if (runs_ahead) {
+        run_ahead(model, -1);
+    }
+    client *clients = calloc(count, sizeof *clients);
+    pthread_t threads[MOST_CLIENTS];
+    require(clients);
+    for (int32_t i = 0; i < count; i++) {
+        clients[i].model = model;
+        clients[i].seed = tn_random(seed, i);
+        clients[i].moves = MOVES / count;
+        require(pthread_create(&threads[i], NULL, act, &clients[i]) == 0);
+    }
+    for (int32_t i = 0; i < count; i++) {
+        pthread_join(threads[i], NULL);
+    }
+    for (const client *each = clients; each < clients + count; each++) {
+        assert_string_equal(each->error.message, "");
+        for (int32_t i = 0; i < each->job_count; i++) {
+            check_job(&each->jobs[i], alone, is_exact(state));
+        }
+        for (int32_t i = 0; i < each->snapshot_count; i++) {
+            check_snapshot(&each->snapshots[i], alone, is_exact(state));
+        }
+    }
+    check_nothing_is_left(model);
+    const int64_t pauses = stats_of(model).pauses;
+    free(clients);
+    tine_model_free(model);
+    tine_model_free(alone);
+    return pauses;
+}
+
+static void one_thread_with_many_streams(void **state) {
+    assert_true(stir(state, 1, 1, false) + stir(state, 2, 1, true) > 0);
+}
+
+static void many_threads(void **state) {
+    stir(state, 3, MOST_CLIENTS, true);
+    stir(state, 4, MOST_CLIENTS, false);
+}
+
+int main(int argc, char **argv) {
+    tine_device device = device_under_test(argc, argv);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(one_thread_with_many_streams, &device),
+        cmocka_unit_test_prestate(many_threads, &device),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
