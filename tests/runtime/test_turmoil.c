@@ -9,7 +9,7 @@ enum {
     MOST_CLIENTS = 4,
     STREAMS = 4, /* of each client, at once */
     SESSIONS = 3,
-    MOVES = 500, /* of all the clients together */
+    MOVES = 240, /* of all the clients together */
     STEMS = 3,   /* that prompts start with, so that they share prefixes */
 };
 
@@ -51,8 +51,10 @@ static void extend(client *self, int32_t *tokens, int32_t from, int32_t to) {
 
 static void open_stream(client *self, int32_t place) {
     job *work = self->streamed[place] = &self->jobs[self->job_count++];
-    const int32_t prompt = 1 + below(self, 200);
-    set_up(work, self->model, below(self, 1000), prompt, below(self, 90));
+    const bool grows = below(self, 2); /* far past the room that it was admitted with */
+    const int32_t prompt = 1 + below(self, grows ? 40 : 200);
+    const int32_t answer = grows ? 150 + below(self, 100) : below(self, 30);
+    set_up(work, self->model, below(self, 1000), prompt, answer);
     extend(self, work->prompt, 0, prompt);
     work->request.cache_namespace = below(self, 4) ? NULL : "other";
     work->request.prompt_logprobs = below(self, 6) == 0;
@@ -88,7 +90,11 @@ static void move_a_stream(client *self) {
     const int32_t place = below(self, STREAMS);
     const int32_t move = below(self, 12);
     if (!self->streams[place]) {
-        open_stream(self, place);
+        for (int32_t i = place; i < STREAMS && self->job_count < MOVES; i++) { /* a burst */
+            if (!self->streams[i]) {
+                open_stream(self, i);
+            }
+        }
     } else if (move == 0) {
         tine_stream_cancel(self->streams[place]);
     } else if (move == 1) {
@@ -96,13 +102,40 @@ static void move_a_stream(client *self) {
     } else if (move == 2) {
         tine_model_step(self->model);
     } else {
-        read_stream(self, place, below(self, 12));
+        read_stream(self, place, below(self, 100));
+    }
+}
+
+static void sample(client *self, dialogue *own) {
+    tine_logprob next = {0};
+    tine_request settings;
+    tine_request_init(&settings, sizeof settings);
+    settings.seed = below(self, 1000);
+    tine_session_sample(&next, own->session, &settings, &self->error);
+    own->tokens[own->count++] = next.token;
+}
+
+static void take_snapshot(client *self, dialogue *own) {
+    tine_session_logits(own->logits, VOCABULARY, own->session, &self->error);
+    self->snapshots[self->snapshot_count++] = *own;
+}
+
+/* Half of the time the two go their own ways at once, within the page that they share. */
+static void fork_from(client *self, dialogue *own, dialogue *other) {
+    tine_session_release(own->session);
+    *own = *other;
+    tine_session_fork(&own->session, other->session, &self->error);
+    if (own->count > 0 && own->count < CONTEXT - 50 && below(self, 2)) {
+        for (int turn = 0; turn < 6; turn++) {
+            sample(self, turn % 2 ? other : own);
+        }
+        take_snapshot(self, own);
     }
 }
 
 static void move_a_session(client *self) {
     dialogue *own = &self->dialogues[below(self, SESSIONS)];
-    const dialogue *other = &self->dialogues[below(self, SESSIONS)];
+    dialogue *other = &self->dialogues[below(self, SESSIONS)];
     const int32_t move = below(self, 8);
     if (!own->session) {
         own->count = 0;
@@ -112,24 +145,16 @@ static void move_a_session(client *self) {
         tine_session_release(own->session);
         own->session = NULL;
     } else if (move <= 2 && other != own && other->session) {
-        tine_session_release(own->session);
-        *own = *other;
-        tine_session_fork(&own->session, other->session, &self->error);
+        fork_from(self, own, other);
     } else if (move == 3 || own->count == 0) {
         const int32_t count = 1 + below(self, own->count > 0 ? 40 : 140);
         extend(self, own->tokens, own->count, own->count + count);
         tine_session_append(own->session, own->tokens + own->count, count, &self->error);
         own->count += count;
     } else if (move == 4) {
-        tine_logprob next = {0};
-        tine_request settings;
-        tine_request_init(&settings, sizeof settings);
-        settings.seed = below(self, 1000);
-        tine_session_sample(&next, own->session, &settings, &self->error);
-        own->tokens[own->count++] = next.token;
+        sample(self, own);
     } else {
-        tine_session_logits(own->logits, VOCABULARY, own->session, &self->error);
-        self->snapshots[self->snapshot_count++] = *own;
+        take_snapshot(self, own);
     }
 }
 
@@ -248,7 +273,8 @@ static int64_t stir(void **state, uint64_t seed, int32_t count, bool runs_ahead)
 }
 
 static void one_thread_with_many_streams(void **state) {
-    assert_true(stir(state, 1, 1, false) + stir(state, 2, 1, true) > 0);
+    assert_true(stir(state, 1, 1, false) > 0);
+    assert_true(stir(state, 2, 1, true) > 0);
 }
 
 static void many_threads(void **state) {
