@@ -158,16 +158,6 @@ static float list_likeliest(tn_sample *out, int32_t wanted, const float *logits,
     return normaliser;
 }
 
-void tn_score_token(tn_sample *out, const float *logits, int32_t count, int32_t token,
-                    int32_t listed) {
-    const int32_t likeliest = find_highest(logits, count);
-    out->token = likeliest < 0 ? -1 : token;
-    if (likeliest >= 0) {
-        out->logprob =
-            logits[token] - list_likeliest(out, listed, logits, count, logits[likeliest]);
-    }
-}
-
 static void adjust(slot_state *slot, const float *logits, int32_t count) {
     const tn_sampling *sampling = &slot->sampling;
     memcpy(slot->adjusted, logits, (size_t)count * sizeof *logits);
@@ -279,12 +269,15 @@ void tn_host_sampler_sample(tn_sample *out, tn_host_sampler *sampler, const tn_s
     const int32_t raw_likeliest = find_highest(logits, count);
     const float *adjusted = logits;
     int32_t token = raw_likeliest;
-    if (token >= 0 && (slot->bias_count > 0 || slot->seen_count > 0)) {
+    if (output->scores) {
+        token = token >= 0 ? output->token : token;
+    } else if (token >= 0 && (slot->bias_count > 0 || slot->seen_count > 0)) {
         adjust(slot, logits, count);
         adjusted = slot->adjusted;
         token = find_highest(adjusted, count);
     }
-    if (token >= 0 && slot->sampling.temperature > 0 && adjusted[token] > -INFINITY) {
+    if (!output->scores && token >= 0 && slot->sampling.temperature > 0 &&
+        adjusted[token] > -INFINITY) {
         token = draw(slot, adjusted, count, token, output->position);
     }
     out->token = token;
@@ -292,8 +285,10 @@ void tn_host_sampler_sample(tn_sample *out, tn_host_sampler *sampler, const tn_s
         out->logprob = logits[token] - list_likeliest(out, slot->sampling.logprobs, logits, count,
                                                       logits[raw_likeliest]);
     }
-    slot->last_token = TN_MAX(token, 0);
-    note_token(slot, slot->last_token, true);
+    if (!output->scores) {
+        slot->last_token = TN_MAX(token, 0);
+        note_token(slot, slot->last_token, true);
+    }
 }
 
 int32_t tn_host_sampler_token(const tn_host_sampler *sampler, const tn_step *step,

@@ -17,10 +17,6 @@ void tn_host_sampler_start(tn_host_sampler *sampler, int32_t index, const tn_slo
 void tn_host_sampler_sample(tn_sample *out, tn_host_sampler *sampler, const tn_step_output *output,
                             const float *logits);
 
-/* Gives `token` its logprob, and lists the `listed` likeliest, as the sample op would. */
-void tn_score_token(tn_sample *out, const float *logits, int32_t count, int32_t token,
-                    int32_t listed);
-
 /* The token in a row of a step's sequence, with TN_TOKEN_SAMPLED looked up. */
 int32_t tn_host_sampler_token(const tn_host_sampler *sampler, const tn_step *step,
                               const tn_step_sequence *sequence, int32_t row);

@@ -26,6 +26,10 @@ typedef struct tn_step_output {
     int32_t row;
     int32_t slot;     /* to sample with, or -1 for logits alone; a slot samples once in a step */
     int32_t position; /* of the row in its sequence */
+    /* In place of sampling, report `token` with the logprobs that the slot asks for, and leave the
+     * slot as it is. Any number of rows may do that with one slot. */
+    int32_t scores;
+    int32_t token;
 } tn_step_output;
 
 typedef struct tn_step {

@@ -13,7 +13,9 @@ enum {
     LARGEST_CHUNK = 16384,
     SHORTEST_USEFUL_CONTEXT = 512,
     SAMPLER_BYTES_PER_TOKEN = 8,
-    SPARE_OUTPUTS = 31, /* beyond one for each sequence: for the logprobs of prompts */
+    /* Outputs beyond one for each sequence serve the logprobs of prompts. */
+    SPARE_OUTPUTS = 31,
+    SHARED_MODEL_OUTPUTS = 128,
     MOST_PAGES = 1 << 22,
     CACHE_SHARE = 4, /* by default the cache has one page in so many */
     MOST_CHUNK_HALVINGS = 2,
@@ -141,7 +143,9 @@ static tine_status plan(tn_placement *out, const tn_engine *engine,
     info->prefill_chunk =
         options->prefill_chunk ? options->prefill_chunk : usual_chunk(backend, info->parameters);
     limits->tokens = TN_MAX(info->prefill_chunk, limits->sequences);
-    limits->outputs = TN_MIN(limits->sequences + SPARE_OUTPUTS, limits->tokens);
+    limits->outputs =
+        TN_MAX(limits->sequences + SPARE_OUTPUTS, limits->sequences > 1 ? SHARED_MODEL_OUTPUTS : 0);
+    limits->outputs = TN_MIN(limits->outputs, limits->tokens);
     TN_TRY(estimate_work(&info->work_bytes, engine, program, limits, error));
 
     const int64_t pages = pages_that_fit(out);

@@ -206,11 +206,26 @@ static bool find_pages(tn_roster *roster, tn_sequence *sequence, int32_t length)
     return status == TINE_OK;
 }
 
+static tn_step_output output_for(tn_passenger *passenger, int32_t row, int32_t position) {
+    tn_sequence *sequence = passenger->sequence;
+    tn_step_output output = {row, sequence->slot, .position = position};
+    if (is_scoring(sequence)) {
+        output.scores = 1;
+        output.token = sequence->transcript->tokens[sequence->scored++];
+        passenger->scores++;
+    } else if (sequence->logits) {
+        output.slot = -1;
+        passenger->wants_logits = true;
+    } else {
+        passenger->samples = true;
+    }
+    return output;
+}
+
 static void board(tn_step *step, tn_flight *flight, tn_roster *roster, tn_sequence *sequence,
                   int32_t rows) {
     tn_transcript *transcript = sequence->transcript;
     const int32_t wanted = first_wanted(sequence);
-    const int32_t sampled = sequence->logits ? -1 : transcript->token_count + sequence->unread - 1;
     tn_passenger passenger = {sequence, transcript->computed + rows,
                               .first_output = step->output_count};
     roster->step_sequences[step->sequence_count++] =
@@ -222,10 +237,8 @@ static void board(tn_step *step, tn_flight *flight, tn_roster *roster, tn_sequen
                            transcript->pages};
     for (int32_t position = transcript->computed; position < passenger.reached; position++) {
         if (position >= wanted) {
-            passenger.samples = position == sampled;
-            passenger.raw_outputs += !passenger.samples;
-            roster->step_outputs[step->output_count++] = (tn_step_output){
-                step->token_count, passenger.samples ? sequence->slot : -1, position};
+            roster->step_outputs[step->output_count++] =
+                output_for(&passenger, step->token_count, position);
         }
         roster->step_tokens[step->token_count++] =
             position < transcript->token_count ? transcript->tokens[position] : TN_TOKEN_SAMPLED;
@@ -234,7 +247,7 @@ static void board(tn_step *step, tn_flight *flight, tn_roster *roster, tn_sequen
     sequence->furthest = TN_MAX(sequence->furthest, passenger.reached);
     sequence->unread += passenger.samples;
     sequence->holders++;
-    flight->has_raw_outputs = flight->has_raw_outputs || passenger.raw_outputs > 0;
+    flight->has_logits = flight->has_logits || passenger.wants_logits;
     flight->passengers[flight->count++] = passenger;
 }
 

@@ -6,21 +6,21 @@
 #include "runtime/page_pool.h"
 #include "runtime/sequence.h"
 
-/* A sequence's part in a step. Its outputs are first those that are read as raw logits, and then
- * the one that is sampled, if there is one. */
+/* A sequence's part in a step. Its outputs are the scored ones, then at most one other. */
 typedef struct tn_passenger {
     tn_sequence *sequence;
     int32_t reached; /* its positions in the cache after the step */
     int32_t first_output;
-    int32_t raw_outputs;
+    int32_t scores;
     bool samples;
+    bool wants_logits;
 } tn_passenger;
 
 /* A step that has been packed and not yet collected. */
 typedef struct tn_flight {
     tn_passenger *passengers;
     int32_t count;
-    bool has_raw_outputs;
+    bool has_logits;
 } tn_flight;
 
 typedef struct tn_roster_options {

@@ -1,18 +1,13 @@
 /* Shares the device among threads, and keeps a GPU one step ahead of the host. */
 #include "runtime/scheduler.h"
 
-#include "backend/host_sampler.h"
-
 static bool allocate(tn_scheduler *scheduler, const tn_engine *engine) {
     tn_arena *arena = &scheduler->roster.arena;
     for (size_t i = 0; i < TN_COUNT(scheduler->flights); i++) {
         scheduler->flights[i].passengers =
             tn_arena_alloc(arena, engine->limits.sequences, sizeof(tn_passenger));
     }
-    scheduler->logits = tn_arena_alloc(arena, engine->program->vocabulary, sizeof(float));
-    scheduler->scores = tn_arena_alloc(arena, engine->limits.outputs, sizeof(tn_sample));
-    return scheduler->flights[0].passengers && scheduler->flights[1].passengers &&
-           scheduler->logits && scheduler->scores;
+    return scheduler->flights[0].passengers && scheduler->flights[1].passengers;
 }
 
 tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine,
@@ -32,35 +27,24 @@ tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine,
     return TINE_OK;
 }
 
-/* A session's logits go straight to its caller, and a prompt's become scores. */
-static tine_status read_raw_outputs(tn_scheduler *scheduler, const tn_passenger *passenger,
-                                    tine_error *error) {
-    const tn_engine *engine = scheduler->roster.engine;
-    const tn_sequence *sequence = passenger->sequence;
-    float *logits = sequence->logits ? sequence->logits : scheduler->logits;
-    for (int32_t i = 0; i < passenger->raw_outputs; i++) {
-        const int32_t output = passenger->first_output + i;
-        TN_TRY(engine->backend->read_value(logits, engine->device, engine->program->result, output,
-                                           1, error));
-        if (!sequence->logits) {
-            tn_score_token(&scheduler->scores[output], logits, engine->program->vocabulary,
-                           sequence->transcript->tokens[sequence->scored + i],
-                           sequence->setup.sampling.logprobs);
-        }
-    }
-    return TINE_OK;
+static tine_status read_logits(const tn_engine *engine, const tn_passenger *passenger,
+                               tine_error *error) {
+    return passenger->wants_logits
+               ? engine->backend->read_value(passenger->sequence->logits, engine->device,
+                                             engine->program->result, passenger->first_output, 1,
+                                             error)
+               : TINE_OK;
 }
 
 static void deliver(tn_scheduler *scheduler, const tn_passenger *passenger,
                     const tn_sample *samples) {
     tn_sequence *sequence = passenger->sequence;
     tn_answer *answer = &sequence->answer;
-    for (int32_t i = 0; i < passenger->raw_outputs && !sequence->logits; i++) {
-        tn_answer_add_prompt_token(answer, &scheduler->scores[passenger->first_output + i]);
-        sequence->scored++;
+    const tn_sample *sample = &samples[passenger->first_output];
+    for (int32_t i = 0; i < passenger->scores; i++) {
+        tn_answer_add_prompt_token(answer, sample++);
     }
     if (passenger->samples) {
-        const tn_sample *sample = &samples[passenger->first_output + passenger->raw_outputs];
         tn_transcript *transcript = sequence->transcript;
         sequence->unread--;
         if (!answer->over && sample->token >= 0) {
@@ -68,9 +52,8 @@ static void deliver(tn_scheduler *scheduler, const tn_passenger *passenger,
             scheduler->roster.totals.generated_tokens++;
         }
         tn_answer_add(answer, sample);
-    } else if (sequence->logits
-                   ? passenger->raw_outputs > 0
-                   : answer->max_tokens == 0 && sequence->scored == answer->prompt_tokens) {
+    } else if (passenger->wants_logits ||
+               (answer->max_tokens == 0 && passenger->reached == answer->prompt_tokens - 1)) {
         tn_answer_finish(answer, TINE_FINISH_LENGTH);
     } else {
         tn_answer_note_prefill(answer, passenger->reached);
@@ -123,7 +106,7 @@ static void collect(tn_scheduler *scheduler) {
         pthread_mutex_unlock(&scheduler->lock);
         tine_status status = engine->backend->collect(&samples, engine->device, &error);
         for (int32_t i = 0; i < flight->count && status == TINE_OK; i++) {
-            status = read_raw_outputs(scheduler, &flight->passengers[i], &error);
+            status = read_logits(engine, &flight->passengers[i], &error);
         }
         pthread_mutex_lock(&scheduler->lock);
         if (status != TINE_OK) {
@@ -136,7 +119,7 @@ static void collect(tn_scheduler *scheduler) {
 
 /* Raw logits are read where their step left them, so no step may follow that one until then. */
 static bool may_submit(const tn_scheduler *scheduler) {
-    return scheduler->failure.status == TINE_OK && !scheduler->flights[0].has_raw_outputs &&
+    return scheduler->failure.status == TINE_OK && !scheduler->flights[0].has_logits &&
            scheduler->flight_count <= scheduler->roster.engine->backend->steps_ahead;
 }
 

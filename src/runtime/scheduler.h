@@ -20,8 +20,6 @@ typedef struct tn_scheduler {
     tn_roster roster;
     tn_flight flights[2]; /* oldest first */
     int32_t flight_count;
-    float *logits;     /* one row */
-    tn_sample *scores; /* by output */
 } tn_scheduler;
 
 tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine,

@@ -1,7 +1,7 @@
 /* The sample op, as backend/sampling.h defines it. A block takes a span of one row's logits, and
  * the last of a row's blocks to end draws the conclusion for the next kernel.
  *
- * survey   finds the highest logit, and the log-probabilities
+ * survey   finds the highest logit, and the log-probabilities; a scored row needs no more
  * narrow   finds one digit of the lowest logit that top-k or top-p keeps, three in all for each
  * choose   picks the token; a greedy slot needs no other kernel
  *
@@ -63,13 +63,14 @@ struct Row {
     __device__ __forceinline__ bool open(const tn_cuda_sample &job, unsigned wanted) {
         let_next_kernel_start();
         const bool exists = (int)blockIdx.y < job.step.header->output_count;
-        output = exists ? job.step.outputs[blockIdx.y] : tn_step_output{0, -1, 0};
+        output = exists ? job.step.outputs[blockIdx.y] : tn_step_output{0, -1, 0, 0, 0};
         slot = job.slots + max(output.slot, 0);
         sampling = slot->sampling;
         const bool has_history = slot->has_history;
         needs = tn_cuda_sampling_needs(&sampling, job.vocabulary);
         wait_for_last_kernel();
-        if (output.slot < 0 || (needs & wanted) != wanted) {
+        if (output.slot < 0 || (needs & wanted) != wanted ||
+            (output.scores && wanted != TN_CUDA_NEEDS_SURVEY)) {
             return false;
         }
         draw = job.draws + output.slot;
@@ -150,11 +151,15 @@ TN_DEVICE void conclude_logprobs(const tn_cuda_sample &job, const Row &row,
         sum += __ldcg(&spans[i].raw_sum) * exp_below(__ldcg(&spans[i].raw_highest), highest);
     }
     const float normaliser = highest + logf(block_reduce<Sum>(sum, 0.0f));
-    if (threadIdx.x == 0) {
+    tn_sample &sample = job.step.header->samples[blockIdx.y];
+    if (threadIdx.x == 0 && row.output.scores) {
+        const float *raw = (const float *)F32::at(job.logits, blockIdx.y, 0);
+        sample.token = normaliser < INFINITY ? row.output.token : -1;
+        sample.logprob = raw[row.output.token] - normaliser;
+    } else if (threadIdx.x == 0) {
         row.draw->normaliser = normaliser;
     }
     const int entries = gridDim.x * wanted;
-    tn_sample &sample = job.step.header->samples[blockIdx.y];
     list_highest(
         wanted, TN_DIVIDE_UP(entries - (int)threadIdx.x, THREADS),
         [&](int i) {
@@ -202,7 +207,7 @@ static __global__ void survey(const __grid_constant__ tn_cuda_sample job) {
         highest = fmaxf(highest, __ldcg(&spans[i].highest));
     }
     highest = block_reduce<Highest>(highest, -INFINITY);
-    if (threadIdx.x == 0) {
+    if (threadIdx.x == 0 && !row.output.scores) {
         row.draw->highest = highest;
     }
     if (logprobs) {
