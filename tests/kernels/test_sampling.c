@@ -66,6 +66,18 @@ static void submit(test_rig *rig, int32_t slots, int32_t token) {
     require_ok(rig_submit(rig, &error));
 }
 
+/* Rows of one sequence score tokens 500, 501 and so on, with its one slot. */
+static void submit_scored(test_rig *rig, int32_t slot) {
+    tine_error error;
+    rig_append(rig, slot, (int32_t[SLOTS]){0}, SLOTS, 0);
+    for (int32_t row = 0; row < SLOTS; row++) {
+        rig_want(rig, row, true);
+        rig->outputs[row].scores = 1;
+        rig->outputs[row].token = 500 + row;
+    }
+    require_ok(rig_submit(rig, &error));
+}
+
 static const tn_sample *collect(test_rig *rig) {
     tine_error error;
     const tn_sample *samples = NULL;
@@ -285,6 +297,12 @@ static void reports_raw_logprobs(void **state) {
             assert_true(fabs(samples[slot].top[i].logprob - (order[i].logit - log(total))) < 1e-4);
         }
     }
+    submit_scored(&model.rig, 1);
+    samples = collect(&model.rig);
+    for (int32_t row = 0; row < SLOTS; row++) {
+        assert_true(samples[row].token == 500 + row && samples[row].top[0].token == order[0].token);
+        assert_true(fabs(samples[row].logprob - (logits[500 + row] - log(total))) < 1e-4);
+    }
     close_model(&model);
     free(order);
     free(logits);
@@ -310,6 +328,11 @@ static void reports_logits_that_are_no_numbers(void **state) {
                 assert_int_equal(samples[slot].token, -1);
             }
         }
+        tn_slot_setup scoring = {.sampling = plain};
+        scoring.sampling.logprobs = 0;
+        start(&model.rig, 0, &scoring);
+        submit_scored(&model.rig, 0);
+        assert_int_equal(collect(&model.rig)->token, -1);
         close_model(&model);
         free(logits);
     }
