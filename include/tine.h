@@ -137,7 +137,7 @@ typedef struct tine_load_options {
     int32_t margin_basis_points; /* that a candidate must gain on the estimate's; starts as 300 */
     int64_t memory_bytes; /* the budget for weights, work and KV; 0: what the device has free */
     /* Caps on what the prefix cache keeps that nothing is using. Either at 0 turns it off. */
-    int64_t cache_bytes;   /* starts as -1: a quarter of the budget's room for KV */
+    int64_t cache_bytes;   /* starts as -1: it takes no new memory past a quarter of KV's room */
     int32_t cache_entries; /* distinct prefixes; starts as 4096 */
 } tine_load_options;
 
@@ -198,7 +198,7 @@ typedef struct tine_model_stats {
     int32_t running; /* requests, and calls on sessions */
     int32_t waiting; /* those not yet started, and those paused for memory */
     int32_t sessions;
-    int32_t cache_entries;
+    int32_t cache_entries; /* distinct prefixes that only the prefix cache holds */
     int64_t kv_capacity_tokens;
     int64_t kv_used_tokens;     /* that requests and sessions hold */
     int64_t kv_resident_tokens; /* those, and what only the prefix cache holds */
@@ -216,7 +216,8 @@ typedef struct tine_model_stats {
 /* Does not wait for a step to end. */
 TINE_API void tine_model_get_stats(tine_model_stats *out, tine_model *model);
 
-/* Forgets every prefix, in all namespaces. Requests and sessions keep their own KV. */
+/* Forgets every prefix, in all namespaces. Requests and sessions keep their own KV, which does not
+ * go back into the cache. */
 TINE_API void tine_model_clear_cache(tine_model *model);
 
 /* Lists what is fused in a step where one sequence adds `rows` tokens: a line for each distinct op,

@@ -1,7 +1,6 @@
 /* Counts each page's users, and moves pages between transcripts, the cache and the stock. */
 #include "runtime/page_pool.h"
 
-#include "base/memory.h"
 #include "base/system.h"
 
 bool tn_page_pool_init(tn_page_pool *pool, tn_engine *engine, tn_cache_caps caps) {
@@ -31,6 +30,7 @@ static void use(tn_page_pool *pool, int32_t number) {
     if (page->prefix) {
         TAILQ_REMOVE(&pool->idle, page->prefix, idle);
         pool->idle_pages--;
+        pool->idle_leaves -= page->prefix->children == 0;
     }
 }
 
@@ -43,6 +43,7 @@ static void give_up(tn_page_pool *pool, int32_t number) {
     if (page->prefix) {
         TAILQ_INSERT_TAIL(&pool->idle, page->prefix, idle);
         pool->idle_pages++;
+        pool->idle_leaves += page->prefix->children == 0;
     } else {
         tn_stock_return(&pool->stock, number);
     }
@@ -71,6 +72,9 @@ static bool evict(tn_page_pool *pool) {
     TAILQ_REMOVE(&pool->idle, oldest, idle);
     pool->idle_pages--;
     pool->evicted_pages++;
+    const tn_prefix *parent = oldest->parent;
+    const bool bares_parent = parent->parent && parent->children == 1;
+    pool->idle_leaves -= !(bares_parent && pool->pages[parent->page].users == 0);
     pool->pages[oldest->page].prefix = NULL;
     tn_stock_return(&pool->stock, oldest->page);
     tn_prefix_remove(&pool->tree, oldest);
@@ -149,16 +153,20 @@ int32_t tn_pages_wanted(const tn_page_pool *pool, const tn_transcript *transcrip
            is_shared(pool, transcript, transcript->computed / size);
 }
 
-/* Another process may have taken memory that the plan counted on. The stock then ends here. */
+/* Another process may have taken memory that the plan counted on. The stock then ends here, until
+ * the device next gives a page. */
 static tine_status take(int32_t *out, tn_page_pool *pool, tine_error *error) {
     tn_stock *stock = &pool->stock;
-    if (stock->returned_count == 0 && stock->reached < stock->limit) {
+    const int32_t planned = pool->engine->limits.pages;
+    if (stock->returned_count == 0 && pool->idle_pages > pool->caps.idle_pages) {
+        evict(pool);
+    }
+    if (stock->returned_count == 0 && stock->reached < planned) {
         const tine_status status = tn_engine_commit_pages(pool->engine, stock->reached + 1, error);
-        if (status == TINE_OUT_OF_MEMORY) {
-            stock->limit = stock->reached;
-        } else {
-            TN_TRY(status);
+        if (status != TINE_OK && status != TINE_OUT_OF_MEMORY) {
+            return status;
         }
+        stock->limit = status == TINE_OK ? planned : stock->reached;
     }
     while (tn_stock_available(stock) == 0) {
         if (!evict(pool) && !tn_pages_reclaim(pool)) {
@@ -194,7 +202,8 @@ tine_status tn_pages_provide(tn_page_pool *pool, tn_transcript *transcript, int3
                              tine_error *error) {
     const int32_t wanted = tn_pages_wanted(pool, transcript, length);
     if (wanted > 1) { /* committing is quicker all at once; a failure shows again below */
-        const int32_t reach = tn_stock_reach_after(&pool->stock, wanted);
+        const int32_t evictable = TN_MAX(pool->idle_pages - pool->caps.idle_pages, 0);
+        const int32_t reach = tn_stock_reach_after(&pool->stock, wanted - evictable);
         (void)tn_engine_commit_pages(pool->engine, TN_MIN(reach, pool->stock.limit), NULL);
     }
     const int32_t first = transcript->computed / page_tokens(pool);
@@ -216,7 +225,8 @@ void tn_pages_release(tn_page_pool *pool, tn_transcript *transcript) {
         give_up(pool, transcript->pages[--transcript->page_count]);
     }
     transcript->computed = transcript->published = 0;
-    while ((pool->idle_pages > pool->caps.idle_pages || pool->tree.leaves > pool->caps.entries) &&
+    while (((pool->caps.strict && pool->idle_pages > pool->caps.idle_pages) ||
+            pool->idle_leaves > pool->caps.entries) &&
            evict(pool)) {
     }
 }
@@ -226,6 +236,7 @@ void tn_pages_rest(tn_page_pool *pool, tn_transcript *transcript) {
     if (transcript->page_count > 0 && !transcript->resting) {
         TAILQ_INSERT_TAIL(&pool->resting, transcript, rest);
         transcript->resting = true;
+        pool->resting_pages += transcript->page_count;
     }
 }
 
@@ -233,6 +244,7 @@ void tn_pages_wake(tn_page_pool *pool, tn_transcript *transcript) {
     if (transcript->resting) {
         TAILQ_REMOVE(&pool->resting, transcript, rest);
         transcript->resting = false;
+        pool->resting_pages -= transcript->page_count;
     }
 }
 
@@ -264,6 +276,6 @@ void tn_pages_clear_cache(tn_page_pool *pool) {
         page->prefix = NULL;
     }
     TAILQ_INIT(&pool->idle);
-    pool->idle_pages = 0;
+    pool->idle_pages = pool->idle_leaves = 0;
     tn_prefix_tree_clear(&pool->tree);
 }

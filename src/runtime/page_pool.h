@@ -7,6 +7,7 @@
 #define TN_RUNTIME_PAGE_POOL_H
 
 #include "backend/engine.h"
+#include "base/memory.h"
 #include "runtime/prefix_tree.h"
 #include "runtime/stock.h"
 #include "runtime/transcript.h"
@@ -14,6 +15,9 @@
 typedef struct tn_cache_caps {
     int32_t idle_pages;
     int32_t entries;
+    /* Else `idle_pages` only keeps the cache from taking more memory: freeing a page that has been
+     * committed gives none back. */
+    bool strict;
 } tn_cache_caps;
 
 typedef struct tn_page {
@@ -31,15 +35,17 @@ typedef struct tn_page_pool {
     TAILQ_HEAD(, tn_transcript) resting; /* sessions with pages, likewise */
     int32_t used_pages;
     int32_t idle_pages;
+    int32_t idle_leaves;
+    int32_t resting_pages; /* a page that several share counts for each */
     int64_t evicted_pages;
 } tn_page_pool;
 
 bool tn_page_pool_init(tn_page_pool *pool, tn_engine *engine, tn_cache_caps caps);
 void tn_page_pool_free(tn_page_pool *pool);
 
-/* Pages that are free, or that eviction would free. */
+/* About how many pages are free, or could be evicted or reclaimed. */
 static inline int32_t tn_pages_available(const tn_page_pool *pool) {
-    return pool->stock.limit - pool->used_pages;
+    return pool->stock.limit - TN_MAX(pool->used_pages - pool->resting_pages, 0);
 }
 
 /* How many it would have to take to compute positions up to `length`. */

@@ -66,7 +66,6 @@ tn_prefix *tn_prefix_add(tn_prefix_tree *tree, tn_prefix *parent, tn_str content
     link_in(tree, node);
     tree->count++;
     if (parent) {
-        tree->leaves += !parent->parent || parent->children > 0;
         parent->children++;
     }
     return node;
@@ -87,7 +86,6 @@ void tn_prefix_remove(tn_prefix_tree *tree, tn_prefix *node) {
     discard(tree, node);
     if (parent) {
         parent->children--;
-        tree->leaves -= !parent->parent || parent->children > 0;
         if (!parent->parent && parent->children == 0) {
             discard(tree, parent);
         }

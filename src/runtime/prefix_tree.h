@@ -25,7 +25,6 @@ typedef struct tn_prefix_tree {
     tn_prefix **buckets;
     size_t bucket_count;
     size_t count;
-    int32_t leaves;
 } tn_prefix_tree;
 
 tn_prefix *tn_prefix_find(const tn_prefix_tree *tree, const tn_prefix *parent, tn_str content);

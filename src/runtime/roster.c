@@ -5,6 +5,7 @@
 bool tn_roster_init(tn_roster *roster, tn_engine *engine, const tn_roster_options *options) {
     const tn_limits *limits = &engine->limits;
     *roster = (tn_roster){engine, .prefill_chunk = options->prefill_chunk};
+    TAILQ_INIT(&roster->queue);
     tn_arena *arena = &roster->arena;
     roster->step_tokens = tn_arena_alloc(arena, limits->tokens, sizeof(int32_t));
     roster->step_sequences = tn_arena_alloc(arena, limits->sequences, sizeof(tn_step_sequence));
@@ -21,12 +22,29 @@ void tn_roster_free(tn_roster *roster) {
 }
 
 void tn_roster_add(tn_roster *roster, tn_sequence *sequence) {
-    tn_sequence **link = &roster->queue;
-    while (*link) {
-        link = &(*link)->next;
-    }
-    *link = sequence;
+    TAILQ_INSERT_TAIL(&roster->queue, sequence, link);
+    sequence->queued = true;
     sequence->holders++;
+}
+
+void tn_roster_withdraw(tn_roster *roster, tn_sequence *sequence) {
+    if (sequence->queued && sequence->slot < 0) {
+        TAILQ_REMOVE(&roster->queue, sequence, link);
+        sequence->queued = false;
+        tn_sequence_release(sequence);
+    }
+}
+
+static tn_sequence *if_running(tn_sequence *sequence) {
+    return sequence && sequence->slot >= 0 ? sequence : NULL;
+}
+
+static tn_sequence *first_running(const tn_roster *roster) {
+    return if_running(TAILQ_FIRST(&roster->queue));
+}
+
+static tn_sequence *next_running(const tn_sequence *sequence) {
+    return if_running(TAILQ_NEXT(sequence, link));
 }
 
 /* A step in flight may still use the slot, but whichever step gets it next runs after that. */
@@ -44,18 +62,16 @@ static void vacate(tn_roster *roster, tn_sequence *sequence, bool keeps_pages) {
 }
 
 void tn_roster_sweep(tn_roster *roster) {
-    for (tn_sequence **link = &roster->queue; *link;) {
-        tn_sequence *sequence = *link;
+    tn_sequence *next = TAILQ_FIRST(&roster->queue);
+    for (int32_t live = 0; next && live < roster->slots.limit;) {
+        tn_sequence *sequence = next;
+        next = TAILQ_NEXT(sequence, link);
         if (sequence->answer.over || sequence->cancelled) {
-            *link = sequence->next;
             vacate(roster, sequence, !tn_is_request(sequence));
-            tn_sequence_release(sequence);
+            tn_roster_withdraw(roster, sequence);
         } else {
-            link = &sequence->next;
+            live++;
         }
-    }
-    if (!roster->queue) { /* memory that the device refused may be there the next time */
-        roster->pool.stock.limit = roster->engine->limits.pages;
     }
 }
 
@@ -136,11 +152,10 @@ static bool admit(tn_roster *roster, tn_sequence *sequence, int32_t owed) {
     /* A session that has given logits already needs its last row again. */
     transcript->computed = TN_MIN(transcript->computed, first_wanted(sequence));
     const int32_t cached = catch_up(roster, sequence);
-    while (owed > 0 && owed + pages_wanted(roster, sequence) > tn_pages_available(pool)) {
-        if (!tn_pages_reclaim(pool)) {
-            tn_pages_release(pool, transcript);
-            return false;
-        }
+    const int32_t wanted = pages_wanted(roster, sequence);
+    if (wanted > 0 && tn_roster_running(roster) > 0 && owed + wanted > tn_pages_available(pool)) {
+        (tn_is_request(sequence) ? tn_pages_release : tn_pages_rest)(pool, transcript);
+        return false;
     }
     note_cached(roster, sequence, cached);
     if (!sequence->started && tn_is_request(sequence)) {
@@ -152,10 +167,17 @@ static bool admit(tn_roster *roster, tn_sequence *sequence, int32_t owed) {
     return true;
 }
 
-/* Each that runs is owed a page to grow into, or a newcomer would soon be paused again. */
+/* With a page to grow into, if it may, or a newcomer would soon be paused again. */
+static int32_t pages_owed(const tn_roster *roster, const tn_sequence *sequence) {
+    const int32_t last = sequence->answer.prompt_tokens + sequence->answer.max_tokens - 1;
+    const int32_t soon = length_of(sequence) + roster->engine->backend->page_tokens;
+    return tn_pages_wanted(&roster->pool, sequence->transcript, TN_MIN(soon, last));
+}
+
 static void update(tn_roster *roster) {
     int32_t owed = 0;
-    for (tn_sequence *sequence = roster->queue; sequence; sequence = sequence->next) {
+    for (tn_sequence *sequence = TAILQ_FIRST(&roster->queue); sequence;
+         sequence = TAILQ_NEXT(sequence, link)) {
         if (sequence->slot >= 0) {
             note_cached(roster, sequence, catch_up(roster, sequence));
             if (has_outgrown_its_bans(sequence) && sequence->unread == 0) {
@@ -165,7 +187,7 @@ static void update(tn_roster *roster) {
                    !admit(roster, sequence, owed)) {
             return;
         }
-        owed += pages_wanted(roster, sequence) + 1;
+        owed += pages_owed(roster, sequence);
     }
 }
 
@@ -173,8 +195,7 @@ static void update(tn_roster *roster) {
 static int32_t rows_ready(const tn_roster *roster, const tn_sequence *sequence) {
     const tn_answer *answer = &sequence->answer;
     const bool has_all = answer->generated_tokens + sequence->unread >= answer->max_tokens;
-    if (sequence->slot < 0 || answer->over || (has_all && !is_scoring(sequence)) ||
-        has_outgrown_its_bans(sequence) ||
+    if (answer->over || (has_all && !is_scoring(sequence)) || has_outgrown_its_bans(sequence) ||
         rotary_table_for(roster, sequence) != tn_rotary_table_of(sequence->transcript)) {
         return 0;
     }
@@ -183,8 +204,8 @@ static int32_t rows_ready(const tn_roster *roster, const tn_sequence *sequence) 
 
 static bool pause_youngest_after(tn_roster *roster, const tn_sequence *older) {
     tn_sequence *youngest = NULL;
-    for (tn_sequence *sequence = older->next; sequence; sequence = sequence->next) {
-        youngest = sequence->slot >= 0 ? sequence : youngest;
+    for (tn_sequence *sequence = next_running(older); sequence; sequence = next_running(sequence)) {
+        youngest = sequence;
     }
     if (youngest) {
         vacate(roster, youngest, false);
@@ -251,6 +272,23 @@ static void board(tn_step *step, tn_flight *flight, tn_roster *roster, tn_sequen
     flight->passengers[flight->count++] = passenger;
 }
 
+/* Sets aside up to half of the room for prompts that are much shorter than the oldest, so that
+ * they need not wait for its end. Like ones do wait, and may then find its pages in the cache.
+ * Returns the room that is left. */
+static int32_t grant_rows(const tn_roster *roster, int32_t room) {
+    int32_t oldest_rows = 0;
+    int32_t spare = room / 2;
+    for (tn_sequence *sequence = first_running(roster); sequence;
+         sequence = next_running(sequence)) {
+        const int32_t rows = rows_ready(roster, sequence);
+        sequence->granted = rows > 1 && rows <= oldest_rows / 2 ? TN_MIN(rows, spare) : 0;
+        spare -= sequence->granted;
+        room -= sequence->granted;
+        oldest_rows = oldest_rows > 1 ? oldest_rows : rows;
+    }
+    return room;
+}
+
 /* Every decoding sequence gets its row, and every sequence an output. Prompts share what is left
  * of the chunk and of the outputs. */
 tn_step tn_roster_pack(tn_flight *flight, tn_roster *roster) {
@@ -261,16 +299,19 @@ tn_step tn_roster_pack(tn_flight *flight, tn_roster *roster) {
     tn_roster_sweep(roster);
     update(roster);
     int32_t decoding = 0;
-    for (const tn_sequence *sequence = roster->queue; sequence; sequence = sequence->next) {
+    for (const tn_sequence *sequence = first_running(roster); sequence;
+         sequence = next_running(sequence)) {
         decoding += rows_ready(roster, sequence) == 1;
     }
-    int32_t room = TN_MIN(roster->prefill_chunk, limits->tokens - decoding);
+    int32_t room = grant_rows(roster, TN_MIN(roster->prefill_chunk, limits->tokens - decoding));
     int32_t spare_outputs = limits->outputs - tn_roster_running(roster);
-    for (tn_sequence *sequence = roster->queue; sequence; sequence = sequence->next) {
+    for (tn_sequence *sequence = first_running(roster); sequence;
+         sequence = next_running(sequence)) {
         const int32_t computed = sequence->transcript->computed;
         int32_t rows = rows_ready(roster, sequence);
         if (rows > 1) {
             const int32_t to_first_output = first_wanted(sequence) - computed + 1;
+            room += sequence->granted;
             rows = TN_MIN(TN_MIN(rows, room), to_first_output + spare_outputs);
             room -= rows;
             spare_outputs -= TN_MAX(rows - to_first_output, 0);

@@ -1,5 +1,5 @@
 /* The sequences that have work to do: which of them run, and what goes into the next step. It knows
- * nothing of threads. All but tn_roster_add are for whoever has the device. */
+ * nothing of threads. Sweeping and packing are for whoever has the device. */
 #ifndef TN_RUNTIME_ROSTER_H
 #define TN_RUNTIME_ROSTER_H
 
@@ -32,7 +32,7 @@ typedef struct tn_roster_options {
 typedef struct tn_roster {
     tn_engine *engine;
     int32_t prefill_chunk;
-    tn_sequence *queue; /* in order of arrival */
+    TAILQ_HEAD(, tn_sequence) queue; /* in order of arrival: those that run, then those that wait */
     tn_stock slots;
     tn_page_pool pool;
     tine_model_stats totals; /* only those */
@@ -49,7 +49,10 @@ void tn_roster_free(tn_roster *roster);
 
 void tn_roster_add(tn_roster *roster, tn_sequence *sequence);
 
-/* Lets go of the sequences that are over or cancelled. */
+/* Lets go of a sequence if it is waiting. */
+void tn_roster_withdraw(tn_roster *roster, tn_sequence *sequence);
+
+/* Lets go of the sequences that are over or cancelled, as far as any could run. */
 void tn_roster_sweep(tn_roster *roster);
 
 static inline int32_t tn_roster_running(const tn_roster *roster) {

@@ -125,8 +125,8 @@ static bool may_submit(const tn_scheduler *scheduler) {
 
 static void end_turn(tn_scheduler *scheduler) {
     tn_roster *roster = &scheduler->roster;
-    for (tn_sequence *sequence = roster->queue; sequence && scheduler->failure.status != TINE_OK;
-         sequence = sequence->next) {
+    for (tn_sequence *sequence = TAILQ_FIRST(&roster->queue);
+         sequence && scheduler->failure.status != TINE_OK; sequence = TAILQ_NEXT(sequence, link)) {
         tn_answer_fail(&sequence->answer, &scheduler->failure);
     }
     tn_roster_sweep(roster);
@@ -191,7 +191,7 @@ void tn_scheduler_run(tn_scheduler *scheduler, tn_sequence *sequence) {
 
 bool tn_scheduler_step(tn_scheduler *scheduler) {
     pthread_mutex_lock(&scheduler->lock);
-    const bool has_work = scheduler->roster.queue || scheduler->flight_count > 0;
+    const bool has_work = !TAILQ_EMPTY(&scheduler->roster.queue) || scheduler->flight_count > 0;
     for (const uint64_t turn = scheduler->turns; has_work && scheduler->turns == turn;) {
         drive_or_wait(scheduler);
     }
@@ -202,6 +202,7 @@ bool tn_scheduler_step(tn_scheduler *scheduler) {
 void tn_scheduler_drop(tn_scheduler *scheduler, tn_sequence *sequence) {
     pthread_mutex_lock(&scheduler->lock);
     sequence->cancelled = true;
+    tn_roster_withdraw(&scheduler->roster, sequence);
     tn_sequence_release(sequence);
     if (!scheduler->driven) { /* else its pages may be in a step that is being submitted */
         tn_roster_sweep(&scheduler->roster);

@@ -9,7 +9,7 @@
 #include "runtime/transcript.h"
 
 typedef struct tn_sequence {
-    struct tn_sequence *next; /* in order of arrival */
+    TAILQ_ENTRY(tn_sequence) link;
     tn_arena arena;
     tn_slot_setup setup;
     /* The request's biases with the end tokens banned, until it has its min_tokens; then NULL. */
@@ -25,7 +25,9 @@ typedef struct tn_sequence {
     int32_t unread;   /* tokens being sampled in steps that are not yet collected */
     int32_t furthest; /* that `computed` has ever been */
 
+    bool queued;
     bool started;
+    int32_t granted; /* rows of the next step that are set aside for it */
     int32_t slot;    /* -1 while it waits or is paused, and once it is over */
     int32_t holders; /* its caller, the scheduler's queue, and each step in flight */
 } tn_sequence;

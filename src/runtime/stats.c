@@ -10,13 +10,14 @@ void tine_model_get_stats(tine_model_stats *out, tine_model *model) {
     const int64_t page_tokens = placement->info.page_tokens;
     pthread_mutex_lock(&scheduler->lock);
     tine_model_stats stats = roster->totals;
-    for (const tn_sequence *sequence = roster->queue; sequence; sequence = sequence->next) {
+    for (const tn_sequence *sequence = TAILQ_FIRST(&roster->queue); sequence;
+         sequence = TAILQ_NEXT(sequence, link)) {
         const bool live = !sequence->cancelled && !sequence->answer.over;
         stats.running += sequence->slot >= 0;
         stats.waiting += sequence->slot < 0 && live;
     }
     stats.sessions = scheduler->sessions;
-    stats.cache_entries = pool->tree.leaves;
+    stats.cache_entries = pool->idle_leaves;
     stats.kv_capacity_tokens = pool->stock.limit * page_tokens;
     stats.kv_used_tokens = pool->used_pages * page_tokens;
     stats.kv_resident_tokens = (pool->stock.limit - tn_stock_available(&pool->stock)) * page_tokens;

@@ -35,7 +35,8 @@ static tine_status set_step(rehearsal *run, const tine_step_timing *sizes, tine_
     const int32_t page_tokens = engine->backend->page_tokens;
     const int32_t pages =
         sizes->sequences * TN_DIVIDE_UP(sizes->depth + sizes->tokens, page_tokens);
-    if (pages > engine->limits.pages) {
+    if (pages > engine->limits.pages ||
+        tn_engine_commit_pages(run->track->engine, pages, NULL) == TINE_OUT_OF_MEMORY) {
         return TINE_OK;
     }
     run->choices = tn_arena_alloc(&run->arena, engine->program->op_count, sizeof *run->choices);

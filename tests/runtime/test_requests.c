@@ -270,8 +270,8 @@ static void a_long_prompt_stalls_nobody_and_cancels_within_a_step(void **state) 
     job jobs[2];
     tine_stream *streams[2];
     tine_error error;
-    set_up(&jobs[0], model, 1, 3, 50);
-    set_up(&jobs[1], model, 2, 250, 1);
+    set_up(&jobs[0], model, 2, 250, 1);
+    set_up(&jobs[1], model, 1, 3, 50);
     for (size_t i = 0; i < TN_COUNT(jobs); i++) {
         require_ok(tine_stream_open(&streams[i], model, &jobs[i].request, &error));
     }
@@ -279,7 +279,7 @@ static void a_long_prompt_stalls_nobody_and_cancels_within_a_step(void **state) 
         tine_model_step(model);
         assert_true(stats_of(model).generated_tokens == step && stats_of(model).running == 2);
     }
-    tine_stream_cancel(streams[1]);
+    tine_stream_cancel(streams[0]);
     tine_model_step(model);
     assert_int_equal(stats_of(model).running, 1);
     tine_stream_close(streams[0]);

@@ -247,6 +247,44 @@ static void the_cache_yields_before_an_idle_session_and_that_before_a_request(vo
     tine_model_free(model);
 }
 
+static void a_request_that_must_wait_costs_no_session_its_kv(void **state) {
+    tine_model *model = load_tight(state, 0);
+    job jobs[2];
+    tine_stream *streams[TN_COUNT(jobs)];
+    tine_error error;
+    set_up(&jobs[0], model, 7, 60, 1);
+    tine_session *session = session_of(model, jobs[0].prompt, 60);
+    require_ok(tine_session_logits((float[VOCABULARY]){0}, VOCABULARY, session, &error));
+    for (size_t i = 0; i < TN_COUNT(jobs); i++) {
+        set_up(&jobs[i], model, i, 180, 5);
+        require_ok(tine_stream_open(&streams[i], model, &jobs[i].request, &error));
+    }
+    while (tine_model_step(model)) {
+    }
+    assert_true(stats_of(model).generated_tokens == 10 && stats_of(model).pauses == 0);
+    assert_int_equal(tine_session_cached_tokens(session), 60);
+    tine_stream_close(streams[0]);
+    tine_stream_close(streams[1]);
+    tine_session_release(session);
+    tine_model_free(model);
+}
+
+static void by_default_the_cache_keeps_the_memory_that_it_has_and_takes_no_more(void **state) {
+    tine_load_options options = options_for(state);
+    tine_model *model = load_with(&options);
+    const tine_model_info info = info_of(model);
+    tine_model_free(model);
+    options.memory_bytes = 2 * info.needed_bytes - info.weight_bytes - info.work_bytes;
+    model = load_with(&options);
+    cached_for(model, 1, LONG, NULL);
+    assert_int_equal(cached_for(model, 1, LONG, NULL), whole_pages(model, LONG));
+    for (uint64_t seed = 2; seed < 6; seed++) {
+        cached_for(model, seed, LONG, NULL);
+    }
+    assert_true(stats_of(model).kv_resident_tokens <= CONTEXT / 2 + LONG);
+    tine_model_free(model);
+}
+
 static void a_budget_too_small_is_refused_with_what_would_fit(void **state) {
     tine_load_options options = options_for(state);
     tine_model *model = load_with(&options);
@@ -330,6 +368,8 @@ int main(int argc, char **argv) {
         CASE(a_fork_costs_a_page_only_when_it_writes),
         CASE(a_bad_call_leaves_a_session_as_it_was),
         CASE(the_cache_yields_before_an_idle_session_and_that_before_a_request),
+        CASE(a_request_that_must_wait_costs_no_session_its_kv),
+        CASE(by_default_the_cache_keeps_the_memory_that_it_has_and_takes_no_more),
         CASE(a_budget_too_small_is_refused_with_what_would_fit),
         CASE(memory_that_vanishes_fails_only_what_cannot_fit_alone),
         CASE(tuning_leaves_no_overwritten_page_in_use),

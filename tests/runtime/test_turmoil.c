@@ -10,7 +10,7 @@ enum {
     STREAMS = 4, /* of each client, at once */
     SESSIONS = 3,
     MOVES = 240, /* of all the clients together */
-    STEMS = 3,   /* that prompts start with, so that they share prefixes */
+    STEMS = 2,   /* that prompts start with, so that they share prefixes */
 };
 
 typedef struct dialogue {
@@ -52,7 +52,7 @@ static void extend(client *self, int32_t *tokens, int32_t from, int32_t to) {
 static void open_stream(client *self, int32_t place) {
     job *work = self->streamed[place] = &self->jobs[self->job_count++];
     const bool grows = below(self, 2); /* far past the room that it was admitted with */
-    const int32_t prompt = 1 + below(self, grows ? 40 : 200);
+    const int32_t prompt = grows ? 1 + below(self, 40) : 90 + below(self, 110);
     const int32_t answer = grows ? 150 + below(self, 100) : below(self, 30);
     set_up(work, self->model, below(self, 1000), prompt, answer);
     extend(self, work->prompt, 0, prompt);
@@ -225,6 +225,7 @@ static void check_nothing_is_left(tine_model *model) {
     assert_true(stats.running == 0 && stats.waiting == 0 && stats.sessions == 0);
     assert_true(stats.kv_used_tokens == 0 && stats.device_bytes <= info_of(model).budget_bytes);
     assert_true(stats.evicted_tokens > 0 && stats.cached_tokens > 0);
+    assert_true(stats.cache_entries >= 0 && (stats.cache_entries > 0) == (stats.cache_bytes > 0));
     tine_model_clear_cache(model);
     assert_int_equal(stats_of(model).kv_resident_tokens, 0);
 }

@@ -185,7 +185,14 @@ static tine_status replay(tn_cuda_device *device, const tn_plan *plan, tine_erro
         graphs->serial = plan->serial;
     }
     if (!graphs->by_needs[device->needs]) {
-        TN_TRY(tn_cuda_capture(&graphs->by_needs[device->needs], device, launch_plan, plan, error));
+        const tine_status status =
+            tn_cuda_capture(&graphs->by_needs[device->needs], device, launch_plan, plan, error);
+        if (status == TINE_OUT_OF_MEMORY) { /* the step itself needs none */
+            graphs->by_needs[device->needs] = NULL;
+            device->queue.fenced = true;
+            return launch_plan(device, plan, error);
+        }
+        TN_TRY(status);
     }
     TN_CUDA_TRY(cudaGraphLaunch(graphs->by_needs[device->needs], device->queue.stream));
     return TINE_OK;
