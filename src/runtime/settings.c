@@ -58,16 +58,17 @@ static void read_end_tokens(tn_defaults *defaults, const tn_fields *fields) {
     const bool several = tn_json_is(value, TN_JSON_ARRAY);
     const uint32_t count = several ? value->count : value != NULL;
     for (uint32_t i = 0; i < count; i++) {
-        const tn_json *id = several ? &value->items[i] : value;
-        if (id->kind != TN_JSON_INTEGER || id->integer != (int32_t)id->integer) {
+        double id = NAN;
+        tn_json_number(&id, several ? &value->items[i] : value);
+        if (id != floor(id) || fabs(id) > INT32_MAX) {
             tn_field_fail(fields, TINE_BAD_FILE, key, "must be a token id or a list of them");
-        } else if (tn_is_end_token(defaults, (int32_t)id->integer)) {
+        } else if (tn_is_end_token(defaults, (int32_t)id)) {
             continue;
         } else if (defaults->end_token_count == TN_MAX_END_TOKENS) {
             tn_field_fail(fields, TINE_UNSUPPORTED, key, "makes more than %d end tokens",
                           TN_MAX_END_TOKENS);
         } else {
-            defaults->end_tokens[defaults->end_token_count++] = (int32_t)id->integer;
+            defaults->end_tokens[defaults->end_token_count++] = (int32_t)id;
         }
     }
 }
