@@ -22,7 +22,8 @@ ALLOWED = {
     "src/backend/cuda/": BACK_END,
     "src/tune/": BACK_END,
     "src/runtime/": [*BACK_END, "checkpoint/", "models/", "text/", "tune/"],
-    "app/": ["base/", "cli/", "hub/"],
+    "app/": ["base/", "cli/", "hub/", "server/"],
+    "app/server/": ["base/", "server/"],
     "examples/": [],
 }
 

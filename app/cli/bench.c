@@ -203,6 +203,7 @@ static tine_status print_results(const results *found, const plan *run, bool ran
 static tine_status bench(const tn_arguments *arguments, tine_error *error) {
     tine_load_options options = arguments->load;
     options.max_sequences = given_or(arguments->batch, 1);
+    options.cache_bytes = 0; /* or a repeat would reuse the last one's prompt */
     const tn_model_need need = {.parts = TN_HUB_EVERYTHING, .takes_config = true, .load = &options};
     tn_path path;
     tine_model_info info = {.size = sizeof info};

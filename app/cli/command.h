@@ -4,13 +4,16 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "server/server.h"
 
 /* Everything that a command line can say. A number that it did not give is -1, or NAN. */
 typedef struct tn_arguments {
     const char **operands;
     size_t operand_count;
     tine_load_options load;
-    tine_request request; /* with no prompt */
+    tine_request request;     /* with no prompt */
+    tn_server_options server; /* with its defaults */
+    tn_words names;
     const char *system;
     int32_t prompt;
     int32_t generate;
@@ -29,6 +32,8 @@ typedef enum tn_option_kind {
     TN_OPTION_TEXT,     /* const char * */
     TN_OPTION_INT32,    /* from `least` to `most` */
     TN_OPTION_INT64,    /* from 0 */
+    TN_OPTION_SIZE,     /* int64_t bytes, from `least` to `most`, with an optional unit */
+    TN_OPTION_WORDS,    /* adds to a tn_words */
     TN_OPTION_FLOAT,    /* from `least` to `most` */
     TN_OPTION_POSITIVE, /* a float above 0, up to `most` */
     TN_OPTION_DEVICE,   /* tine_device */
@@ -68,6 +73,7 @@ typedef struct tn_command {
 } tn_command;
 
 extern const tn_command tn_command_run;
+extern const tn_command tn_command_serve;
 extern const tn_command tn_command_tokenize;
 extern const tn_command tn_command_inspect;
 extern const tn_command tn_command_tune;

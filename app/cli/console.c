@@ -81,9 +81,11 @@ void tn_console_note(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
+    flockfile(stderr); /* a server's threads each write lines */
     fputs(isatty(STDERR_FILENO) ? ERASE_LINE "tine: " : "tine: ", stderr);
     write_escaped(stderr, tn_str_of(message));
     fputc('\n', stderr);
+    funlockfile(stderr);
 }
 
 void tn_console_warn(const char *message, void *user) {

@@ -25,11 +25,12 @@ static tine_status approve(const char *folder, void *user, tine_error *error) {
         TN_TRY(tine_tokenizer_load(&tokenizer, folder, error));
         tine_tokenizer_free(tokenizer);
     }
-    if (info.weight_bytes > info.free_bytes) {
+    if (info.weight_bytes > info.budget_bytes) {
         return TN_FAIL(error, TINE_OUT_OF_MEMORY,
-                       "its weights take %s, but %s has %s free; `tine pull` fetches them anyway",
+                       "its weights take %s, but the budget on %s is %s; `tine pull` fetches "
+                       "them anyway",
                        tn_size_of(info.weight_bytes).text, info.device,
-                       tn_size_of(info.free_bytes).text);
+                       tn_size_of(info.budget_bytes).text);
     }
     return TINE_OK;
 }
@@ -61,10 +62,18 @@ static tine_status locate_on_hub(tn_path *out, const char *name, tn_model_need n
     return TINE_OK;
 }
 
+static bool names_config(const char *model) {
+    return tn_str_ends_with(tn_str_of(model), tn_str_of(".json"));
+}
+
+bool tn_model_is_on_hub(const char *model) {
+    return !names_config(model) && !tn_path_exists(model) && tn_hub_is_name(model);
+}
+
 tine_status tn_model_locate(tn_path *out, const char *model, tn_model_need need,
                             tine_error *error) {
-    const bool is_config = tn_str_ends_with(tn_str_of(model), tn_str_of(".json"));
-    if (!is_config && !tn_path_exists(model) && tn_hub_is_name(model)) {
+    const bool is_config = names_config(model);
+    if (tn_model_is_on_hub(model)) {
         return locate_on_hub(out, model, need, error);
     }
     struct stat status;

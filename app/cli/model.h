@@ -16,6 +16,7 @@ typedef struct tn_model_need {
 } tn_model_need;
 
 /* What is on the disk wins over a Hub name that is spelt the same. */
+bool tn_model_is_on_hub(const char *model);
 tine_status tn_model_locate(tn_path *out, const char *model, tn_model_need need, tine_error *error);
 
 /* Fetches a Hub model, with its progress and notes on standard error. */

@@ -6,8 +6,10 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "cli/command.h"
+#include "cli/console.h"
 
 enum {
     MOST_OPTIONS = 64,
@@ -23,6 +25,8 @@ const tn_option tn_load_option_table[] = {
      TN_FIELD(load.threads), 1, 1024},
     {"context", "N", "most tokens in a sequence, prompt and answer together", TN_OPTION_INT32,
      TN_FIELD(load.context), 1, INT32_MAX},
+    {"memory", "SIZE", "for weights, work and KV, such as 8GB (default: what is free)",
+     TN_OPTION_SIZE, TN_FIELD(load.memory_bytes), 1, DBL_MAX},
     {"prefill-chunk", "N", "most tokens in one step (default: the device's own)", TN_OPTION_INT32,
      TN_FIELD(load.prefill_chunk), 1, INT32_MAX},
     {"tuning", "MODE", "startup (default: measure what the profile lacks), cached or off",
@@ -138,6 +142,37 @@ static tine_status set_float(float *field, const tn_option *option, const char *
     return TN_FAIL(error, TINE_INVALID_ARGUMENT, "a number%s%s", lower, upper);
 }
 
+/* NAN unless `unit` is nothing, B, or one such as k, MB or GiB, in any case. */
+static double bytes_in_unit(const char *unit) {
+    static const char prefixes[] = "kmgt";
+    const char *prefix = unit[0] ? strchr(prefixes, tolower((unsigned char)unit[0])) : NULL;
+    const bool binary = prefix && tolower((unsigned char)unit[1]) == 'i';
+    const char *rest = unit + (prefix != NULL) + binary;
+    if (rest[0] && strcasecmp(rest, "b") != 0) {
+        return NAN;
+    }
+    return prefix ? pow(binary ? 1024 : 1000, (double)(prefix - prefixes + 1)) : 1;
+}
+
+static tine_status set_size(int64_t *field, const tn_option *option, const char *text,
+                            tine_error *error) {
+    char *unit = NULL;
+    const double number = strtod(text, &unit);
+    const bool is_decimal = unit > text && unit <= text + strspn(text, "0123456789.");
+    const double bytes = round(number * bytes_in_unit(unit + (*unit == ' ')));
+    if (is_decimal && bytes >= option->least && bytes <= option->most && bytes < 0x1p63) {
+        *field = (int64_t)bytes;
+        return TINE_OK;
+    }
+    const bool bounded = option->most < DBL_MAX;
+    return TN_FAIL(error, TINE_INVALID_ARGUMENT, "a size such as 64MB or 1.5GiB%s%s",
+                   bounded ? ", up to " : "", bounded ? tn_size_of(option->most).text : "");
+}
+
+static void add_word(tn_words *words, const char *text) {
+    words->items[words->count++] = text;
+}
+
 /* Sets an enum to the index of its name. `all` lists the names for people. */
 static tine_status set_named(unsigned *field, const char *const *names, size_t count,
                              const char *all, const char *text, tine_error *error) {
@@ -183,6 +218,11 @@ static tine_status set_value(void *field, const tn_option *option, const char *t
     case TN_OPTION_INT32:
     case TN_OPTION_INT64:
         return set_integer(field, option, text, error);
+    case TN_OPTION_SIZE:
+        return set_size(field, option, text, error);
+    case TN_OPTION_WORDS:
+        add_word(field, text);
+        break;
     case TN_OPTION_FLOAT:
     case TN_OPTION_POSITIVE:
         return set_float(field, option, text, error);
@@ -208,7 +248,14 @@ static tine_status start_arguments(tn_arguments *out, size_t words, tine_error *
     out->operands = tn_arena_alloc(&out->arena, words, sizeof *out->operands);
     out->request.stop = tn_arena_alloc(&out->arena, words, sizeof *out->request.stop);
     out->request.logit_bias = tn_arena_alloc(&out->arena, words, sizeof *out->request.logit_bias);
-    const bool allocated = out->operands && out->request.stop && out->request.logit_bias;
+    bool allocated = out->operands && out->request.stop && out->request.logit_bias;
+    out->server = tn_server_usual_options();
+    tn_words *lists[] = {&out->names, &out->server.keys, &out->server.key_files,
+                         &out->server.allowed_hosts, &out->server.allowed_origins};
+    for (size_t i = 0; i < TN_COUNT(lists); i++) {
+        lists[i]->items = tn_arena_alloc(&out->arena, words, sizeof *lists[i]->items);
+        allocated = allocated && lists[i]->items;
+    }
     return allocated ? TINE_OK : TN_FAIL_MEMORY(error);
 }
 
@@ -219,7 +266,8 @@ static tine_status take_option(tn_arguments *out, const tn_option *const *option
     const int index = (found >= FIRST_OPTION ? found : optopt) - FIRST_OPTION;
     const tn_option *option = index >= 0 ? options[index] : NULL;
     if (!option || strcspn(word, "=") != strlen("--") + strlen(option->name)) {
-        return TN_FAIL(error, TINE_INVALID_ARGUMENT, "unknown option %.100s", word);
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT, "unknown option %.*s",
+                       (int)TN_MIN(strcspn(word, "="), 100), word); /* its value may be a key */
     }
     if (found < FIRST_OPTION) {
         return TN_FAIL(error, TINE_INVALID_ARGUMENT, "--%s %s value", option->name,

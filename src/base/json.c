@@ -263,7 +263,21 @@ const char *tn_json_kind_name(tn_json_kind kind) {
     return names[kind];
 }
 
+static bool needs_escapes(tn_str text) {
+    bool found = false;
+    for (size_t at = 0; !found && at < text.length; at++) {
+        found = (unsigned char)text.data[at] < ' ' || text.data[at] == '"' || text.data[at] == '\\';
+    }
+    return found;
+}
+
 void tn_json_quote(tn_buffer *out, tn_str text) {
+    if (!needs_escapes(text)) { /* as with most tokens, which a server quotes one by one */
+        tn_buffer_append(out, tn_str_of("\""));
+        tn_buffer_append(out, text);
+        tn_buffer_append(out, tn_str_of("\""));
+        return;
+    }
     json_object *string = text.length < INT32_MAX / 8
                               ? json_object_new_string_len(text.data, (int)text.length)
                               : NULL;

@@ -5,7 +5,7 @@ import re
 import pytest
 from support.locations import ROOT
 
-COMMANDS = ["run", "tokenize", "inspect", "bench", "pull", "list", "rm"]
+COMMANDS = ["run", "serve", "tokenize", "inspect", "bench", "pull", "list", "rm"]
 
 
 def test_version(tine):
@@ -48,6 +48,10 @@ def test_help_and_the_manual_agree(tine, command):
         ("run m --top-p 1.5", "from 0 up to 1"),
         ("run m --repetition-penalty 0", "above 0"),
         ("run m --device tpu", "auto, cpu, cuda or ref"),
+        ("run m --memory 0", "--memory takes a size"),
+        ("run m --memory 1e9", "--memory takes a size"),
+        ("run m --memory 99999999TB", "--memory takes a size"),
+        ("serve m --max-body 1GB", "up to 268.4 MB"),
         ("run m --stop=", "--stop takes some text"),
         ("run m --logit-bias 5", "a token id and a bias"),
         ("run m --logit-bias 5=inf", "a token id and a bias"),
