@@ -148,6 +148,8 @@ static struct bufferevent *make_socket(struct event_base *base, void *user) {
     return socket;
 }
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it cannot see TAILQ_REMOVE change the list's head. */
+
 /* Of those with no answer under way, so that idle clients cannot lock a probe out. */
 static tn_connection *longest_waiting(const tn_connections *all) {
     tn_connection *found = NULL;
@@ -164,6 +166,8 @@ static tn_connection *largest_holder(const tn_connections *all) {
     }
     return found;
 }
+
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 static tn_connection *one_too_many(const tn_connections *all) {
     if (hold_too_much(all)) {

@@ -76,6 +76,7 @@ bool tn_read_tokens(tine_prompt *out, tn_call *call, const char *field, const tn
 }
 
 bool tn_call_tokenize(tine_encoding *out, tn_call *call, const tine_prompt *prompt) {
+    *out = (tine_encoding){0};
     tine_encoding made;
     tine_error cause;
     if (tine_tokenize(&made, call->engine->tokenizer, prompt, &cause) != TINE_OK) {

@@ -3,8 +3,9 @@
 import contextlib
 
 import pytest
-from app import tiny_model
 from tine_server import Server
+
+from app import tiny_model
 
 
 @pytest.fixture(scope="session")

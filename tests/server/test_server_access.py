@@ -1,8 +1,11 @@
 """Keys, Host and Origin, the choice of model, and what the log and the listing give away."""
 
+import secrets
+
 import pytest
-from app import tiny_model
 from app.tine_program import Tine
+
+from app import tiny_model
 
 LONG = "All happy families are alike. " * 7
 
@@ -23,6 +26,13 @@ def test_it_listens_on_loopback_unless_it_has_a_key(server, refusal, tiny):
     assert server.url.startswith("http://127.0.0.1:")
     for host in ("0.0.0.0", "::"):
         assert "an API key is needed" in refusal(tiny, "--host", host)
+
+
+def test_beyond_loopback_any_numeric_host_will_do(serve, tiny):
+    key = secrets.token_hex()
+    own = serve(tiny, "--host", "0.0.0.0", "--api-key", key)
+    assert own.complete(bearer(key) | {"Host": "192.0.2.1:8000"}).status == 200
+    assert own.complete(bearer(key) | {"Host": "other.example"}).status == 403
 
 
 def test_keys_from_flags_a_file_and_the_environment(serve, tiny, tmp_path):

@@ -4,10 +4,11 @@ import json
 
 import openai
 import pytest
-from app import tiny_model
 from app.tine_program import Tine
 from support.locations import CHAT_MODEL, download
 from tine_server import HELLO
+
+from app import tiny_model
 
 SAMPLED = {"temperature": 20, "seed": 7, "max_tokens": 24}
 
@@ -18,19 +19,19 @@ def ids_of(text):
 
 @pytest.fixture
 def run(tiny, tmp_path):
-    """The text, the tokens and the last line of `tine run`."""
+    """The text, the tokens and the lines of `tine run`."""
 
     def answer(*words, **settings):
         options = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
         usual = ["--json", "--device", "ref", "--tuning", "off"]
         lines = Tine(tmp_path).lines("run", tiny, "Hello", *usual, *words, *options)
-        return "".join(x["text"] for x in lines), [x["token"] for x in lines[:-1]], lines[-1]
+        return "".join(x["text"] for x in lines), [x["token"] for x in lines[:-1]], lines
 
     return answer
 
 
 def test_a_chat_streamed_and_not_equals_the_command_line(server, run):
-    text, tokens, last = run(**SAMPLED)
+    text, tokens, (*_, last) = run(**SAMPLED)
     request = {"model": "any name", "messages": HELLO, **SAMPLED}
     whole = server.client.chat.completions.create(**request)
     (choice,) = whole.choices
@@ -170,9 +171,8 @@ def test_echo_scores_every_token_as_transformers_does(server, tiny):
         assert choice.logprobs.text_offset[len(tokens) :] == [len(text)] * max_tokens
 
 
-def test_chat_logprobs(server, run, tiny, tmp_path):
-    words = "--json --device ref --tuning off --temperature 20 --seed 7 --max-tokens 24".split()
-    lines = Tine(tmp_path).lines("run", tiny, "Hello", *words, "--logprobs", 3)[:-1]
+def test_chat_logprobs(server, run):
+    *lines, _ = run(**SAMPLED, logprobs=3)[2]
     request = {"model": "", "messages": HELLO, "logprobs": True, "top_logprobs": 3, **SAMPLED}
     (choice,) = server.client.chat.completions.create(**request).choices
     entries = choice.logprobs.content

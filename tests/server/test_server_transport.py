@@ -6,9 +6,13 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import openai
 import pytest
+from safetensors.numpy import save
 from tine_server import ENDLESS, read_until, request_bytes, wait_until
+
+from app import tiny_model
 
 LONG_PREFILL = {"prompt": "a" * 390_000, "max_tokens": 1}
 BULKY = ENDLESS | {"logprobs": 20, "n": 16}
@@ -94,6 +98,17 @@ def test_concurrent_answers_equal_those_alone(server):
 
     with ThreadPoolExecutor(16) as pool:
         assert list(pool.map(answer, range(16))) == list(map(answer, range(16)))
+
+
+def test_damaged_weights_fail_the_request_and_not_the_server(serve, tmp_path):
+    tensors = tiny_model.TENSORS | {"model.norm.weight": np.full(tiny_model.WIDTH, np.nan, "f")}
+    own = serve(tiny_model.write(tmp_path, tiny_model.FILES | {"model.safetensors": save(tensors)}))
+    reply = own.complete()
+    assert (reply.status, reply.error["type"]) == (500, "server_error")
+    with pytest.raises(openai.APIError, match="not finite"):
+        list(own.client.completions.create(model="", prompt="a", stream=True))
+    assert own.metric("answers_total", ending="error") == 2
+    assert own.ask("/health").status == 200
 
 
 def test_heartbeats_in_a_long_prefill(serve, endless):
