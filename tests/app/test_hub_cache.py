@@ -144,7 +144,7 @@ def test_each_command_fetches_only_its_part(tine, hub):
                     | {"hidden_size": 65536, "num_attention_heads": 512, "num_hidden_layers": 200}
                 )
             },
-            "free",
+            "the budget on",
         ),
     ],
 )
