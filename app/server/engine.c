@@ -40,6 +40,7 @@ tine_status tn_server_engine_start(tn_server_engine *out, const tn_served_model 
     out->name = served->name;
     out->path = served->path.text;
     out->model = served->model;
+    out->stepped = stepped;
     out->info.size = sizeof out->info;
     tine_model_describe(&out->info, out->model);
     tine_model_tokenizer(&out->tokenizer, out->model, NULL);

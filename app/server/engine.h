@@ -19,6 +19,7 @@ typedef struct tn_server_engine {
     int32_t seats; /* answers that may be running or waiting */
     atomic_int seats_taken;
     tn_engine_thread *thread;
+    tn_bell *stepped;
     /* The event loop's own. */
     bool broken;
     tn_model_metrics metrics;

@@ -3,6 +3,11 @@
 
 #include "base/system.h"
 
+/* Or a model that outran its writer, or a long echo, would keep the loop from other clients. */
+enum {
+    EVENTS_PER_TURN = 2 * TN_MOST_CHOICES
+};
+
 static bool take_seats(tn_call *call, size_t count) {
     const int32_t most = TN_MIN(call->engine->seats, TN_MOST_CHOICES);
     if (count > (size_t)most) {
@@ -85,7 +90,11 @@ static void record(tn_call *call, tn_choice *choice, const tine_event *event) {
 
 static bool poll_choice(tn_call *call, size_t index) {
     tn_choice *choice = &call->choices[index];
-    while (choice->stream) {
+    for (size_t left = EVENTS_PER_TURN / call->choice_count; choice->stream; left--) {
+        if (left == 0) {
+            tn_bell_ring(call->engine->stepped);
+            break;
+        }
         const tine_event *event = NULL;
         tine_error cause;
         if (tine_stream_poll(&event, choice->stream, &cause) != TINE_OK) {

@@ -12,8 +12,8 @@ enum {
 bool tn_generation_open(tn_call *call, const tine_request *settings, const tine_prompt *prompts,
                         size_t prompt_count, size_t each);
 
-/* Gives the writer the events that are ready, on the event loop. Returns whether the call is over,
- * by a fault or because all its choices have ended. */
+/* Gives the writer some of the events that are ready, on the event loop, and rings for another turn
+ * if there may be more. Returns whether the call is over, by a fault or as all its choices are. */
 bool tn_generation_poll(tn_call *call);
 
 /* Cancels what is still running, on the event loop. */
