@@ -63,6 +63,55 @@ bool is_exact(void **state) {
     return *(tine_device *)*state == TINE_DEVICE_REF;
 }
 
+double distance_between(const float *logits, const float *expected) {
+    double size = 0;
+    double distance = 0;
+    for (size_t i = 0; i < VOCABULARY; i++) {
+        size += pow(expected[i], 2);
+        distance += pow(expected[i] - logits[i], 2);
+    }
+    return sqrt(distance / size);
+}
+
+static void widen(leeway *out, tine_model *const models[2], uint64_t seed) {
+    tine_session *sessions[2];
+    float logits[2][VOCABULARY];
+    tine_error error;
+    for (int i = 0; i < 2; i++) {
+        require_ok(tine_session_create(&sessions[i], models[i], NULL, &error));
+    }
+    for (int32_t position = 0; position < 60; position++) {
+        const int32_t token = (int32_t)(tn_random(seed, position) % VOCABULARY);
+        for (int i = 0; i < 2; i++) {
+            require_ok(tine_session_append(sessions[i], &token, 1, &error));
+            require_ok(tine_session_logits(logits[i], VOCABULARY, sessions[i], &error));
+        }
+        out->logits = fmax(out->logits, 2 * distance_between(logits[0], logits[1]));
+        for (size_t i = 0; i < VOCABULARY; i++) {
+            out->logprob = fmax(out->logprob, 2 * fabsf(logits[0][i] - logits[1][i]));
+        }
+    }
+    tine_session_release(sessions[0]);
+    tine_session_release(sessions[1]);
+}
+
+leeway leeway_for(void **state) {
+    static leeway measured; /* a test program has one device */
+    if (measured.logits == 0 && !is_exact(state)) {
+        tine_load_options options = options_for(state);
+        options.device = TINE_DEVICE_REF;
+        tine_model *const models[] = {load(state, "{}"), load_with(&options)};
+        for (uint64_t seed = 0; seed < 4; seed++) {
+            widen(&measured, models, seed);
+        }
+        tine_model_free(models[0]);
+        tine_model_free(models[1]);
+        print_message("leeway: %.4f of the logits, %.4f in a logprob\n", measured.logits,
+                      measured.logprob);
+    }
+    return measured;
+}
+
 static struct {
     const tn_backend *inner;
     tn_backend outer;
@@ -150,7 +199,8 @@ bool same_answer(const job *a, const job *b) {
 }
 
 /* Feeds the answer back as a prompt, so it holds even where a near tie went the other way. */
-void expect_as_alone(const job *work, tine_model *model, bool exact) {
+void expect_as_alone(const job *work, tine_model *model, double tolerance) {
+    const bool exact = tolerance == 0;
     const int32_t prompt = (int32_t)work->request.prompt.token_count;
     for (int32_t i = 0; i < work->count; i += 1 + i / 4) {
         job alone;
@@ -163,6 +213,6 @@ void expect_as_alone(const job *work, tine_model *model, bool exact) {
         alone.request.logit_bias_count = exact ? 0 : 1;
         run(&alone);
         assert_int_equal(alone.tokens[0], work->tokens[i]);
-        assert_true(fabsf(alone.logprobs[0] - work->logprobs[i]) <= (exact ? 0 : 0.01f));
+        assert_true(fabsf(alone.logprobs[0] - work->logprobs[i]) <= tolerance);
     }
 }

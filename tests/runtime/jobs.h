@@ -27,6 +27,16 @@ tine_model_stats stats_of(tine_model *model);
 /* Whether batching and caching must keep every bit. */
 bool is_exact(void **state);
 
+/* How far two sound runs of the same tokens may lie apart: twice the worst error that the device
+ * shows against `ref` when it runs alone, which the accuracy tests bound in turn. 0 on `ref`. */
+typedef struct leeway {
+    double logits; /* relative L2 distance */
+    double logprob;
+} leeway;
+
+leeway leeway_for(void **state);
+double distance_between(const float *logits, const float *expected);
+
 /* Makes any device take a step before the last is collected, as a GPU does. The step with that
  * number fails, once; -1: none does. For one model at a time. */
 void run_ahead(tine_model *model, int failing_step);
@@ -55,7 +65,8 @@ bool record(const tine_event *event, void *user);
 void *run(void *user);
 bool same_answer(const job *a, const job *b);
 
-/* Checks an answer with no penalties against requests that run alone on `model`. */
-void expect_as_alone(const job *work, tine_model *model, bool exact);
+/* Checks an answer with no penalties against requests that run alone on `model`. With a
+ * tolerance of 0, the tokens must be the same too. */
+void expect_as_alone(const job *work, tine_model *model, double tolerance);
 
 #endif

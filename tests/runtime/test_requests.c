@@ -140,7 +140,7 @@ static void expect_a_crowd_as_alone(void **state, tine_model *model) {
                          work->cancel_after ? TINE_FINISH_CANCELLED : TINE_FINISH_LENGTH);
         assert_true(work->cancel_after ? work->events == work->cancel_after + 1
                                        : work->count == 70);
-        expect_as_alone(work, model, is_exact(state));
+        expect_as_alone(work, model, is_exact(state) ? 0 : 0.01);
     }
     free(crowd);
 }
@@ -196,7 +196,7 @@ static void open_streams_advance_together(void **state) {
         }
         tine_stream_close(streams[i]);
         assert_int_equal(jobs[i].count, i == 2 ? 0 : 20);
-        expect_as_alone(&jobs[i], model, is_exact(state));
+        expect_as_alone(&jobs[i], model, is_exact(state) ? 0 : 0.01);
     }
     tine_model_free(model);
 }
@@ -221,7 +221,7 @@ static void min_tokens_holds_off_the_end(void **state) {
 /* An answer, fed back as a prompt, must score as it was sampled. */
 static void a_prompt_scores_as_it_was_sampled(void **state) {
     tine_model *model = load(state, "{}");
-    const float tolerance = is_exact(state) ? 0 : 0.01f;
+    const double tolerance = leeway_for(state).logprob;
     job made;
     set_up(&made, model, 1, 1, 90);
     run(&made);

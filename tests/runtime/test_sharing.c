@@ -49,7 +49,7 @@ static void only_the_changed_tail_is_computed(void **state) {
         work.prompt[branches[i]] = (work.prompt[branches[i]] + 1) % VOCABULARY;
         run(&work);
         assert_int_equal(work.cached, whole_pages(model, branches[i]));
-        expect_as_alone(&work, cold, is_exact(state));
+        expect_as_alone(&work, cold, is_exact(state) ? 0 : 0.01);
     }
     assert_int_equal(cached_for(model, 1, 192, NULL), whole_pages(model, 191));
     assert_int_equal(cached_for(model, 1, 90, NULL), 0); /* it has the other rotary table */

@@ -180,17 +180,18 @@ static void *act(void *user) {
 }
 
 /* Where bits may differ, a near tie may too, so the answer's own tokens are fed back. */
-static void check_job(const job *work, tine_model *alone, bool exact) {
+static void check_job(const job *work, tine_model *alone, void **state) {
+    const bool exact = is_exact(state);
     job twin = *work;
     twin.model = alone;
     twin.request.prompt.tokens = twin.prompt;
     twin.request.max_tokens = exact ? twin.request.max_tokens : TN_MIN(work->count, 1);
     run(&twin);
     for (int32_t i = 1; i < work->scored; i++) {
-        assert_true(fabsf(work->scores[i] - twin.scores[i]) <= (exact ? 0 : 0.01f));
+        assert_true(fabsf(work->scores[i] - twin.scores[i]) <= leeway_for(state).logprob);
     }
     if (!exact) {
-        expect_as_alone(work, alone, false);
+        expect_as_alone(work, alone, leeway_for(state).logprob);
         return;
     }
     assert_memory_equal(work->tokens, twin.tokens, work->count * sizeof *work->tokens);
@@ -201,7 +202,7 @@ static void check_job(const job *work, tine_model *alone, bool exact) {
     }
 }
 
-static void check_snapshot(const dialogue *seen, tine_model *alone, bool exact) {
+static double error_of(const dialogue *seen, tine_model *alone) {
     tine_session *session = NULL;
     float expected[VOCABULARY];
     tine_error error;
@@ -209,13 +210,7 @@ static void check_snapshot(const dialogue *seen, tine_model *alone, bool exact) 
     require_ok(tine_session_append(session, seen->tokens, seen->count, &error));
     require_ok(tine_session_logits(expected, VOCABULARY, session, &error));
     tine_session_release(session);
-    double size = 0;
-    double distance = 0;
-    for (size_t i = 0; i < VOCABULARY; i++) {
-        size += pow(expected[i], 2);
-        distance += pow(expected[i] - seen->logits[i], 2);
-    }
-    assert_true(sqrt(distance / size) <= (exact ? 0 : 0.01));
+    return distance_between(seen->logits, expected);
 }
 
 static void check_nothing_is_left(tine_model *model) {
@@ -256,15 +251,20 @@ static int64_t stir(void **state, uint64_t seed, int32_t count, bool runs_ahead)
     for (int32_t i = 0; i < count; i++) {
         pthread_join(threads[i], NULL);
     }
+    double worst = 0;
     for (const client *each = clients; each < clients + count; each++) {
         assert_string_equal(each->error.message, "");
         for (int32_t i = 0; i < each->job_count; i++) {
-            check_job(&each->jobs[i], alone, is_exact(state));
+            check_job(&each->jobs[i], alone, state);
         }
         for (int32_t i = 0; i < each->snapshot_count; i++) {
-            check_snapshot(&each->snapshots[i], alone, is_exact(state));
+            const double distance = error_of(&each->snapshots[i], alone);
+            assert_false(isnan(distance));
+            worst = fmax(worst, distance);
         }
     }
+    print_message("sessions' logits are off by %.4f at worst\n", worst);
+    assert_true(worst <= leeway_for(state).logits);
     check_nothing_is_left(model);
     const int64_t pauses = stats_of(model).pauses;
     free(clients);
