@@ -182,7 +182,7 @@ static tine_status check_all(race *heat, tine_error *error) {
             heat->runners[i].dropped = true;
         } else if (compute(heat->actual, heat, i, &cause) != TINE_OK) {
             disqualify(heat, i, TINE_VERDICT_FAILED, cause.message);
-            heat->track->unusable = kernel->setup_seconds > 0 ? kernel : heat->track->unusable;
+            heat->track->unusable = tn_has_costly_setup(kernel) ? kernel : heat->track->unusable;
         } else if (!agrees(heat)) {
             disqualify(heat, i, TINE_VERDICT_WRONG, "its output differs from the fallback's");
         }

@@ -22,6 +22,11 @@ typedef struct tn_track {
     const tn_kernel *unusable; /* it has a costly setup and has failed, so it is not tried again */
 } tn_track;
 
+/* Such as a compilation, and unlike the loading of a few kernels. */
+static inline bool tn_has_costly_setup(const tn_kernel *kernel) {
+    return kernel->setup_seconds >= 0.5;
+}
+
 /* Leaves the key as it was if the race cannot end by the deadline. A candidate's failure is a
  * warning; only the fallback's, the device's or a lack of memory is an error. */
 tine_status tn_race(tn_key *key, tn_track *track, tine_error *error);

@@ -172,7 +172,7 @@ static void set_up_stored_choices(const tn_tuner *tuner) {
         tn_choice choices[TN_MAX_CANDIDATES];
         tn_list_candidates(choices, engine->backend, engine->device, &key->posing.problem);
         const tn_choice *choice = &choices[key->chosen];
-        if (choice->kernel->setup_seconds > 0 && engine->limits.sequences == 1) {
+        if (tn_has_costly_setup(choice->kernel) && engine->limits.sequences == 1) {
             key->chosen = key->fallback;
         } else if (choice->kernel->warm) {
             choice->kernel->warm(engine->device, choice);

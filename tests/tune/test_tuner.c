@@ -380,6 +380,10 @@ static void a_load_for_one_sequence_pays_for_no_costly_setup(void **state) {
     start(test);
     assert_true(fake.kernels[RIVAL].warmed);
     expect_all(test, TINE_SOURCE_PROFILE, RIVAL);
+    fake_product.setup_seconds = 0.005;
+    test->limits.sequences = test->limits.outputs = 1;
+    start(test);
+    expect_all(test, TINE_SOURCE_PROFILE, RIVAL);
 }
 
 static void whole_steps_are_timed_both_ways(void **state) {
