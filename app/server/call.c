@@ -46,6 +46,12 @@ bool tn_call_refuse_as(tn_call *call, const tine_error *cause) {
     return TN_REFUSE(call, status, code, NULL, "%s", cause->message);
 }
 
+bool tn_call_check_answer(tn_call *call, size_t bytes, const char *advice) {
+    const size_t most = call->service->most_answer_bytes;
+    return bytes <= most || TN_REFUSE(call, TN_HTTP_BAD_REQUEST, "answer_too_large", NULL,
+                                      "the answer is over %zu bytes; %s", most, advice);
+}
+
 void *tn_call_alloc(tn_call *call, size_t count, size_t item_size) {
     void *items = tn_arena_alloc(&call->arena, count, item_size);
     if (!items) {

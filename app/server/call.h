@@ -34,7 +34,8 @@ typedef struct tn_service {
     tn_server_engine *engines;
     size_t engine_count; /* 0 until all are loaded */
     const tine_request *defaults;
-    int64_t started; /* Unix time */
+    size_t most_answer_bytes; /* that are held of one answer, uncollected or unread */
+    int64_t started;          /* Unix time */
     /* The event loop's own. */
     tn_phase phase;
     int64_t responses[TN_HTTP_STATUS_COUNT];
@@ -106,6 +107,9 @@ void tn_call_set_fault(tn_call *call, int status, const char *code, const char *
 
 /* Records why the library would not take a request, and returns false. */
 bool tn_call_refuse_as(tn_call *call, const tine_error *cause);
+
+/* Refuses an answer of which `bytes` are too many to hold. `advice` ends the message. */
+bool tn_call_check_answer(tn_call *call, size_t bytes, const char *advice);
 
 /* Zeroed, and as lasting as the call. NULL after a fault. */
 void *tn_call_alloc(tn_call *call, size_t count, size_t item_size);

@@ -9,12 +9,6 @@
 #include "server/generation.h"
 #include "server/routes.h"
 
-enum {
-    /* What is held of one answer, uncollected or unread, may take this many times a body's limit.
-     */
-    ANSWER_TO_BODY = 4
-};
-
 typedef struct tn_exchange {
     TAILQ_ENTRY(tn_exchange) link;
     tn_transport *transport;
@@ -134,6 +128,8 @@ static void finish_as(tn_exchange *exchange, int success) {
     if (call->output.failed) {
         tn_buffer_free(&call->output);
         (void)TN_REFUSE_MEMORY(call);
+    } else if (exchange->route->is_post && !exchange->streaming) {
+        tn_call_check_answer(call, call->output.length, "ask for less");
     }
     if (call->fault.status != 0) {
         if (!exchange->streaming) {
@@ -173,15 +169,11 @@ static void start_stream(tn_exchange *exchange) {
 
 static void pump(tn_exchange *exchange, double now) {
     const tn_server_options *options = exchange->transport->options;
-    const size_t most_held = ANSWER_TO_BODY * (size_t)options->max_body;
     tn_call *call = &exchange->call;
     if (tn_generation_poll(call) || call->output.failed) {
         finish(exchange);
-    } else if (call->held_bytes > most_held) {
-        (void)TN_REFUSE(call, TN_HTTP_BAD_REQUEST, "answer_too_large", NULL,
-                        "the answer is over %zu bytes; stream it, or ask for less", most_held);
-        finish(exchange);
-    } else if (exchange->streaming && tn_connection_unsent(exchange->connection) > most_held) {
+    } else if (exchange->streaming &&
+               tn_connection_unsent(exchange->connection) > call->service->most_answer_bytes) {
         tn_connection_close(exchange->connection);
     } else if (exchange->streaming) {
         if (call->output.length == 0 && now - exchange->last_sent >= options->heartbeat) {

@@ -90,6 +90,26 @@ bool tn_call_tokenize(tine_encoding *out, tn_call *call, const tine_prompt *prom
     return (out->text && out->tokens) || TN_REFUSE_MEMORY(call);
 }
 
+/* A token may stand for thousands of bytes, so the text is measured before it is made. */
+bool tn_call_detokenize(tn_str *out, tn_call *call, const tine_prompt *prompt) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < prompt->token_count; i++) {
+        const tine_prompt one = {.tokens = &prompt->tokens[i], .token_count = 1};
+        tine_encoding piece;
+        if (tine_tokenize(&piece, call->engine->tokenizer, &one, NULL) == TINE_OK) {
+            bytes += piece.text_length;
+            tine_encoding_free(&piece);
+        }
+    }
+    tine_encoding decoded;
+    if (!tn_call_check_answer(call, bytes, "give fewer tokens") ||
+        !tn_call_tokenize(&decoded, call, prompt)) {
+        return false;
+    }
+    *out = (tn_str){decoded.text, decoded.text_length};
+    return true;
+}
+
 /* An empty text shows which tokens are added, and a letter shows which of them go in front. */
 static bool drop_added_tokens(tine_prompt *prompt, tn_call *call) {
     tine_encoding added;

@@ -27,6 +27,9 @@ bool tn_read_chat(tine_prompt *out, tn_call *call);
 /* As tine_tokenize, except that what it gives lasts as long as the call and is not to be freed. */
 bool tn_call_tokenize(tine_encoding *out, tn_call *call, const tine_prompt *prompt);
 
+/* The text of a prompt of ids, which lasts as long as the call, unless it is too long an answer. */
+bool tn_call_detokenize(tn_str *out, tn_call *call, const tine_prompt *prompt);
+
 void tn_append_tokens(tn_buffer *out, const int32_t *tokens, size_t count);
 
 #endif

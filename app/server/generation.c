@@ -112,7 +112,9 @@ static bool poll_choice(tn_call *call, size_t index) {
             close_stream(call, choice);
         }
     }
-    return call->fault.status == 0;
+    return call->fault.status == 0 &&
+           tn_call_check_answer(call, call->held_bytes,
+                                call->streamed ? "ask for less" : "stream it, or ask for less");
 }
 
 bool tn_generation_poll(tn_call *call) {

@@ -122,12 +122,7 @@ static bool read_echo(tn_str *out, tn_call *call, const tn_json *given, const ti
         out->data = tn_arena_copy(&call->arena, given->string.data, out->length);
         return out->data || TN_REFUSE_MEMORY(call);
     }
-    tine_encoding decoded = {.text = ""};
-    if (call->engine->tokenizer && !tn_call_tokenize(&decoded, call, prompt)) {
-        return false;
-    }
-    *out = (tn_str){decoded.text, decoded.text_length};
-    return true;
+    return !call->engine->tokenizer || tn_call_detokenize(out, call, prompt);
 }
 
 static bool read_prompt(tine_prompt *out, tn_openai_prompt *kept, tn_call *call,
@@ -143,6 +138,20 @@ static bool read_prompt(tine_prompt *out, tn_openai_prompt *kept, tn_call *call,
     }
     *kept = (tn_openai_prompt){out->tokens, out->token_count, tn_str_of("")};
     return !echoes || read_echo(&kept->echo, call, given, out);
+}
+
+/* Each choice repeats its prompt's echo and ids. Adds the bytes of all those copies to `total`. */
+static bool count_copies(size_t *total, tn_call *call, const tn_openai_form *form,
+                         const tn_openai_prompt *prompt) {
+    tn_buffer copy = {0};
+    tn_json_quote(&copy, prompt->echo);
+    if (form->with_token_ids) {
+        tn_append_tokens(&copy, prompt->tokens, prompt->token_count);
+    }
+    *total += copy.length * (size_t)form->choices_each;
+    const bool counted = !copy.failed || TN_REFUSE_MEMORY(call);
+    tn_buffer_free(&copy);
+    return counted && tn_call_check_answer(call, *total, "ask for fewer copies of the prompt");
 }
 
 bool tn_route_completions(tn_call *call) {
@@ -167,9 +176,11 @@ bool tn_route_completions(tn_call *call) {
     tine_prompt *prompts = tn_call_alloc(call, count, sizeof *prompts);
     form->prompts = tn_call_alloc(call, count, sizeof *form->prompts);
     bool read = prompts && form->prompts;
+    size_t copied_bytes = 0;
     for (size_t i = 0; read && i < count; i++) {
         read = read_prompt(&prompts[i], &form->prompts[i], call, several ? &given->items[i] : given,
-                           echoes);
+                           echoes) &&
+               count_copies(&copied_bytes, call, form, &form->prompts[i]);
     }
     return read && tn_generation_open(call, &settings, prompts, count, form->choices_each) &&
            tn_openai_start_answer(call, form);

@@ -12,6 +12,7 @@
 static const struct timeval tick_period = {.tv_usec = 250000};
 static const double last_words_seconds = 1; /* for clients to read that they were cut short */
 static const int stop_signals[] = {SIGTERM, SIGINT};
+static const size_t answer_to_body = 4; /* the ratio of their limits */
 
 typedef struct server {
     struct event_base *base;
@@ -179,7 +180,9 @@ static void stop(server *self) {
 tine_status tn_server_run(const tn_server_options *options, const tn_server_owner *owner,
                           tine_error *error) {
     server self = {
-        .service = {.defaults = owner->defaults, .started = time(NULL)},
+        .service = {.defaults = owner->defaults,
+                    .most_answer_bytes = answer_to_body * (size_t)options->max_body,
+                    .started = time(NULL)},
         .transport = {options, owner, &self.access, .service = &self.service},
     };
     TAILQ_INIT(&self.transport.exchanges);

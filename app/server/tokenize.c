@@ -35,14 +35,14 @@ bool tn_route_tokenize(tn_call *call) {
 
 bool tn_route_detokenize(tn_call *call) {
     tine_prompt prompt;
-    tine_encoding decoded;
+    tn_str text;
     if (!tn_read_model(call) || !tn_call_need_tokenizer(call, "tokens") ||
         !tn_read_tokens(&prompt, call, "tokens", tn_json_get(call->json, "tokens")) ||
-        !tn_call_tokenize(&decoded, call, &prompt)) {
+        !tn_call_detokenize(&text, call, &prompt)) {
         return false;
     }
     tn_buffer_append(&call->output, tn_str_of("{\"prompt\":"));
-    tn_json_quote(&call->output, (tn_str){decoded.text, decoded.text_length});
+    tn_json_quote(&call->output, text);
     tn_buffer_append(&call->output, tn_str_of("}"));
     return true;
 }

@@ -133,6 +133,31 @@ def test_limits_on_size(serve, endless):
     own.await_load(running=0)
 
 
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("field", ["echo", "return_token_ids"])
+def test_copies_of_a_prompt_count_towards_the_answer(serve, endless, field, stream):
+    own = serve(endless, "--max-body", "64KiB")
+    body = {"prompt": "a" * 2000, "max_tokens": 0, "stream": stream, field: True}
+    assert own.complete(**body, n=16).status == 200
+    refused = own.complete(**body, n=256)
+    assert (refused.status, refused.error["code"]) == (400, "answer_too_large")
+    assert own.metric("answers_total") == 16
+
+
+def test_decoded_text_counts_towards_the_answer(serve, tmp_path):
+    tokenizer = tiny_model.TOKENIZER.to_str().replace("<s>", "x" * 2000).encode()
+    folder = tiny_model.write(tmp_path, tiny_model.FILES | {"tokenizer.json": tokenizer})
+    own = serve(folder, "--max-body", "64KiB")
+    assert own.ask("/detokenize", {"tokens": [256] * 100}).json == {"prompt": "x" * 200_000}
+    assert own.ask("/detokenize", {"tokens": [256] * 200}).error["code"] == "answer_too_large"
+    assert own.complete(prompt=[256] * 200, echo=True).error["code"] == "answer_too_large"
+
+
+def test_an_answer_that_is_too_large_only_once_it_is_written(serve, tiny):
+    own = serve(tiny, "--max-body", "4KiB")
+    assert own.complete(n=256, max_tokens=0).error["code"] == "answer_too_large"
+
+
 @pytest.mark.parametrize("limit", [("--max-body", "64KiB"), ("--client-timeout", 0.5)])
 def test_a_client_that_stops_reading(serve, endless, limit):
     own = serve(endless, *limit)
