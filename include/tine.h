@@ -395,6 +395,11 @@ typedef struct tine_stream tine_stream;
 TINE_API tine_status tine_stream_open(tine_stream **out, tine_model *model,
                                       const tine_request *request, tine_error *error);
 
+/* Opens `count` streams on one request, whose prompt is templated and tokenised once. It opens all
+ * or none. If the request has a seed, that of out[i] is `seed` + i. Close each stream by itself. */
+TINE_API tine_status tine_stream_open_many(tine_stream **out, size_t count, tine_model *model,
+                                           const tine_request *request, tine_error *error);
+
 /* Waits for the next event. After TINE_EVENT_DONE there is none, and asking is an error. */
 TINE_API tine_status tine_stream_next(const tine_event **out, tine_stream *stream,
                                       tine_error *error);

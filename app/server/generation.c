@@ -35,18 +35,22 @@ static void close_stream(tn_call *call, tn_choice *choice) {
 
 static bool open_streams(tn_call *call, const tine_request *settings, const tine_prompt *prompts,
                          size_t each) {
-    for (size_t i = 0; i < call->choice_count; i++) {
+    for (size_t first = 0; first < call->choice_count; first += each) {
         if (atomic_load(&call->abandoned)) {
             return TN_REFUSE(call, TN_HTTP_CLIENT_LEFT, NULL, NULL, "the client has left");
         }
         tine_request request = *settings;
-        request.prompt = prompts[i / each];
+        request.prompt = prompts[first / each];
         if (request.seed >= 0) {
-            request.seed = (int64_t)(((uint64_t)request.seed + i) & INT64_MAX);
+            request.seed = (int64_t)(((uint64_t)request.seed + first) & INT64_MAX);
         }
+        tine_stream *streams[TN_MOST_CHOICES];
         tine_error cause;
-        if (tine_stream_open(&call->choices[i].stream, call->engine->model, &request, &cause)) {
+        if (tine_stream_open_many(streams, each, call->engine->model, &request, &cause)) {
             return tn_call_refuse_as(call, &cause);
+        }
+        for (size_t i = 0; i < each; i++) {
+            call->choices[first + i].stream = streams[i];
         }
     }
     return true;

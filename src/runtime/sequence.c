@@ -107,16 +107,14 @@ static tine_status take_endings(tn_sequence *sequence, const tine_request *reque
 }
 
 static tine_status take_request(tn_sequence *sequence, const tine_request *request,
-                                const tn_sequence_rules *rules, tine_error *error) {
+                                tn_sequence_series *series, const tn_sequence_rules *rules,
+                                tine_error *error) {
     TN_TRY(take_sampling(sequence, request, rules, error));
     TN_TRY(take_endings(sequence, request, rules, error));
-    tn_tokens prompt = {0};
-    tine_status status = tn_prompt_encode(&prompt, NULL, rules->tokenizer, &request->prompt, error);
-    if (status == TINE_OK) {
-        status = take_prompt(sequence, &prompt, request, rules, error);
+    if (series->index == 0) {
+        TN_TRY(tn_prompt_encode(&series->prompt, NULL, rules->tokenizer, &request->prompt, error));
     }
-    free(prompt.ids);
-    TN_TRY(status);
+    TN_TRY(take_prompt(sequence, &series->prompt, request, rules, error));
     tn_answer *answer = &sequence->answer;
     if (request->prompt_logprobs) {
         answer->logprobs = TN_MAX(answer->logprobs, 0);
@@ -146,10 +144,14 @@ static tine_status start(tn_sequence **out, tine_request *whole, const tine_requ
 }
 
 tine_status tn_sequence_new(tn_sequence **out, const tine_request *request,
-                            const tn_sequence_rules *rules, tine_error *error) {
+                            tn_sequence_series *series, const tn_sequence_rules *rules,
+                            tine_error *error) {
     tine_request whole;
     TN_TRY(start(out, &whole, request, error));
-    const tine_status status = take_request(*out, &whole, rules, error);
+    if (whole.seed >= 0) {
+        whole.seed = (int64_t)(((uint64_t)whole.seed + series->index) & INT64_MAX);
+    }
+    const tine_status status = take_request(*out, &whole, series, rules, error);
     if (status != TINE_OK) {
         tn_sequence_release(*out);
     }

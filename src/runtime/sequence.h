@@ -42,9 +42,16 @@ typedef struct tn_sequence_rules {
     int32_t page_tokens;
 } tn_sequence_rules;
 
-/* Checks and copies a request, and tokenises its prompt. The caller is the one holder. */
+/* The sequences that are made of one request, in turn. Start from {0}. */
+typedef struct tn_sequence_series {
+    size_t index;     /* of the one to make, which is added to the request's seed */
+    tn_tokens prompt; /* tokenised for the first; the caller frees it, also after a failure */
+} tn_sequence_series;
+
+/* Checks and copies a request. The caller is the one holder. */
 tine_status tn_sequence_new(tn_sequence **out, const tine_request *request,
-                            const tn_sequence_rules *rules, tine_error *error);
+                            tn_sequence_series *series, const tn_sequence_rules *rules,
+                            tine_error *error);
 
 /* One that adds a token to a session's transcript, which has room for it. `settings` may be NULL.
  * For the penalties, the first `prompt_count` tokens are the prompt. */

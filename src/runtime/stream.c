@@ -11,21 +11,46 @@ static bool has_ended(const tine_stream *stream) {
     return stream->lent && stream->lent->event.kind == TINE_EVENT_DONE;
 }
 
-tine_status tine_stream_open(tine_stream **out, tine_model *model, const tine_request *request,
-                             tine_error *error) {
-    *out = NULL;
+static tine_status make_stream(tine_stream **out, tine_model *model, const tine_request *request,
+                               tn_sequence_series *series, tine_error *error) {
     tn_sequence *sequence = NULL;
-    TN_TRY(tn_sequence_new(&sequence, request, &model->rules, error));
-    tine_stream *stream = calloc(1, sizeof *stream);
-    if (!stream) {
+    TN_TRY(tn_sequence_new(&sequence, request, series, &model->rules, error));
+    *out = malloc(sizeof **out);
+    if (!*out) {
         tn_sequence_release(sequence);
         return TN_FAIL_MEMORY(error);
     }
-    stream->scheduler = model->scheduler;
-    stream->sequence = sequence;
-    tn_scheduler_add(model->scheduler, sequence);
-    *out = stream;
+    **out = (tine_stream){.scheduler = model->scheduler, .sequence = sequence};
     return TINE_OK;
+}
+
+tine_status tine_stream_open_many(tine_stream **out, size_t count, tine_model *model,
+                                  const tine_request *request, tine_error *error) {
+    for (size_t i = 0; i < count; i++) {
+        out[i] = NULL;
+    }
+    tn_sequence_series series = {0};
+    tine_status status = TINE_OK;
+    for (size_t i = 0; status == TINE_OK && i < count; i++) {
+        series.index = i;
+        status = make_stream(&out[i], model, request, &series, error);
+    }
+    free(series.prompt.ids);
+    for (size_t i = 0; i < count && out[i]; i++) {
+        if (status == TINE_OK) {
+            tn_scheduler_add(model->scheduler, out[i]->sequence);
+        } else {
+            tn_sequence_release(out[i]->sequence);
+            free(out[i]);
+            out[i] = NULL;
+        }
+    }
+    return status;
+}
+
+tine_status tine_stream_open(tine_stream **out, tine_model *model, const tine_request *request,
+                             tine_error *error) {
+    return tine_stream_open_many(out, 1, model, request, error);
 }
 
 static tine_status next_event(const tine_event **out, tine_stream *stream, bool waits,

@@ -1,6 +1,7 @@
 """Answers through the real client, against `tine run`, the tokenizers library and transformers."""
 
 import json
+import time
 
 import openai
 import pytest
@@ -100,6 +101,19 @@ def test_choices_are_streams_with_growing_seeds(server):
     for event in server.complete(prompt=prompts, n=2, stream=True, **SAMPLED).events:
         texts[event["choices"][0]["index"]] += event["choices"][0]["text"]
     assert texts == [choice["text"] for choice in alone]
+
+
+def test_a_chat_is_read_once_for_all_its_choices(server):
+    alone = [server.chat(**SAMPLED | {"seed": 7 + i}).json["choices"][0] for i in range(3)]
+    together = server.chat(**SAMPLED, n=3).json["choices"]
+    assert together == [choice | {"index": i} for i, choice in enumerate(alone)]
+
+    def seconds(n):
+        start = time.monotonic()
+        assert server.chat(n=n, max_tokens=0, padding=[0] * 300_000).status == 200
+        return time.monotonic() - start
+
+    assert seconds(256) < 20 * seconds(1)
 
 
 def test_how_answers_end(server):
