@@ -26,7 +26,7 @@ struct tn_connection {
     void (*on_gone)(void *user);
     void *user;
     double since;    /* when the present wait for the client began */
-    size_t received; /* since the last request was complete */
+    size_t received; /* of requests that are not yet being answered */
 };
 
 struct tn_connections {
@@ -267,7 +267,8 @@ tn_connection *tn_connection_begin(tn_connections *all, struct evhttp_request *r
     connection->request = request;
     connection->on_gone = on_gone;
     connection->user = user;
-    set_received(connection, 0);
+    /* What was pipelined behind this request is still held. */
+    set_received(connection, evbuffer_get_length(bufferevent_get_input(connection->socket)));
 
     /* evhttp stops reading once it has a request, and so would not see the client leave. It must
      * not be told of bytes that come early, which it finds by itself after the answer. */

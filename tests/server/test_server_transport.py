@@ -1,6 +1,7 @@
 """Clients that leave, stall or crowd in; probes, metrics and the drain."""
 
 import contextlib
+import select
 import signal
 import socket
 import time
@@ -196,6 +197,26 @@ def test_unfinished_bodies_are_bounded_together(serve, endless):
             own.connect(request_bytes({"prompt": "a" * 900_000})[:-1])
     assert read_until(largest) == b""
     assert own.complete().status == 200
+
+
+def test_pipelined_bodies_are_bounded_too(serve, endless):
+    own = serve(endless, "--max-body", "1MB", "--batch", 2)
+    blockers = [own.connect(request_bytes(ENDLESS)) for _ in range(2)]
+    own.await_load(running=2)
+
+    def pipeline():
+        unfinished = request_bytes({"prompt": "a" * 900_000})[:-1]
+        return own.connect(request_bytes(SHORT) + request_bytes(ENDLESS) + unfinished)
+
+    early = [pipeline() for _ in range(16)]
+    own.await_load(running=2, waiting=16)
+    for blocker in blockers:
+        blocker.close()
+    for connection in early:
+        read_until(connection, b"}}}")
+    own.await_load(running=2, waiting=14)
+    late = [pipeline() for _ in range(4)]
+    assert select.select(early + late, [], [], 10)[0], "none was closed"
 
 
 def test_metrics(serve, tiny):
