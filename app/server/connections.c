@@ -14,6 +14,7 @@
 enum {
     MOST_HEADER_BYTES = 64 << 10,
     SPARE_DESCRIPTORS = 64,
+    CONNECTIONS_PER_SPARE = 16,
     EVERY_METHOD = 0xffff /* or evhttp answers one that it does not know with a 501 */
 };
 
@@ -205,6 +206,15 @@ bool tn_connections_are_flushed(const tn_connections *all) {
         }
     }
     return true;
+}
+
+bool tn_connections_are_crowded(const tn_connections *all) {
+    size_t answering = 0;
+    for (tn_connection *each = TAILQ_FIRST(&all->list); each; each = TAILQ_NEXT(each, link)) {
+        answering += each->request != NULL;
+    }
+    const size_t spare = TN_MAX(all->most / CONNECTIONS_PER_SPARE, 1);
+    return answering > 1 && answering + spare > all->most;
 }
 
 /* Raises the process's limit on open files as far as is needed and allowed. */

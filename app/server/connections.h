@@ -22,6 +22,9 @@ tine_status tn_connections_new(tn_connections **out, struct event_base *base, st
 void tn_connections_sweep(tn_connections *all);
 bool tn_connections_are_flushed(const tn_connections *all);
 
+/* Whether answers under way have taken some of the connections that are kept for probes. */
+bool tn_connections_are_crowded(const tn_connections *all);
+
 /* Closes them all. */
 void tn_connections_free(tn_connections *all);
 

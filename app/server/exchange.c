@@ -230,6 +230,10 @@ static bool hand_to_worker(tn_exchange *exchange) {
     tn_call *call = &exchange->call;
     struct evbuffer *body = evhttp_request_get_input_buffer(exchange->request);
     const size_t length = evbuffer_get_length(body);
+    if (tn_connections_are_crowded(transport->connections)) {
+        return TN_REFUSE(call, TN_HTTP_BUSY, "queue_full", NULL,
+                         "too many connections are waiting for answers; try again shortly");
+    }
     if (transport->unparsed_bytes + length >
         TN_BODIES_AT_ONCE * (size_t)transport->options->max_body) {
         return TN_REFUSE(call, TN_HTTP_BUSY, "queue_full", NULL,

@@ -189,6 +189,15 @@ def test_idle_connections_make_way(serve, endless):
     assert own.metric("requests_running") == 1
 
 
+def test_answers_leave_a_connection_for_probes(serve, endless):
+    own = serve(endless, "--max-connections", 4)
+    for count in range(1, 4):
+        own.connect(request_bytes(ENDLESS))
+        own.await_load(running=count)
+    assert own.complete().error["code"] == "queue_full"
+    assert own.ask("/health").status == 200
+
+
 def test_unfinished_bodies_are_bounded_together(serve, endless):
     own = serve(endless, "--max-body", "1MB")
     largest = own.connect(request_bytes({"prompt": "a" * 999_000})[:-1])
