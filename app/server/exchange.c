@@ -9,6 +9,10 @@
 #include "server/generation.h"
 #include "server/routes.h"
 
+enum {
+    SPARE_JOBS = 16 /* for requests that take no seat, such as /tokenize */
+};
+
 typedef struct tn_exchange {
     TAILQ_ENTRY(tn_exchange) link;
     tn_transport *transport;
@@ -225,6 +229,15 @@ static void take_back(void *user) {
     }
 }
 
+/* A burst may fill every free seat. Any more would wait for a worker only to be refused. */
+static size_t most_backlog(const tn_service *service) {
+    size_t most = SPARE_JOBS;
+    for (size_t i = 0; i < service->engine_count; i++) {
+        most += (size_t)(service->engines[i].seats - atomic_load(&service->engines[i].seats_taken));
+    }
+    return most;
+}
+
 static bool hand_to_worker(tn_exchange *exchange) {
     tn_transport *transport = exchange->transport;
     tn_call *call = &exchange->call;
@@ -234,8 +247,9 @@ static bool hand_to_worker(tn_exchange *exchange) {
         return TN_REFUSE(call, TN_HTTP_BUSY, "queue_full", NULL,
                          "too many connections are waiting for answers; try again shortly");
     }
-    if (transport->unparsed_bytes + length >
-        TN_BODIES_AT_ONCE * (size_t)transport->options->max_body) {
+    if (tn_workers_backlog(transport->workers) >= most_backlog(transport->service) ||
+        transport->unparsed_bytes + length >
+            TN_BODIES_AT_ONCE * (size_t)transport->options->max_body) {
         return TN_REFUSE(call, TN_HTTP_BUSY, "queue_full", NULL,
                          "too many requests are waiting to be read; try again shortly");
     }

@@ -86,6 +86,7 @@ struct tn_workers {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     job_queue waiting;
+    size_t waiting_count;
     job_queue finished;
     bool closing;
     tn_bell *bell;
@@ -109,6 +110,7 @@ static void *work(void *user) {
             continue;
         }
         workers->waiting.first = job->next;
+        workers->waiting_count--;
         pthread_mutex_unlock(&workers->lock);
         job->run(job->user);
         pthread_mutex_lock(&workers->lock);
@@ -155,8 +157,16 @@ tine_status tn_workers_new(tn_workers **out, struct event_base *base, tine_error
 void tn_workers_add(tn_workers *workers, tn_job *job) {
     pthread_mutex_lock(&workers->lock);
     push(&workers->waiting, job);
+    workers->waiting_count++;
     pthread_mutex_unlock(&workers->lock);
     pthread_cond_signal(&workers->changed);
+}
+
+size_t tn_workers_backlog(tn_workers *workers) {
+    pthread_mutex_lock(&workers->lock);
+    const size_t count = workers->waiting_count;
+    pthread_mutex_unlock(&workers->lock);
+    return count;
 }
 
 void tn_workers_free(tn_workers *workers) {

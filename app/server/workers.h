@@ -30,6 +30,9 @@ typedef struct tn_workers tn_workers;
 tine_status tn_workers_new(tn_workers **out, struct event_base *base, tine_error *error);
 void tn_workers_add(tn_workers *workers, tn_job *job);
 
+/* How many jobs no worker has started. */
+size_t tn_workers_backlog(tn_workers *workers);
+
 /* Finishes every job first. */
 void tn_workers_free(tn_workers *workers);
 

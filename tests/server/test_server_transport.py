@@ -11,7 +11,7 @@ import numpy as np
 import openai
 import pytest
 from safetensors.numpy import save
-from tine_server import ENDLESS, read_until, request_bytes, wait_until
+from tine_server import ENDLESS, HELLO, read_until, request_bytes, wait_until
 
 from app import tiny_model
 
@@ -90,6 +90,15 @@ def test_a_full_queue(serve, endless):
     own.await_load(running=0)
     assert own.complete(prompt=["fine", ""], n=3).status == 400
     assert own.complete(n=6).status == 200
+
+
+def test_busy_workers_do_not_delay_a_refusal(serve, tmp_path):
+    slow = b"{% for i in range(500) %}{% for j in range(1000) %}{% endfor %}{% endfor %}a"
+    folder = tiny_model.write(tmp_path, tiny_model.FILES | {"chat_template.jinja": slow})
+    own = serve(folder, "--batch", 1, "--queue", 1)
+    crowd = [own.connect(request_bytes({"messages": HELLO}, "/tokenize")) for _ in range(60)]
+    assert b"429" in {read_until(connection, b"\r\n").split()[1] for connection in crowd}
+    assert own.complete().status == 200
 
 
 def test_concurrent_answers_equal_those_alone(server):
