@@ -28,13 +28,14 @@ struct tn_connection {
     void *user;
     double since;    /* when the present wait for the client began */
     size_t received; /* of requests that are not yet being answered */
+    size_t held;     /* those bytes, and the unsent ones */
 };
 
 struct tn_connections {
     TAILQ_HEAD(, tn_connection) list;
     struct event *sweep_soon;
     size_t count;
-    size_t received;
+    size_t held;
     size_t most;
     size_t most_request_bytes;
     double patience;
@@ -44,9 +45,15 @@ size_t tn_connection_unsent(const tn_connection *connection) {
     return evbuffer_get_length(bufferevent_get_output(connection->socket));
 }
 
+static void recount(tn_connection *connection) {
+    const size_t held = connection->received + tn_connection_unsent(connection);
+    connection->all->held += held - connection->held;
+    connection->held = held;
+}
+
 static void set_received(tn_connection *connection, size_t bytes) {
-    connection->all->received += bytes - connection->received;
     connection->received = bytes;
+    recount(connection);
 }
 
 /* evhttp buffers without bound what follows a request, and a chunk's size line. */
@@ -56,7 +63,7 @@ static bool floods(const tn_connection *connection) {
 }
 
 static bool hold_too_much(const tn_connections *all) {
-    return all->received > TN_BODIES_AT_ONCE * all->most_request_bytes;
+    return all->held > TN_BODIES_AT_ONCE * all->most_request_bytes;
 }
 
 static void note_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *user) {
@@ -84,13 +91,17 @@ static void note_output(struct evbuffer *output, const struct evbuffer_cb_info *
     if (change->orig_size == 0 || change->n_deleted > 0) {
         connection->since = tn_seconds();
     }
+    recount(connection);
+    if (hold_too_much(connection->all)) {
+        event_active(connection->all->sweep_soon, 0, 0);
+    }
 }
 
 static void forget(tn_connection *connection) {
     evbuffer_remove_cb(bufferevent_get_input(connection->socket), note_input, connection);
     evbuffer_remove_cb(bufferevent_get_output(connection->socket), note_output, connection);
     bufferevent_decref(connection->socket);
-    set_received(connection, 0);
+    connection->all->held -= connection->held;
     connection->all->count--;
     TAILQ_REMOVE(&connection->all->list, connection, link);
     free(connection);
@@ -163,7 +174,7 @@ static tn_connection *longest_waiting(const tn_connections *all) {
 static tn_connection *largest_holder(const tn_connections *all) {
     tn_connection *found = NULL;
     for (tn_connection *each = TAILQ_FIRST(&all->list); each; each = TAILQ_NEXT(each, link)) {
-        found = !found || each->received > found->received ? each : found;
+        found = !found || each->held > found->held ? each : found;
     }
     return found;
 }

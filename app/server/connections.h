@@ -7,8 +7,8 @@
 #include "server/server.h"
 
 enum {
-    /* The bodies that are arriving may together take this many times the limit on one, and so may
-     * those that wait for a worker. */
+    /* The bodies that are arriving and the answers that are unsent may together take this many
+     * times the limit on a body, and so may the bodies that wait for a worker. */
     TN_BODIES_AT_ONCE = 16
 };
 

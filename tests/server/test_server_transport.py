@@ -237,6 +237,15 @@ def test_pipelined_bodies_are_bounded_too(serve, endless):
     assert select.select(early + late, [], [], 10)[0], "none was closed"
 
 
+def test_unread_answers_are_bounded_together(serve, endless):
+    own = serve(endless, "--max-body", "2MB")
+    body = {"prompt": "a" * 240_000, "echo": True, "n": 32, "max_tokens": 0}
+    request = request_bytes(body, headers="Connection: close\r\n")
+    unread = [own.connect(request, receive_buffer=1 << 16) for _ in range(14)]
+    wait_until(lambda: own.metric("answers_total") == 32 * len(unread))
+    assert {b'"usage"' in read_until(connection) for connection in unread} == {False, True}
+
+
 def test_metrics(serve, tiny):
     own = serve(tiny, "--name", 'a "b" \\c')
     usages = [own.complete(prompt="a" * 200, ignore_eos=True).json["usage"] for _ in range(2)]
