@@ -77,6 +77,8 @@ static tn_openai_form *read_form(tine_request *settings, tn_call *call) {
         (void)TN_REFUSE_FIELD(call, "best_of", "best_of above n is not supported");
         return NULL;
     }
+    form->stops = settings->stop;
+    form->stop_count = settings->stop_count;
     return form;
 }
 

@@ -18,6 +18,8 @@ typedef struct tn_openai_form {
     bool with_usage; /* at the end of a stream */
     tn_openai_prompt *prompts;
     int32_t choices_each;
+    const char *const *stops;
+    size_t stop_count;
 } tn_openai_form;
 
 /* Lays the request's sampling fields, stop strings and limits over the operator's. */
@@ -36,11 +38,12 @@ typedef struct tn_openai_logprobs {
     tn_buffer values;
     tn_buffer offsets;
     tn_str unmatched_echo;
-    size_t offset; /* in characters */
+    size_t echo_reach; /* how far into that the next token may start */
+    size_t offset;     /* in characters */
 } tn_openai_logprobs;
 
-void tn_openai_logprobs_add(tn_openai_logprobs *list, const tine_tokenizer *tokenizer, bool is_chat,
-                            const tine_event *event);
+void tn_openai_logprobs_add(tn_openai_logprobs *list, const tine_tokenizer *tokenizer,
+                            const tn_openai_form *form, const tine_event *event);
 size_t tn_openai_logprobs_bytes(const tn_openai_logprobs *list);
 
 /* Writes the JSON object, and frees the list's buffers. */

@@ -105,7 +105,7 @@ static void on_event(tn_call *call, size_t index, const tine_event *event) {
     const size_t before = bytes_of(choice);
     tn_buffer_append(&choice->text, (tn_str){event->text, event->text_length});
     if (form->with_logprobs && (is_token || event->kind == TINE_EVENT_PROMPT_TOKEN)) {
-        tn_openai_logprobs_add(&choice->logprobs, call->engine->tokenizer, form->is_chat, event);
+        tn_openai_logprobs_add(&choice->logprobs, call->engine->tokenizer, form, event);
     }
     if (form->with_token_ids && is_token) {
         tn_buffer_printf(&choice->token_ids, choice->token_ids.length ? ",%d" : "%d", event->token);

@@ -1,9 +1,15 @@
 /* Logprobs, in the shapes of a chat and of a completion. */
+#include <ctype.h>
 #include <math.h>
 
 #include "server/openai.h"
 
 static const float least_logprob = -9999; /* OpenAI's stand-in for minus infinity */
+
+enum {
+    MOST_SHRINKAGE = 3, /* of text that is normalised, as from a full-width letter to ASCII */
+    LONGEST_REACH = 1024
+};
 
 typedef struct spelling {
     tine_encoding encoding;
@@ -119,18 +125,64 @@ static size_t count_characters(tn_str text) {
     return count;
 }
 
-/* A tokenizer may add what the prompt's text lacks: BOS, or a space before the first word. */
-static tn_str take_from_echo(tn_str *echo, tn_str bytes) {
-    if (!tn_str_starts_with(*echo, bytes) && tn_str_starts_with(bytes, tn_str_of(" "))) {
+static bool starts_alike(tn_str text, tn_str start) {
+    bool alike = start.length > 0 && start.length <= text.length;
+    for (size_t i = 0; alike && i < start.length; i++) {
+        alike = tolower((unsigned char)text.data[i]) == tolower((unsigned char)start.data[i]);
+    }
+    return alike;
+}
+
+static void pass_echo(tn_openai_logprobs *list, size_t length) {
+    list->offset += count_characters((tn_str){list->unmatched_echo.data, length});
+    list->unmatched_echo = tn_str_after(list->unmatched_echo, length);
+}
+
+/* Gives a prompt token's offset. A tokenizer may add what the echo lacks: BOS, or a space before
+ * the first word. It may also rewrite text, so after tokens that do not match, the next one is
+ * looked for as far on as their text could have reached. */
+static size_t place_in_echo(tn_openai_logprobs *list, tn_str bytes, bool is_first) {
+    const tn_str echo = list->unmatched_echo;
+    if (!starts_alike(echo, bytes) && tn_str_starts_with(bytes, tn_str_of(" ")) &&
+        starts_alike(echo, tn_str_after(bytes, 1))) {
         bytes = tn_str_after(bytes, 1);
     }
-    bytes.length = tn_str_starts_with(*echo, bytes) ? bytes.length : 0;
-    *echo = tn_str_after(*echo, bytes.length);
-    return bytes;
+    for (size_t skipped = 0; skipped <= TN_MIN(list->echo_reach, echo.length); skipped++) {
+        if (starts_alike(tn_str_after(echo, skipped), bytes)) {
+            pass_echo(list, skipped);
+            const size_t offset = list->offset;
+            pass_echo(list, bytes.length);
+            list->echo_reach = 0;
+            return offset;
+        }
+    }
+    if (!is_first) { /* which is most likely BOS, and stands for no text */
+        list->echo_reach = TN_MIN(list->echo_reach + MOST_SHRINKAGE * bytes.length, LONGEST_REACH);
+    }
+    return list->offset;
+}
+
+/* Control and end tokens are left out of the text. Any other token whose event has no text is held
+ * back: as a lone byte, as part of a character, or as part of a stop string. */
+static bool is_left_out(const tn_openai_form *form, const tine_event *event, tn_str bytes) {
+    bool left_out =
+        event->text_length == 0 && bytes.length > 1 && tn_utf8_valid_length(bytes) == bytes.length;
+    for (size_t i = 0; left_out && i < form->stop_count; i++) {
+        left_out = tn_str_is(bytes, form->stops[i]) || !strstr(form->stops[i], bytes.data);
+    }
+    return left_out;
+}
+
+static size_t place_in_answer(tn_openai_logprobs *list, const tn_openai_form *form,
+                              const tine_event *event, tn_str bytes) {
+    pass_echo(list, list->unmatched_echo.length);
+    const size_t offset = list->offset;
+    list->offset += is_left_out(form, event, bytes) ? 0 : count_characters(bytes);
+    return offset;
 }
 
 static void add_to_completion(tn_openai_logprobs *list, const tine_tokenizer *tokenizer,
-                              const tine_event *event) {
+                              const tn_openai_form *form, const tine_event *event) {
     spelling token = spell(tokenizer, event->token);
     start_item(&list->tokens);
     append_name(&list->tokens, &token);
@@ -141,26 +193,21 @@ static void add_to_completion(tn_openai_logprobs *list, const tine_tokenizer *to
     } else {
         add_likeliest(&list->entries, tokenizer, event);
     }
-    tn_str text = token.bytes;
-    if (event->kind == TINE_EVENT_PROMPT_TOKEN) {
-        text = take_from_echo(&list->unmatched_echo, text);
-    } else {
-        list->offset += count_characters(list->unmatched_echo);
-        list->unmatched_echo.length = 0;
-    }
+    const size_t offset = event->kind == TINE_EVENT_PROMPT_TOKEN
+                              ? place_in_echo(list, token.bytes, list->offsets.length == 0)
+                              : place_in_answer(list, form, event, token.bytes);
     start_item(&list->offsets);
-    tn_buffer_printf(&list->offsets, "%zu", list->offset);
-    list->offset += count_characters(text);
+    tn_buffer_printf(&list->offsets, "%zu", offset);
     release(&token);
 }
 
-void tn_openai_logprobs_add(tn_openai_logprobs *list, const tine_tokenizer *tokenizer, bool is_chat,
-                            const tine_event *event) {
+void tn_openai_logprobs_add(tn_openai_logprobs *list, const tine_tokenizer *tokenizer,
+                            const tn_openai_form *form, const tine_event *event) {
     start_item(&list->entries);
-    if (is_chat) {
+    if (form->is_chat) {
         add_to_chat(&list->entries, tokenizer, event);
     } else {
-        add_to_completion(list, tokenizer, event);
+        add_to_completion(list, tokenizer, form, event);
     }
 }
 

@@ -136,7 +136,11 @@ static bool read_stops(tine_request *out, tn_call *call) {
                                    "stop must be a string with no NUL, or an array of them");
         }
         if (stop->string.length > 0) { /* forms send an empty one for none */
-            stops[out->stop_count++] = stop->string.data;
+            stops[out->stop_count] =
+                tn_arena_copy(&call->arena, stop->string.data, stop->string.length);
+            if (!stops[out->stop_count++]) {
+                return TN_REFUSE_MEMORY(call);
+            }
         }
     }
     return stops && (out->stop_count == 0 || tn_call_need_tokenizer(call, "stop"));

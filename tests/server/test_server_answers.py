@@ -185,6 +185,27 @@ def test_echo_scores_every_token_as_transformers_does(server, tiny):
         assert choice.logprobs.text_offset[len(tokens) :] == [len(text)] * max_tokens
 
 
+def test_offsets_in_an_echo_that_the_tokenizer_normalises(serve, tmp_path):
+    from tokenizers import normalizers
+
+    tokenizer = tiny_model.make_tokenizer()
+    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()])
+    files = tiny_model.FILES | {"tokenizer.json": tokenizer.to_str().encode()}
+    own = serve(tiny_model.write(tmp_path, files))
+    reply = own.complete(prompt="Zoe\u0301 RAN on", echo=True, logprobs=0, max_tokens=1)
+    assert reply.json["choices"][0]["logprobs"]["text_offset"] == [0, 1, 2, 2, *range(4, 12)]
+
+
+@pytest.mark.parametrize("stop", [None, "</s>", "xxy"])
+def test_offsets_pass_over_tokens_that_are_not_in_the_text(server, stop):
+    bias = dict.fromkeys(ids_of("x<s></s>"), 10_000)
+    body = SAMPLED | {"temperature": 1000, "logit_bias": bias, "top_k": 3, "ignore_eos": True}
+    (choice,) = server.complete(**body, logprobs=0, stop=stop).json["choices"]
+    tokens = choice["logprobs"]["tokens"]
+    assert set(tokens) == {"x", "<s>", "</s>"}
+    assert choice["logprobs"]["text_offset"] == [tokens[:i].count("x") for i in range(len(tokens))]
+
+
 def test_chat_logprobs(server, run):
     *lines, _ = run(**SAMPLED, logprobs=3)[2]
     request = {"model": "", "messages": HELLO, "logprobs": True, "top_logprobs": 3, **SAMPLED}
