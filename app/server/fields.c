@@ -92,18 +92,28 @@ bool tn_call_tokenize(tine_encoding *out, tn_call *call, const tine_prompt *prom
 
 /* A token may stand for thousands of bytes, so the text is measured before it is made. */
 bool tn_call_detokenize(tn_str *out, tn_call *call, const tine_prompt *prompt) {
+    int32_t *known = tn_call_alloc(call, prompt->token_count, sizeof *known);
+    if (!known) {
+        return false;
+    }
+    tine_prompt kept = {.tokens = known};
     size_t bytes = 0;
     for (size_t i = 0; i < prompt->token_count; i++) {
         const tine_prompt one = {.tokens = &prompt->tokens[i], .token_count = 1};
         tine_encoding piece;
-        if (tine_tokenize(&piece, call->engine->tokenizer, &one, NULL) == TINE_OK) {
+        const tine_status status = tine_tokenize(&piece, call->engine->tokenizer, &one, NULL);
+        if (status == TINE_OUT_OF_MEMORY) {
+            return TN_REFUSE_MEMORY(call);
+        }
+        if (status == TINE_OK) { /* else it only pads the model's vocabulary, and has no text */
+            known[kept.token_count++] = prompt->tokens[i];
             bytes += piece.text_length;
             tine_encoding_free(&piece);
         }
     }
     tine_encoding decoded;
     if (!tn_call_check_answer(call, bytes, "give fewer tokens") ||
-        !tn_call_tokenize(&decoded, call, prompt)) {
+        !tn_call_tokenize(&decoded, call, &kept)) {
         return false;
     }
     *out = (tn_str){decoded.text, decoded.text_length};

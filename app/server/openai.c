@@ -159,10 +159,16 @@ static bool count_copies(size_t *total, tn_call *call, const tn_openai_form *for
 bool tn_route_completions(tn_call *call) {
     tine_request settings;
     bool echoes = false;
+    int32_t listed = 0;
     tn_openai_form *form = read_form(&settings, call);
     if (!form || !tn_read_flag(&echoes, call, call->json, "echo") ||
+        !tn_read_integer(&listed, call, "top_logprobs", 0, TINE_MAX_TOP_LOGPROBS) ||
         !tn_read_integer(&settings.logprobs, call, "logprobs", 0, TINE_MAX_TOP_LOGPROBS)) {
         return false;
+    }
+    if (listed > 0) {
+        return TN_REFUSE(call, TN_HTTP_BAD_REQUEST, "unsupported_parameter", "top_logprobs",
+                         "top_logprobs is not supported in a completion; set logprobs to a number");
     }
     form->with_logprobs = settings.logprobs >= 0;
     settings.prompt_logprobs = echoes && form->with_logprobs;

@@ -26,6 +26,7 @@ static const struct {
     {"continue_final_message", 0},
     {"documents", NAN},
     {"dry_multiplier", 0},
+    {"dynatemp_range", 0},
     {"grammar", NAN},
     {"guided_choice", NAN},
     {"guided_grammar", NAN},
@@ -91,6 +92,10 @@ bool tn_openai_refuse_unsupported(tn_call *call) {
     }
     if (tn_json_get(call->json, "web_search_options")) { /* even an empty one asks for a search */
         return refuse(call, "web_search_options", "");
+    }
+    const tn_json *sigmas = tn_json_get(call->json, "top_n_sigma");
+    if (!is_neutral(sigmas, -1) && !is_neutral(sigmas, 0)) {
+        return refuse(call, "top_n_sigma", "");
     }
     const tn_json *format = tn_json_get(call->json, "response_format");
     if (format && !says(tn_json_get(format, "type"), "text")) {
@@ -196,6 +201,16 @@ static bool read_namespace(tine_request *out, tn_call *call) {
     return name != NULL;
 }
 
+/* llama.cpp's name for max_tokens, where -1 is unset and -2 is until the context is full. */
+static bool read_n_predict(tine_request *out, tn_call *call) {
+    int32_t count = -1;
+    const bool read = tn_read_integer(&count, call, "n_predict", -2, INT32_MAX);
+    if (count != -1) {
+        out->max_tokens = count == -2 ? INT32_MAX : count;
+    }
+    return read;
+}
+
 bool tn_openai_read_settings(tine_request *out, tn_call *call) {
     *out = *call->service->defaults;
     const bool read =
@@ -205,7 +220,7 @@ bool tn_openai_read_settings(tine_request *out, tn_call *call) {
         tn_read_real(&out->repetition_penalty, call, "repetition_penalty") &&
         tn_read_real(&out->presence_penalty, call, "presence_penalty") &&
         tn_read_real(&out->frequency_penalty, call, "frequency_penalty") &&
-        tn_read_integer(&out->top_k, call, "top_k", -1, INT32_MAX) &&
+        tn_read_integer(&out->top_k, call, "top_k", -1, INT32_MAX) && read_n_predict(out, call) &&
         tn_read_integer(&out->max_tokens, call, "max_tokens", 0, INT32_MAX) &&
         tn_read_integer(&out->max_tokens, call, "max_completion_tokens", 0, INT32_MAX) &&
         tn_read_integer(&out->min_tokens, call, "min_tokens", 0, INT32_MAX) &&

@@ -77,6 +77,7 @@ def test_null_is_unset_and_unknown_fields_are_ignored(server):
     unset = dict.fromkeys(["top_p", "stop", "n", "tools", "stream", "logprobs", "logit_bias"])
     harmless = {"user": "x", "chat_id": 3, "tools": [], "top_k": -1, "typical_p": 1, "stop": ""}
     harmless |= {"response_format": {"type": "text"}, "tool_choice": "auto", "modalities": ["text"]}
+    harmless |= {"dynatemp_range": 0, "top_n_sigma": -1, "n_predict": -1}
     plain = server.chat(**SAMPLED).json["choices"]
     assert server.chat(**SAMPLED, **unset).json["choices"] == plain
     assert server.chat(**SAMPLED, **harmless).json["choices"] == plain
@@ -126,6 +127,7 @@ def test_how_answers_end(server):
     ending = only_x | {tiny_model.END: 1000}
     assert outcome(logit_bias=only_x) == ("xxxx", "length", 4)
     assert outcome(logit_bias=only_x, max_completion_tokens=2) == ("xx", "length", 2)
+    assert outcome(logit_bias=only_x, max_tokens=None, n_predict=2) == ("xx", "length", 2)
     assert outcome(logit_bias=only_x, stop="xx") == ("", "stop", 2)
     assert outcome(logit_bias=only_x, stop=["xy"]) == ("xxxx", "length", 4)
     assert outcome(logit_bias=ending) == ("", "stop", 1)
@@ -204,6 +206,27 @@ def test_offsets_pass_over_tokens_that_are_not_in_the_text(server, stop):
     tokens = choice["logprobs"]["tokens"]
     assert set(tokens) == {"x", "<s>", "</s>"}
     assert choice["logprobs"]["text_offset"] == [tokens[:i].count("x") for i in range(len(tokens))]
+
+
+def test_an_id_that_pads_the_vocabulary_has_no_text(serve, tmp_path):
+    config = tiny_model.as_json(tiny_model.CONFIG | {"vocab_size": 320})
+    files = tiny_model.without(tiny_model.FILES, "model.safetensors") | {"config.json": config}
+    own = serve(tiny_model.write(tmp_path, files), "--random-weights")
+    tokens = [*ids_of("a"), 300, *ids_of("b")]
+    (choice,) = own.complete(prompt=tokens, echo=True, logprobs=0, max_tokens=0).json["choices"]
+    assert (choice["text"], choice["logprobs"]["tokens"]) == ("ab", ["a", "token_id:300", "b"])
+    assert own.ask("/detokenize", {"tokens": [300]}).json == {"prompt": ""}
+
+
+def test_a_whole_context_is_scored_on_a_small_budget(serve, endless):
+    own = serve(endless, "--memory", "2MB", "--batch", 2, "--prefill-chunk", 64)
+    context = own.ask("/v1/models").json["data"][0]["max_model_len"]
+    assert context < 10_000
+    reply = own.complete(prompt="a" * (context - 1), echo=True, logprobs=1, max_tokens=1, n=2)
+    for choice in reply.json["choices"]:
+        first, *values = choice["logprobs"]["token_logprobs"]
+        assert (first, len(values)) == (None, context - 1)
+        assert max(values) <= 0
 
 
 def test_chat_logprobs(server, run):
@@ -301,6 +324,10 @@ def test_bad_bodies(server, path):
         {"best_of": 2},
         {"suffix": "end"},
         {"stop_token_ids": [3]},
+        {"n_predict": -3},
+        {"dynatemp_range": 0.5},
+        {"top_n_sigma": 1},
+        {"top_logprobs": 2},
     ],
     ids=lambda body: str(body)[:30],
 )
