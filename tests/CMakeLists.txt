@@ -30,6 +30,12 @@ function(tine_add_device_test name)
   endforeach()
 endfunction()
 
+# tine_wrap_allocations(NAME): lets the program use support/failing_memory.h.
+function(tine_wrap_allocations name)
+  target_sources(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/failing_memory.c)
+  target_link_options(${name} PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
+endfunction()
+
 foreach(folder base tokenizer template kernels models tune runtime)
   add_subdirectory(${folder})
 endforeach()

@@ -22,14 +22,19 @@ tine_load_options options_for(void **state) {
     return options;
 }
 
-tine_status try_load(tine_model **out, const tine_load_options *options,
-                     const char *generation_config, tine_error *error) {
+tine_status try_load_config(tine_model **out, const tine_load_options *options, const char *config,
+                            const char *generation_config, tine_error *error) {
     const tn_path folder = scratch_new();
-    scratch_write(&folder, "config.json", small_config);
+    scratch_write(&folder, "config.json", config);
     scratch_write(&folder, "generation_config.json", generation_config);
     const tine_status status = tine_model_load(out, folder.text, options, error);
     scratch_remove(&folder);
     return status;
+}
+
+tine_status try_load(tine_model **out, const tine_load_options *options,
+                     const char *generation_config, tine_error *error) {
+    return try_load_config(out, options, small_config, generation_config, error);
 }
 
 tine_model *load(void **state, const char *generation_config) {

@@ -17,6 +17,8 @@ enum {
 extern const char small_config[];
 
 tine_load_options options_for(void **state);
+tine_status try_load_config(tine_model **out, const tine_load_options *options, const char *config,
+                            const char *generation_config, tine_error *error);
 tine_status try_load(tine_model **out, const tine_load_options *options,
                      const char *generation_config, tine_error *error);
 tine_model *load(void **state, const char *generation_config);

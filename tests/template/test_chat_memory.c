@@ -1,28 +1,7 @@
 /* Loading and rendering with each of the library's allocations failing in turn. */
+#include "support/failing_memory.h"
 #include "support/scratch.h"
 #include "text/template/chat.h"
-
-/* The linker's --wrap sends the library's calls to these names. */
-void *real_malloc(size_t size) __asm__("__real_malloc");
-void *real_calloc(size_t count, size_t size) __asm__("__real_calloc");
-void *real_realloc(void *old, size_t size) __asm__("__real_realloc");
-void *failing_malloc(size_t size) __asm__("__wrap_malloc");
-void *failing_calloc(size_t count, size_t size) __asm__("__wrap_calloc");
-void *failing_realloc(void *old, size_t size) __asm__("__wrap_realloc");
-
-static long allocations_left = -1;
-
-void *failing_malloc(size_t size) {
-    return allocations_left-- == 0 ? NULL : real_malloc(size);
-}
-
-void *failing_calloc(size_t count, size_t size) {
-    return allocations_left-- == 0 ? NULL : real_calloc(count, size);
-}
-
-void *failing_realloc(void *old, size_t size) {
-    return allocations_left-- == 0 ? NULL : real_realloc(old, size);
-}
 
 static const char config[] =
     "{\"eos_token\": \"</s>\", \"chat_template\": \"{% for m in messages %}{{ m.content + "
