@@ -38,6 +38,7 @@ def workloads() -> dict[str, list[str]]:
         "English": [sample_text.prose(SIZE)],
         "code": [sample_text.code(SIZE)],
         "12 scripts": [sample_text.scripts(SIZE)],
+        "a mixed MB": [sample_text.mixture(1 << 20).replace("\0", "")],  # NULs part the texts
         "single lines": [line for line in dict.fromkeys(lines) if 0 < len(line) < 100],
     }
 
