@@ -36,9 +36,9 @@ typedef struct tn_trial {
     const tn_choice *choices; /* by op */
     const tn_shape *shape;
     const tn_step *step;
-    /* Stands for the program's kv_width in where a page starts, and the ops' kv_offsets go with it.
-     * So a long context for a few layers fits in a few of the real pages. */
-    int32_t kv_width;
+    /* Stand for the program's store_widths in where an item starts, and the ops' offsets go with
+     * them. So a long context for a few layers fits in a few of the real pages. */
+    int32_t store_widths[TN_STORE_COUNT];
     /* A linear op may make only these columns of its output, and then scales its time up to the
      * whole product's. Both are multiples of 256, and with 0 `columns` it makes them all. */
     int32_t first_column;
@@ -62,17 +62,19 @@ typedef struct tn_backend {
     void (*close)(void *device);
     void (*describe)(tn_device_info *out, void *device);
 
-    /* Once. Takes in the weights, reporting progress, and allocates all that steps need but KV
-     * pages. The program, and the files behind its weights, outlive the device. */
+    /* Once. Takes in the weights, reporting progress, and allocates all that steps need but the
+     * stores. The program, and the files behind its weights, outlive the device. */
     tine_status (*prepare)(void *device, const tn_program *program, const tn_limits *limits,
                            size_t scratch_bytes, tine_error *error);
-    /* Makes pages 0 to count - 1 usable, keeping their contents. `count` only grows, so KV takes
-     * memory as it is used. It may be called with a step in flight. NULL: nothing to do. */
-    tine_status (*commit_pages)(void *device, int32_t count, tine_error *error);
-    /* The memory that a page takes, padding included. NULL: it has none. */
-    size_t (*page_bytes)(const tn_program *program);
-    /* Takes effect after the steps submitted so far. */
-    tine_status (*copy_page)(void *device, int32_t to, int32_t from, tine_error *error);
+    /* Makes a store's items 0 to count - 1 usable, keeping their contents. `count` only grows, so
+     * a store takes memory as it is used. It may be called with a step in flight. NULL: nothing to
+     * do. This, `copy_page` and `fill_store` do nothing to a store whose width is 0. */
+    tine_status (*commit)(void *device, tn_store store, int32_t count, tine_error *error);
+    /* The memory that an item takes, padding included. NULL: it has none. */
+    size_t (*item_bytes)(const tn_program *program, tn_store store);
+    /* In either store of pages. Takes effect after the steps submitted so far. */
+    tine_status (*copy_page)(void *device, tn_store store, int32_t to, int32_t from,
+                             tine_error *error);
     /* Takes effect after the steps submitted so far. `setup` is borrowed for the call. */
     tine_status (*start_slot)(void *device, int32_t slot, const tn_slot_setup *setup,
                               tine_error *error);
@@ -97,8 +99,11 @@ typedef struct tn_backend {
     /* Sets the first rows of a value to tn_seeded_value({seed, 0, 1}, index). */
     tine_status (*fill_value)(void *device, int32_t value, int32_t rows, uint64_t seed,
                               tine_error *error);
-    /* Sets the first `pages` pages, which are committed, to random numbers between -1 and 1. */
-    tine_status (*fill_pages)(void *device, int32_t pages, tine_error *error);
+    /* Sets the first rows of a precise value to the given numbers. */
+    tine_status (*write_value)(void *device, int32_t value, int32_t rows, const float *numbers,
+                               tine_error *error);
+    /* Sets a store's first items, which are committed, to random numbers between -1 and 1. */
+    tine_status (*fill_store)(void *device, tn_store store, int32_t count, tine_error *error);
     /* Runs each op once, one after another and launched as they are in a real step, and waits.
      * Gives the seconds that all took, by the device's own clock if it has one. */
     tine_status (*run_trial)(double *seconds, void *device, const tn_trial *trial,

@@ -130,11 +130,19 @@ static const tn_plan *plan_for(tn_engine *engine, const tn_shape *shape) {
     return plan;
 }
 
-tine_status tn_engine_commit_pages(tn_engine *engine, int32_t count, tine_error *error) {
+size_t tn_item_bytes(const tn_backend *backend, const tn_program *program, tn_store store) {
+    const size_t each = store == TN_STORE_STATES
+                            ? sizeof(float)
+                            : (size_t)backend->page_tokens * backend->kv_number_bytes;
+    return backend->item_bytes ? backend->item_bytes(program, store)
+                               : each * program->store_widths[store];
+}
+
+tine_status tn_engine_commit(tn_engine *engine, tn_store store, int32_t count, tine_error *error) {
     const tn_backend *backend = engine->backend;
-    if (backend->commit_pages && count > engine->committed_pages) {
-        TN_TRY(backend->commit_pages(engine->device, count, error));
-        engine->committed_pages = count;
+    if (backend->commit && count > engine->committed[store]) {
+        TN_TRY(backend->commit(engine->device, store, count, error));
+        engine->committed[store] = count;
     }
     return TINE_OK;
 }

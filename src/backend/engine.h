@@ -19,7 +19,7 @@ typedef struct tn_engine {
     void *device;
     const tn_program *program;
     tn_limits limits; /* rounded */
-    int32_t committed_pages;
+    int32_t committed[TN_STORE_COUNT];
     tn_chooser chooser; /* unset: the estimates decide */
     tn_choice *choices; /* of all the plans */
     tn_plan plans[TN_MAX_PLANS];
@@ -47,7 +47,10 @@ void tn_engine_resolve(tn_choice *out, const tn_engine *engine, const tn_shape *
 /* Drops every plan, so that the chooser is asked again. */
 void tn_engine_set_chooser(tn_engine *engine, tn_chooser chooser);
 
-tine_status tn_engine_commit_pages(tn_engine *engine, int32_t count, tine_error *error);
+/* The memory that one item of a store takes on a back end. */
+size_t tn_item_bytes(const tn_backend *backend, const tn_program *program, tn_store store);
+
+tine_status tn_engine_commit(tn_engine *engine, tn_store store, int32_t count, tine_error *error);
 tine_status tn_engine_submit(tn_engine *engine, const tn_step *step, tine_error *error);
 
 #endif

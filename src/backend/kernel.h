@@ -23,27 +23,44 @@ typedef struct tn_problem {
     int32_t rows;
     int32_t in;  /* the input's width */
     int32_t out; /* the output's width: half the weight's rows if gated */
-    /* embed and linear */
+    /* embed, linear and experts */
     int32_t format;
-    /* linear */
-    int32_t norm; /* tn_norm_kind */
+    /* linear and experts */
     int32_t bias;
     int32_t activation;
+    /* linear */
+    int32_t norm; /* tn_norm_kind */
+    int32_t precise_input;
     int32_t gated;
     int32_t residual;
     int32_t gathers;
     int32_t precise; /* the output */
-    /* attention */
+    /* experts */
+    int32_t experts; /* the shared one included, as it is in `top_k` */
+    int32_t top_k;
+    int32_t inner;
+    /* attention, and delta, whose heads are its value heads and whose KV heads its key heads */
     int32_t decode;
     int32_t sequences;
-    int32_t context; /* no more than the window's bucket, if there is a window */
     int32_t heads;
     int32_t kv_heads;
     int32_t head_size;
+    /* attention */
+    int32_t context; /* no more than the window's bucket, if there is a window */
     int32_t windowed;
+    int32_t soft_cap;
+    int32_t sinks;
+    int32_t shares_kv;
     int32_t causal;
     int32_t fragmented; /* a hint of speed only: any kernel must be right on any pages */
 } tn_problem;
+
+/* Of an experts problem. Untuned, they are sorted by expert from TN_SORTED_ROUTES up. */
+static inline int64_t tn_routes_of(const tn_problem *problem) {
+    return (int64_t)problem->rows * problem->top_k;
+}
+
+#define TN_SORTED_ROUTES 64
 
 #define TN_KERNEL_PARAMETERS 4
 #define TN_MAX_CONFIGS 16

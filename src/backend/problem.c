@@ -21,8 +21,12 @@ static int32_t context_bucket(int32_t length, int32_t limit) {
 }
 
 tn_limits tn_round_limits(const tn_limits *limits) {
-    return (tn_limits){bucket(limits->tokens), bucket(limits->sequences), bucket(limits->outputs),
-                       bucket(limits->context), limits->pages};
+    tn_limits rounded = *limits;
+    rounded.tokens = bucket(limits->tokens);
+    rounded.sequences = bucket(limits->sequences);
+    rounded.outputs = bucket(limits->outputs);
+    rounded.context = bucket(limits->context);
+    return rounded;
 }
 
 static bool is_lone_decode(const tn_shape *shape) {
@@ -68,6 +72,7 @@ tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_sh
     } else if (op->kind == TN_OP_LINEAR) {
         problem.format = program->weights[op->linear.weight].format;
         problem.norm = op->linear.norm.kind;
+        problem.precise_input = program->values[op->input].precise;
         problem.bias = op->linear.bias != TN_NONE;
         problem.activation = op->linear.activation;
         problem.gated = op->linear.gated;
@@ -84,7 +89,25 @@ tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_sh
         problem.head_size = op->attention.head_size;
         problem.windowed = window != 0;
         problem.causal = 1;
-        problem.fragmented = shape->fragmented;
+        problem.soft_cap = op->attention.soft_cap != 0;
+        problem.sinks = op->attention.sinks != TN_NONE;
+        problem.shares_kv = op->attention.source == TN_KV_SHARED;
+        /* Window pages are reused as the window moves, so they are taken to be in no order. */
+        problem.fragmented = window ? !is_lone_decode(shape) : shape->fragmented;
+    } else if (op->kind == TN_OP_EXPERTS) {
+        const tn_experts *experts = &op->experts;
+        problem.format = program->weights[experts->up].format;
+        problem.bias = experts->up_bias != TN_NONE;
+        problem.activation = experts->activation;
+        problem.experts = experts->routed + experts->shared;
+        problem.top_k = experts->top_k + experts->shared;
+        problem.inner = program->weights[experts->down].columns;
+    } else if (op->kind == TN_OP_DELTA) {
+        problem.decode = shape->decode;
+        problem.sequences = shape->sequences;
+        problem.heads = op->delta.value_heads;
+        problem.kv_heads = op->delta.key_heads;
+        problem.head_size = op->delta.key_size;
     }
     return problem;
 }

@@ -3,7 +3,7 @@
 #ifndef TN_BACKEND_STEP_H
 #define TN_BACKEND_STEP_H
 
-#include <stdint.h>
+#include "program/program.h"
 
 /* In place of a token id: whatever the sequence's slot sampled last, which the host may not have
  * read yet. Only in a sequence of one row. */
@@ -19,7 +19,29 @@ typedef struct tn_step_sequence {
     /* Position p is in page pages[p / page_tokens]. Pages come in any order, and beyond the
      * sequence's end a page holds whatever another sequence left there. */
     const int32_t *pages;
+    /* The same for the ops with a window, if the program has any. Entries are valid from that of
+     * position - program.window + 1 on; earlier ones must not be followed. */
+    const int32_t *window_pages;
+    /* If the program has delta ops: they start from state `state_from`, or at position 0 from
+     * zeros whatever that is, and leave the result in `state_to`, which may be the same. Any number
+     * of a step's sequences may start from a state that none of them writes. */
+    int32_t state_from;
+    int32_t state_to;
+    /* NULL, or by page: if the step has the page's last position and the entry is not -1, the state
+     * after that position is also written there. Those are distinct, and neither of the above. */
+    const int32_t *snapshots;
 } tn_step_sequence;
+
+static inline const int32_t *tn_pages_in(const tn_step_sequence *sequence, tn_store store) {
+    return store == TN_STORE_WINDOW_PAGES ? sequence->window_pages : sequence->pages;
+}
+
+/* The state that is to take a copy after the sequence's row at `position`, or -1. */
+static inline int32_t tn_snapshot_after(const tn_step_sequence *sequence, int32_t position,
+                                        int32_t page_tokens) {
+    const bool ends_page = (position + 1) % page_tokens == 0;
+    return sequence->snapshots && ends_page ? sequence->snapshots[position / page_tokens] : -1;
+}
 
 /* A row whose logits are wanted, in rising order of `row`. */
 typedef struct tn_step_output {
@@ -41,14 +63,14 @@ typedef struct tn_step {
     const tn_step_output *outputs;
 } tn_step;
 
-/* What no step will exceed. Slots are numbered below `sequences`. A back end gets all but `pages`
+/* What no step will exceed. Slots are numbered below `sequences`. A back end gets all but `items`
  * rounded up to powers of two. */
 typedef struct tn_limits {
     int32_t tokens;
     int32_t sequences;
     int32_t outputs;
-    int32_t context; /* positions in a sequence */
-    int32_t pages;   /* over all sequences */
+    int32_t context;               /* positions in a sequence */
+    int32_t items[TN_STORE_COUNT]; /* over all sequences */
 } tn_limits;
 
 #endif

@@ -21,6 +21,22 @@ void tn_add_work(tn_work *total, const tn_engine *engine, const tn_op *op, doubl
         total->bytes += sequences * tokens * 2 * attention->kv_heads * attention->head_size *
                         engine->backend->kv_number_bytes;
         total->operations += sequences * pairs * 4 * attention->heads * attention->head_size;
+    } else if (op->kind == TN_OP_EXPERTS) {
+        const tn_experts *experts = &op->experts;
+        const tn_weight *up = &engine->program->weights[experts->up];
+        const double missed = 1 - (double)experts->top_k / TN_MAX(experts->routed, 1);
+        /* As many as rows that pick evenly are expected to reach. */
+        const double reached =
+            experts->routed * (1 - pow(missed, sequences * rows)) + experts->shared;
+        const double share = 1.5 / up->matrices; /* of `up`, for one expert with its `down` */
+        total->bytes += reached * share * (double)tn_weight_bytes(up);
+        total->operations += 2 * share * up->rows * up->columns * sequences * rows *
+                             (experts->top_k + experts->shared);
+    } else if (op->kind == TN_OP_DELTA) {
+        const tn_delta *delta = &op->delta;
+        const double numbers = (double)delta->value_heads * delta->key_size * delta->value_size;
+        total->bytes += sequences * numbers * 2 * sizeof(float); /* read, and written */
+        total->operations += sequences * rows * numbers * 6;
     }
 }
 

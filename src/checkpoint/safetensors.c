@@ -15,11 +15,12 @@ enum {
 
 static tn_format format_named(const char *name) {
     static const char *const names[] = {[TN_F32] = "F32", [TN_F16] = "F16", [TN_BF16] = "BF16"};
-    int format = 0;
-    while (format < TN_FORMAT_COUNT && strcmp(name, names[format]) != 0) {
-        format++;
+    for (int format = 0; format < TN_FLOAT_FORMAT_COUNT; format++) {
+        if (strcmp(name, names[format]) == 0) {
+            return (tn_format)format;
+        }
     }
-    return (tn_format)format;
+    return TN_FORMAT_COUNT;
 }
 
 static bool read_sizes(int64_t *out, const tn_json *array, uint32_t fewest, uint32_t most) {

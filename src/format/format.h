@@ -10,16 +10,32 @@ typedef enum tn_format {
     TN_F32,
     TN_F16,
     TN_BF16,
+    TN_MXFP4, /* as tn_mxfp4_block */
     TN_FORMAT_COUNT
 } tn_format;
 
+/* The formats before this one store each number by itself. */
+#define TN_FLOAT_FORMAT_COUNT TN_MXFP4
+
+#define TN_MXFP4_BLOCK 32
+
+/* Number i is the E2M1 code in the low (i even) or high half of codes[i / 2], times
+ * 2^(scale - 127). */
+typedef struct tn_mxfp4_block {
+    uint8_t scale;
+    uint8_t codes[TN_MXFP4_BLOCK / 2];
+} tn_mxfp4_block;
+
 const char *tn_format_name(tn_format format);
 
+/* Here and below, `count` is a whole number of the format's blocks. */
 static inline size_t tn_format_bytes(tn_format format, size_t count) {
-    return count * (format == TN_F32 ? 4 : 2);
+    return format == TN_MXFP4 ? count / TN_MXFP4_BLOCK * sizeof(tn_mxfp4_block)
+                              : count * (format == TN_F32 ? 4 : 2);
 }
 
-/* Neither needs its stored side to be aligned. Encoding rounds to nearest, ties to even. */
+/* Neither needs its stored side to be aligned. Encoding is for the float formats, and rounds to
+ * nearest, ties to even. */
 void tn_format_decode(float *out, const void *stored, size_t count, tn_format format);
 void tn_format_encode(void *stored, const float *in, size_t count, tn_format format);
 

@@ -9,6 +9,23 @@ enum {
     TRANSPOSE_ROWS = 32,
 };
 
+static void put_block(char *out, tn_format format, const tn_mxfp4_block *block) {
+    if (format == TN_MXFP4) {
+        memcpy(out, block, sizeof *block);
+    } else {
+        tn_format_decode((float *)out, block, TN_MXFP4_BLOCK, TN_MXFP4);
+    }
+}
+
+static void read_seeded_blocks(char *out, tn_format format, const tn_weight *weight, size_t first,
+                               size_t count) {
+    for (size_t done = 0; done < count; done += TN_MXFP4_BLOCK) {
+        const tn_mxfp4_block block =
+            tn_seeded_block(weight->seeded, (first + done) / TN_MXFP4_BLOCK);
+        put_block(out + tn_format_bytes(format, done), format, &block);
+    }
+}
+
 static void read_seeded(char *out, tn_format format, const tn_weight *weight, size_t first,
                         size_t count) {
     for (size_t done = 0; done < count; done += BATCH) {
@@ -28,81 +45,123 @@ static void read_seeded(char *out, tn_format format, const tn_weight *weight, si
     }
 }
 
-static void copy_run(void *out, tn_format format, const tn_weight_part *part, size_t first,
+static void copy_run(char *out, tn_format format, const tn_weight_part *part, size_t first,
                      size_t count) {
+    if (part->format == TN_MXFP4) {
+        for (size_t done = 0; done < count; done += TN_MXFP4_BLOCK) {
+            tn_mxfp4_block block = {.scale = part->scales[(first + done) / TN_MXFP4_BLOCK]};
+            memcpy(block.codes, (const char *)part->data + (first + done) / 2, sizeof block.codes);
+            put_block(out + tn_format_bytes(format, done), format, &block);
+        }
+        return;
+    }
     const char *stored = (const char *)part->data + tn_format_bytes(part->format, first);
     if (format == part->format) {
         memcpy(out, stored, tn_format_bytes(format, count));
     } else {
-        tn_format_decode(out, stored, count, part->format);
+        tn_format_decode((float *)out, stored, count, part->format);
+    }
+}
+
+/* The rows of one part that fall in a range of the weight's rows. */
+typedef struct overlap {
+    const tn_weight_part *part;
+    size_t first_row; /* within the part */
+    size_t rows;
+} overlap;
+
+static size_t stored_row(const tn_weight_part *part, size_t row) {
+    return part->first_stored +
+           (part->run ? row / part->run * part->stride + row % part->run : row);
+}
+
+static void read_rows(char *out, tn_format format, overlap range, size_t columns) {
+    const tn_weight_part *part = range.part;
+    for (size_t done = 0, count; done < range.rows; done += count) {
+        const size_t row = range.first_row + done;
+        count = TN_MIN(range.rows - done, part->run ? part->run - row % part->run : range.rows);
+        copy_run(out + tn_format_bytes(format, done * columns), format, part,
+                 stored_row(part, row) * columns, count * columns);
     }
 }
 
 /* Takes a few rows at a time, so that each cache line that is read is used whole. */
-static void read_transposed(char *out, tn_format format, const tn_weight_part *part, size_t columns,
-                            size_t first_row, size_t rows) {
-    for (size_t row = 0; row < rows; row += TRANSPOSE_ROWS) {
-        const size_t count = TN_MIN(rows - row, TRANSPOSE_ROWS);
+static void read_transposed(char *out, tn_format format, overlap range, size_t columns) {
+    const tn_weight_part *part = range.part;
+    for (size_t row = 0; row < range.rows; row += TRANSPOSE_ROWS) {
+        const size_t count = TN_MIN(range.rows - row, TRANSPOSE_ROWS);
+        size_t stored[TRANSPOSE_ROWS];
+        for (size_t i = 0; i < count; i++) {
+            stored[i] = stored_row(part, range.first_row + row + i);
+        }
         for (size_t column = 0; column < columns; column++) {
-            float run[TRANSPOSE_ROWS];
-            copy_run(run, format, part, column * (size_t)part->rows + first_row + row, count);
+            const char *line = (const char *)part->data +
+                               tn_format_bytes(part->format, column * part->transposed_rows);
             for (size_t i = 0; i < count; i++) {
                 const size_t at = (row + i) * columns + column;
-                if (format == TN_F32) {
-                    memcpy(out + 4 * at, &run[i], 4);
+                if (part->format == TN_F32) {
+                    memcpy(out + 4 * at, line + 4 * stored[i], 4);
+                } else if (format == part->format) {
+                    memcpy(out + 2 * at, line + 2 * stored[i], 2);
                 } else {
-                    memcpy(out + 2 * at, (const char *)run + 2 * i, 2);
+                    tn_format_decode((float *)out + at, line + 2 * stored[i], 1, part->format);
                 }
             }
         }
     }
 }
 
-/* The rows of one part that fall in a range of the weight's rows. */
-typedef struct overlap {
-    size_t first_row; /* within the part */
-    size_t rows;
-} overlap;
-
-static overlap overlap_with(const tn_weight *weight, int32_t index, int32_t first_row,
-                            int32_t rows) {
-    for (int32_t before = 0; before < index; before++) {
-        first_row -= weight->parts[before].rows;
+/* With the part that holds `row`, up to `end_row` at most. */
+static overlap overlap_from(const tn_weight *weight, int32_t row, int32_t end_row) {
+    const tn_weight_part *part = weight->parts;
+    for (int32_t count = weight->part_count; count > 1; count -= count / 2) {
+        part += part[count / 2].first_row <= row ? count / 2 : 0;
     }
-    const int32_t start = TN_MAX(first_row, 0);
-    const int32_t end = TN_MIN(first_row + rows, weight->parts[index].rows);
-    return end > start ? (overlap){(size_t)start, (size_t)(end - start)} : (overlap){0};
+    return (overlap){part, (size_t)(row - part->first_row),
+                     (size_t)(TN_MIN(end_row, part->first_row + part->rows) - row)};
 }
 
 void tn_weight_read(void *out, tn_format format, const tn_weight *weight, int32_t first_row,
                     int32_t rows) {
     const size_t columns = (size_t)weight->columns;
-    char *next = out;
     if (weight->part_count == 0) {
-        read_seeded(next, format, weight, (size_t)first_row * columns, (size_t)rows * columns);
+        (weight->format == TN_MXFP4 ? read_seeded_blocks : read_seeded)(
+            out, format, weight, (size_t)first_row * columns, (size_t)rows * columns);
+        return;
     }
-    for (int32_t i = 0; i < weight->part_count; i++) {
-        const tn_weight_part *part = &weight->parts[i];
-        const overlap range = overlap_with(weight, i, first_row, rows);
-        if (part->transposed) {
-            read_transposed(next, format, part, columns, range.first_row, range.rows);
-        } else {
-            copy_run(next, format, part, range.first_row * columns, range.rows * columns);
-        }
-        next += tn_format_bytes(format, range.rows * columns);
+    for (int32_t done = 0; done < rows;) {
+        const overlap range = overlap_from(weight, first_row + done, first_row + rows);
+        (range.part->transposed_rows ? read_transposed : read_rows)(
+            (char *)out + tn_format_bytes(format, done * columns), format, range, columns);
+        done += (int32_t)range.rows;
+    }
+    for (size_t i = 0; weight->adjusted && i < rows * columns; i++) {
+        ((float *)out)[i] = ((float *)out)[i] * weight->factor + weight->offset;
+    }
+}
+
+static void release_numbers(const tn_weight_part *part, size_t first, size_t count) {
+    if (part->format == TN_MXFP4) {
+        tn_file_release((const char *)part->data + first / 2, count / 2);
+        tn_file_release(part->scales + first / TN_MXFP4_BLOCK, count / TN_MXFP4_BLOCK);
+    } else {
+        tn_file_release((const char *)part->data + tn_format_bytes(part->format, first),
+                        tn_format_bytes(part->format, count));
     }
 }
 
 void tn_weight_release(const tn_weight *weight, int32_t first_row, int32_t rows) {
-    for (int32_t i = 0; i < weight->part_count; i++) {
-        const tn_weight_part *part = &weight->parts[i];
-        const size_t row_bytes = tn_format_bytes(part->format, (size_t)weight->columns);
-        const overlap range = overlap_with(weight, i, first_row, rows);
-        if (!part->transposed && range.rows > 0) {
-            tn_file_release((const char *)part->data + range.first_row * row_bytes,
-                            range.rows * row_bytes);
+    const size_t columns = (size_t)weight->columns;
+    for (int32_t done = 0; weight->part_count > 0 && done < rows;) {
+        const overlap range = overlap_from(weight, first_row + done, first_row + rows);
+        const tn_weight_part *part = range.part;
+        const size_t first = stored_row(part, range.first_row);
+        const size_t end = stored_row(part, range.first_row + range.rows - 1) + 1;
+        if (!part->transposed_rows) {
+            release_numbers(part, first * columns, (end - first) * columns);
         } else if (range.first_row + range.rows == (size_t)part->rows) {
-            tn_file_release(part->data, (size_t)part->rows * row_bytes);
+            release_numbers(part, 0, part->transposed_rows * columns);
         }
+        done += (int32_t)range.rows;
     }
 }

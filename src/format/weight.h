@@ -7,17 +7,23 @@
 #include "base/random.h"
 #include "format/format.h"
 
-#define TN_MAX_WEIGHT_PARTS 3
-
-/* A run of a weight's rows: one tensor of a mapped file. */
+/* A run of a weight's rows, from one matrix of a mapped file. */
 typedef struct tn_weight_part {
     const void *data; /* need not be aligned */
     tn_format format;
     int32_t rows;
-    bool transposed; /* stored as [columns, rows] */
+    /* Its rows are those of the matrix from `first_stored` on: all of them if `run` is 0, else the
+     * first `run` of every `stride`. */
+    int32_t first_stored;
+    int32_t run;
+    int32_t stride;
+    int32_t transposed_rows; /* if not 0, the matrix is stored as [columns, transposed_rows] */
+    const uint8_t *scales;   /* of MXFP4, whose `data` is then the codes alone */
+    int32_t first_row;       /* in the weight; the builder fills it in */
 } tn_weight_part;
 
-/* Element i, in row-major order, is tn_seeded_value(i), rounded to the weight's format. */
+/* Element i, in row-major order, is tn_seeded_value(i), rounded to the weight's format. In MXFP4,
+ * block i is tn_seeded_block(i). */
 typedef struct tn_seeded {
     uint64_t seed;
     float center;
@@ -27,10 +33,11 @@ typedef struct tn_seeded {
 /* How a program uses a weight, so that a back end can choose its layout. A tied embedding is both
  * a table and a matrix. */
 typedef enum tn_weight_use {
-    TN_USE_VECTOR = 1, /* a norm's weight or a bias: [rows, 1] */
-    TN_USE_TABLE = 2,  /* rows are looked up */
-    TN_USE_MATRIX = 4, /* [out, in] of a linear op */
-    TN_USE_GATED = 8,  /* the matrix is gate rows, then as many up rows */
+    TN_USE_VECTOR = 1,   /* a norm's weight or a bias: [rows, 1] */
+    TN_USE_TABLE = 2,    /* rows are looked up */
+    TN_USE_MATRIX = 4,   /* [out, in] of a linear op */
+    TN_USE_GATED = 8,    /* the matrix is gate rows, then as many up rows */
+    TN_USE_EXPERTS = 16, /* in place of TN_USE_MATRIX: one matrix for each expert */
 } tn_weight_use;
 
 typedef struct tn_weight {
@@ -39,8 +46,13 @@ typedef struct tn_weight {
     tn_format format; /* holds every part exactly */
     unsigned uses;
     int32_t part_count; /* stacked by rows; 0: the weight is `seeded` */
-    tn_weight_part parts[TN_MAX_WEIGHT_PARTS];
+    const tn_weight_part *parts;
     tn_seeded seeded;
+    int32_t matrices; /* with TN_USE_EXPERTS: how many, equally tall, lie one below another */
+    /* A float32 vector may be read as `factor` times what is stored, plus `offset`. */
+    bool adjusted;
+    float factor;
+    float offset;
 } tn_weight;
 
 /* Uniform within `reach` of `center`. Exact for any way of fusing the arithmetic, as long as
@@ -48,6 +60,18 @@ typedef struct tn_weight {
 static inline TN_HOST_DEVICE float tn_seeded_value(tn_seeded seeded, uint64_t index) {
     const int32_t steps = (int32_t)(tn_random(seeded.seed, index) >> 48) - 32768;
     return seeded.center + (float)steps * (seeded.reach / 32768);
+}
+
+/* Any codes, at one of two scales that give about the spread of tn_seeded_value. */
+static inline TN_HOST_DEVICE tn_mxfp4_block tn_seeded_block(tn_seeded seeded, uint64_t index) {
+    uint32_t reach;
+    memcpy(&reach, &seeded.reach, sizeof reach);
+    const uint64_t codes[] = {tn_random(seeded.seed, 3 * index),
+                              tn_random(seeded.seed, 3 * index + 1)};
+    tn_mxfp4_block block;
+    block.scale = (uint8_t)((reach >> 23) - 2 - tn_random(seeded.seed, 3 * index + 2) % 2);
+    memcpy(block.codes, codes, sizeof codes);
+    return block;
 }
 
 static inline size_t tn_weight_bytes(const tn_weight *weight) {

@@ -70,7 +70,7 @@ static tn_format read_dtype(const tn_fields *top, const tn_fields *text) {
         tn_field_is_set(top, "dtype") || tn_field_is_set(top, "torch_dtype") ? top : text;
     const char *key = tn_field_is_set(config, "dtype") ? "dtype" : "torch_dtype";
     const char *name = tn_field_string(config, key, "float32");
-    for (int format = 0; format < TN_FORMAT_COUNT; format++) {
+    for (int format = 0; format < TN_FLOAT_FORMAT_COUNT; format++) {
         if (strcmp(name, names[format]) == 0) {
             return (tn_format)format;
         }

@@ -57,7 +57,7 @@ static tn_decoder_layer bind_layer(tn_loader *loader, const shape *sizes, int32_
                          (sizes->scales_by_layer ? index + 1 : 1);
     tn_decoder_layer layer = {
         .attention = {sizes->heads, sizes->heads, head_size, .scale = (float)scale,
-                      .rotary = TN_NONE},
+                      .rotary = TN_NONE, .sinks = TN_NONE},
     };
     tn_loader_enter_layer(loader, "h", index);
     layer.project_in = bind_conv1d(loader, "attn.c_attn", hidden, 3 * hidden);
@@ -79,7 +79,8 @@ static void build(tn_loader *loader, const void *variant) {
     tn_loader_find_root(loader, roots, "h.");
     const tn_vocabulary vocabulary = tn_bind_vocabulary(loader, "wte", true);
     const int32_t positions = tn_bind_table(loader, "wpe", loader->context, loader->hidden_size);
-    int32_t stream = tn_build_embed(&loader->builder, (tn_embed){vocabulary.table, positions});
+    int32_t stream =
+        tn_build_embed(&loader->builder, (tn_embed){vocabulary.table, positions, .scale = 1});
     for (int32_t index = 0; index < loader->layers; index++) {
         stream = tn_add_decoder_layer(loader, stream, index, bind_layer(loader, &sizes, index));
     }

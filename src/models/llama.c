@@ -110,8 +110,7 @@ static void bind_attention(tn_decoder_layer *layer, tn_loader *loader, const var
     layer->project_in = tn_bind_linear(loader, kind->joined_projections ? joined : apart);
     layer->project_in.norm =
         tn_bind_norm(loader, "input_layernorm", TN_NORM_RMS, hidden, sizes->epsilon);
-    layer->attention = (tn_attention){sizes->heads, sizes->kv_heads, sizes->head_size,
-                                      .scale = (float)(1 / sqrt(sizes->head_size))};
+    layer->attention = tn_attention_of(sizes->heads, sizes->kv_heads, sizes->head_size);
     if (kind->head_norms) {
         layer->attention.query_norm =
             tn_bind_norm(loader, "self_attn.q_norm", TN_NORM_RMS, sizes->head_size, sizes->epsilon);
@@ -164,7 +163,7 @@ static void build(tn_loader *loader, const void *row) {
     const shape sizes = read_shape(loader, kind);
     tn_loader_find_root(loader, roots, "layers.");
     const tn_vocabulary vocabulary = tn_bind_vocabulary(loader, "embed_tokens", false);
-    int32_t stream = tn_build_embed(&loader->builder, (tn_embed){vocabulary.table, TN_NONE});
+    int32_t stream = tn_build_embed(&loader->builder, tn_embed_of(vocabulary.table));
     int32_t rotaries[] = {TN_NONE, TN_NONE}; /* by layer type */
     for (int32_t index = 0; index < loader->layers && !tn_builder_failed(&loader->builder);
          index++) {

@@ -91,20 +91,23 @@ static tine_status bind_part(tn_weight_part *out, const tn_loader *loader, const
                        shape_text(shape, rank).text);
     }
     tensor->accounted_for = true;
-    *out = (tn_weight_part){tensor->bytes.data, tensor->format, rows, wanted->transposed};
+    *out = (tn_weight_part){tensor->bytes.data, tensor->format, rows,
+                            .transposed_rows = wanted->transposed ? rows : 0};
     return TINE_OK;
 }
 
 static int32_t bind(tn_loader *loader, const binding *wanted) {
     tn_builder *builder = &loader->builder;
+    tn_weight_part parts[TN_MAX_WEIGHT_PARTS];
     tn_weight weight = {
+        .parts = parts,
         .columns = TN_MAX(wanted->columns, 1),
         .format = loader->format,
         .seeded = {tn_random(0, builder->program.weight_count), wanted->center, wanted->reach},
     };
     for (int32_t i = 0; i < wanted->count && !tn_builder_failed(builder); i++) {
         weight.rows += wanted->rows[i];
-        tn_weight_part *part = &weight.parts[i];
+        tn_weight_part *part = &parts[i];
         if (!loader->seeded && bind_part(part, loader, wanted, i, &builder->failure) == TINE_OK) {
             weight.format = i == 0 || part->format == weight.format ? part->format : TN_F32;
             weight.part_count++;

@@ -5,6 +5,8 @@
 #include "checkpoint/checkpoint.h"
 #include "program/builder.h"
 
+#define TN_MAX_WEIGHT_PARTS 3
+
 /* These keep every product of sizes within its type. */
 enum {
     TN_MAX_LAYERS = 1024,

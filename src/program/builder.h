@@ -25,13 +25,32 @@ static inline tn_linear tn_linear_of(int32_t weight, int32_t bias) {
     return (tn_linear){.weight = weight, .bias = bias, .residual = TN_NONE};
 }
 
-/* Each gives the index of what it adds. */
+static inline tn_embed tn_embed_of(int32_t table) {
+    return (tn_embed){.table = table, .positions = TN_NONE, .scale = 1};
+}
+
+/* With scores scaled by 1 / sqrt(head_size). */
+tn_attention tn_attention_of(int32_t heads, int32_t kv_heads, int32_t head_size);
+
+/* With no `other`. A `norm_width` of 0 stands for the whole row. */
+static inline tn_merge tn_merge_of(tn_norm norm, int32_t residual) {
+    return (tn_merge){.norm = norm, .other = TN_NONE, .residual = residual, .scale = 1};
+}
+
+/* Each gives the index of what it adds. A weight's parts are copied. */
 int32_t tn_build_weight(tn_builder *builder, tn_weight weight);
 int32_t tn_build_rotary(tn_builder *builder, const tn_rotary *rotary);
 
 /* Each adds an op and gives the value that it makes. */
 int32_t tn_build_embed(tn_builder *builder, tn_embed embed);
 int32_t tn_build_linear(tn_builder *builder, int32_t input, tn_linear linear);
+int32_t tn_build_scores(tn_builder *builder, int32_t input, tn_linear linear); /* precise */
+int32_t tn_build_experts(tn_builder *builder, int32_t input, tn_experts experts);
+int32_t tn_build_delta(tn_builder *builder, int32_t input, tn_delta delta);
+int32_t tn_build_merge(tn_builder *builder, int32_t input, tn_merge merge);
+int32_t tn_build_gate(tn_builder *builder, int32_t input, tn_gate gate);
+
+/* With TN_KV_SHARED, it reads the KV of the last op that wrote some with the same window. */
 int32_t tn_build_attention(tn_builder *builder, int32_t input, tn_attention attention);
 
 /* Adds the linear op that makes the logits, and the sample op. */

@@ -8,7 +8,8 @@
 static void find_last_uses(int32_t *last_use, const tn_program *program) {
     for (int32_t index = 0; index < program->op_count; index++) {
         const tn_op *op = &program->ops[index];
-        const int32_t touched[] = {op->input, tn_op_residual(op), op->output};
+        const int32_t touched[] = {op->input, tn_op_second_input(op), tn_op_residual(op),
+                                   op->output};
         for (size_t i = 0; i < TN_COUNT(touched); i++) {
             if (touched[i] != TN_NONE) {
                 last_use[touched[i]] = index;
@@ -55,8 +56,9 @@ bool tn_plan_memory(tn_program *program) {
         }
         tn_value *value = &program->values[op->output];
         const int32_t residual = tn_op_residual(op);
-        const bool in_place = residual != TN_NONE && residual != op->input &&
-                              last_use[residual] == index && !op->linear.gathers;
+        const bool in_place = op->kind == TN_OP_LINEAR && residual != TN_NONE &&
+                              residual != op->input && last_use[residual] == index &&
+                              !op->linear.gathers;
         value->buffer = in_place ? program->values[residual].buffer
                                  : find_buffer(program, busy_until, index, value);
         tn_value_buffer *buffer = &program->buffers[value->buffer];

@@ -7,17 +7,30 @@
 #ifndef TN_PROGRAM_H
 #define TN_PROGRAM_H
 
+#include "base/memory.h"
 #include "format/weight.h"
 
 #define TN_NONE (-1)
-#define TN_MAX_HEAD_SIZE 256
+#define TN_MAX_HEAD_SIZE 512
+#define TN_MAX_EXPERTS 1024   /* routed ones */
+#define TN_MAX_ROUTES 32      /* of a token, the shared expert's included */
+#define TN_MAX_DELTA_SIZE 128 /* of a key or value head */
+#define TN_MAX_DELTA_TAPS 4
+#define TN_MERGE_NORM_UNIT 8 /* a norm over part of a row covers a multiple of this */
+
+/* What a sequence keeps from step to step lies in three stores, each of numbered, equal items. */
+typedef enum tn_store {
+    TN_STORE_PAGES,        /* KV of the attention ops that have no window */
+    TN_STORE_WINDOW_PAGES, /* KV of those that have one */
+    TN_STORE_STATES,       /* of the delta ops, after some number of tokens */
+    TN_STORE_COUNT
+} tn_store;
 
 typedef struct tn_value {
     int32_t width;
     bool per_output; /* else per token */
-    /* Must be held in float32: the residual stream and the logits. So these, and only these, come
-     * from an embed op, have or are a residual, or feed a norm or a sample op. A back end may hold
-     * the others in 16 bits. */
+    /* Must be held in float32: the residual stream, routers' scores and the logits. A back end may
+     * hold the others in 16 bits. */
     bool precise;
     int32_t buffer; /* values that are never live together share one */
 } tn_value;
@@ -48,13 +61,19 @@ typedef enum tn_activation {
     TN_ACTIVATION_SILU,
     TN_ACTIVATION_GELU,
     TN_ACTIVATION_GELU_TANH,
-    TN_ACTIVATION_RELU
+    TN_ACTIVATION_RELU,
+    TN_ACTIVATION_SIGMOID,
+    TN_ACTIVATION_SOFT_CAP, /* limit * tanh(x / limit) */
+    /* Only with a gate: g * sigmoid(1.702 g) of g = min(x, limit), and what that multiplies is
+     * first clamped to within the limit, then raised by 1. */
+    TN_ACTIVATION_CLAMPED_SILU
 } tn_activation;
 
-/* output = table[token] + positions[position] */
+/* output = scale * table[token] + positions[position] */
 typedef struct tn_embed {
     int32_t table;
     int32_t positions; /* or TN_NONE */
+    float scale;
 } tn_embed;
 
 /* y = weight * norm(input) + bias
@@ -65,6 +84,7 @@ typedef struct tn_linear {
     int32_t bias; /* or TN_NONE */
     tn_norm norm;
     tn_activation activation;
+    float limit; /* of the activation */
     bool gated;
     int32_t residual; /* a value, or TN_NONE */
     bool gathers;     /* output i comes from row outputs[i].row of the input and the residual */
@@ -78,26 +98,112 @@ typedef struct tn_rotary {
     float frequencies[2][TN_MAX_HEAD_SIZE / 2]; /* by the sequence's `rotary_table` */
 } tn_rotary;
 
-/* An input row is the query heads, the key heads, then the value heads. Each query and key head is
- * normed, then rotated. Keys and values are written to the sequence's pages. Then the query at
- * position p attends to positions up to p, and above p - window if there is a window. Query head h
- * uses KV head h / (heads / kv_heads). An output row is [heads, head_size]. */
+/* What an attention op's input has after the query heads. Any further columns are passed over. */
+typedef enum tn_kv_source {
+    TN_KV_OWN,       /* the key heads, then the value heads */
+    TN_KV_KEYS_ONLY, /* the key heads, which before their norm are the value heads too */
+    TN_KV_SHARED     /* nothing: it reads what an earlier op wrote at the same `kv_offset` */
+} tn_kv_source;
+
+/* Each head is normed, and each query and key head then rotated. Keys and values are written to
+ * the sequence's pages. Then the query at position p attends to positions up to p, and above
+ * p - window if there is a window. Query head h uses KV head h / (heads / kv_heads). An output row
+ * is [heads, head_size]. */
 typedef struct tn_attention {
     int32_t heads;
     int32_t kv_heads;
     int32_t head_size;  /* even, and at most TN_MAX_HEAD_SIZE */
     int32_t window;     /* or 0 */
-    float scale;        /* of the scores */
+    float scale;        /* of the scores, */
+    float soft_cap;     /* which then become soft_cap * tanh(score / soft_cap), unless this is 0 */
     tn_norm query_norm; /* RMS over each head, or none */
     tn_norm key_norm;
-    int32_t rotary;    /* or TN_NONE */
-    int32_t kv_offset; /* the sum of 2 * kv_heads * head_size over the attention ops before it */
+    tn_norm value_norm;
+    int32_t rotary; /* or TN_NONE */
+    int32_t sinks;  /* or TN_NONE: for each head, one more score in the softmax, with no value */
+    tn_kv_source source;
+    int32_t kv_offset; /* the sum of tn_kv_width over the ops that write to its store before it */
 } tn_attention;
+
+/* A feed-forward that is a mixture. Each row picks the `top_k` of its first `routed` scores, and of
+ * equals the earlier; whatever the scores, NaN too, it picks that many different experts. A pick
+ * weighs its softmax, among the picks if `renormalises` and else among the routed, times its scale.
+ * A shared expert is number `routed`: every row picks it, and it weighs the sigmoid of its score.
+ *
+ * y = up[expert] * norm(input) + up_bias[expert], and `inner` is y gated as in a linear op
+ * output = residual + the weighted sum of (down[expert] * inner + down_bias[expert]) */
+typedef struct tn_experts {
+    int32_t scores; /* a precise value, routed + shared wide */
+    int32_t routed; /* with `top_k`, may be 0 if there is a shared expert */
+    int32_t top_k;
+    int32_t shared; /* 0 or 1 */
+    bool renormalises;
+    int32_t scales;  /* by routed expert, or TN_NONE */
+    tn_norm norm;    /* RMS */
+    int32_t up;      /* [experts, 2 * inner, width] */
+    int32_t down;    /* [experts, width, inner], in the same format */
+    int32_t up_bias; /* both, or neither, are TN_NONE */
+    int32_t down_bias;
+    tn_activation activation;
+    float limit;
+    int32_t residual; /* a value, or TN_NONE */
+} tn_experts;
+
+/* Gated DeltaNet. An input row is the query heads, the key heads and the value heads, which are its
+ * channels; then z, as wide as the values; then b and a, which have a number for each value head.
+ *
+ * A channel becomes the SiLU of the sum of taps[channel, t] * (its input at position
+ * p - tap_count + 1 + t), with zeros before position 0. Each query and key head is then divided by
+ * sqrt(its sum of squares + 1e-6), and a query also by sqrt(key_size). Value head h uses key head
+ * h / (value_heads / key_heads), and has a [key_size, value_size] matrix S that starts at zero:
+ *
+ * S *= exp(-exp(log_rates[h]) * softplus(a[h] + time_biases[h]))
+ * S += k * (sigmoid(b[h]) * (v - S^T k))^T
+ * output head = norm(S^T q) * SiLU(z head) */
+typedef struct tn_delta {
+    int32_t key_heads;
+    int32_t value_heads;
+    int32_t key_size; /* both are even, and at most TN_MAX_DELTA_SIZE */
+    int32_t value_size;
+    int32_t tap_count;
+    int32_t taps; /* these three are vectors */
+    int32_t log_rates;
+    int32_t time_biases;
+    tn_norm norm;         /* RMS over each head */
+    int32_t state_offset; /* the sum of tn_delta_state_width over the delta ops before it */
+} tn_delta;
+
+/* y = norm(input), or, if there is an `other`, y = sum_norm(norm(input) + other_norm(other))
+ * output = scale * (residual + y)
+ *
+ * Norms are RMS or none, and each takes every run of `norm_width` columns by itself. If the input
+ * is per output and the residual per token, the residual's rows are gathered. */
+typedef struct tn_merge {
+    tn_norm norm;
+    int32_t norm_width;
+    int32_t other; /* a value, or TN_NONE */
+    tn_norm other_norm;
+    tn_norm sum_norm;
+    int32_t residual; /* a value, or TN_NONE */
+    float scale;
+} tn_merge;
+
+/* output[i] = input[i] * activation(gates[first_column + i]). If the input is per output and the
+ * gates per token, their rows are gathered. */
+typedef struct tn_gate {
+    int32_t gates; /* a value */
+    int32_t first_column;
+    tn_activation activation; /* one with no limit */
+} tn_gate;
 
 typedef enum tn_op_kind {
     TN_OP_EMBED,
     TN_OP_LINEAR,
     TN_OP_ATTENTION,
+    TN_OP_EXPERTS,
+    TN_OP_DELTA,
+    TN_OP_MERGE,
+    TN_OP_GATE,
     TN_OP_SAMPLE, /* picks a token from each row of logits: see backend/sampling.h */
     TN_OP_KIND_COUNT
 } tn_op_kind;
@@ -110,6 +216,10 @@ typedef struct tn_op {
         tn_embed embed;
         tn_linear linear;
         tn_attention attention;
+        tn_experts experts;
+        tn_delta delta;
+        tn_merge merge;
+        tn_gate gate;
     };
 } tn_op;
 
@@ -119,12 +229,16 @@ typedef struct tn_program {
     tn_value_buffer *buffers;
     tn_weight *weights;
     tn_rotary *rotaries;
+    tn_arena arena; /* holds the weights' parts */
     int32_t op_count;
     int32_t value_count;
     int32_t buffer_count;
     int32_t weight_count;
     int32_t rotary_count;
-    int32_t kv_width;   /* numbers that one token keeps in the cache, over all layers */
+    /* Over all ops: the numbers that one token keeps in a page of each kind, and the float32
+     * numbers in a state. Any of them may be 0. */
+    int32_t store_widths[TN_STORE_COUNT];
+    int32_t window;     /* the longest of any op, or 0 */
     int32_t vocabulary; /* rows of the embedding */
     int32_t result;     /* the value made last: a language model's logits */
     /* A sequence longer than this uses rotary table 1 for all its tokens (LongRoPE); 0: never. */
@@ -138,7 +252,43 @@ const char *tn_activation_name(tn_activation activation);
 
 /* The value that the op adds its result to, or TN_NONE. */
 static inline int32_t tn_op_residual(const tn_op *op) {
-    return op->kind == TN_OP_LINEAR ? op->linear.residual : TN_NONE;
+    return op->kind == TN_OP_LINEAR    ? op->linear.residual
+           : op->kind == TN_OP_EXPERTS ? op->experts.residual
+           : op->kind == TN_OP_MERGE   ? op->merge.residual
+                                       : TN_NONE;
+}
+
+/* The value that the op reads besides its input and its residual, or TN_NONE. */
+static inline int32_t tn_op_second_input(const tn_op *op) {
+    return op->kind == TN_OP_EXPERTS ? op->experts.scores
+           : op->kind == TN_OP_MERGE ? op->merge.other
+           : op->kind == TN_OP_GATE  ? op->gate.gates
+                                     : TN_NONE;
+}
+
+/* Whether the op's row i reads row outputs[i].row of one of its values, which may be TN_NONE. */
+static inline bool tn_op_gathers(const tn_program *program, const tn_op *op, int32_t value) {
+    return value != TN_NONE && program->values[op->output].per_output &&
+           !program->values[value].per_output;
+}
+
+static inline tn_store tn_attention_store(const tn_attention *attention) {
+    return attention->window ? TN_STORE_WINDOW_PAGES : TN_STORE_PAGES;
+}
+
+static inline int32_t tn_kv_width(const tn_attention *attention) {
+    return 2 * attention->kv_heads * attention->head_size;
+}
+
+static inline int32_t tn_delta_channels(const tn_delta *delta) {
+    return 2 * delta->key_heads * delta->key_size + delta->value_heads * delta->value_size;
+}
+
+/* Room for each head's matrix and `tap_count` inputs of each channel, in a back end's own order,
+ * and in whole runs of 64 numbers. */
+static inline int32_t tn_delta_state_width(const tn_delta *delta) {
+    const int32_t matrices = delta->value_heads * delta->key_size * delta->value_size;
+    return TN_ROUND_UP(matrices + delta->tap_count * tn_delta_channels(delta), 64);
 }
 
 /* Whether the op runs once for each output rather than for each token. */

@@ -7,8 +7,8 @@ bool tn_page_pool_init(tn_page_pool *pool, tn_engine *engine, tn_cache_caps caps
     *pool = (tn_page_pool){engine, caps, .tree.seed = tn_random_seed()};
     TAILQ_INIT(&pool->idle);
     TAILQ_INIT(&pool->resting);
-    pool->pages = calloc((size_t)engine->limits.pages, sizeof *pool->pages);
-    return pool->pages && tn_stock_init(&pool->stock, engine->limits.pages);
+    pool->pages = calloc((size_t)engine->limits.items[TN_STORE_PAGES], sizeof *pool->pages);
+    return pool->pages && tn_stock_init(&pool->stock, engine->limits.items[TN_STORE_PAGES]);
 }
 
 void tn_page_pool_free(tn_page_pool *pool) {
@@ -153,16 +153,21 @@ int32_t tn_pages_wanted(const tn_page_pool *pool, const tn_transcript *transcrip
            is_shared(pool, transcript, transcript->computed / size);
 }
 
+static tine_status commit(tn_engine *engine, int32_t count, tine_error *error) {
+    TN_TRY(tn_engine_commit(engine, TN_STORE_PAGES, count, error));
+    return tn_engine_commit(engine, TN_STORE_WINDOW_PAGES, count, error);
+}
+
 /* Another process may have taken memory that the plan counted on. The stock then ends here, until
  * the device next gives a page. */
 static tine_status take(int32_t *out, tn_page_pool *pool, tine_error *error) {
     tn_stock *stock = &pool->stock;
-    const int32_t planned = pool->engine->limits.pages;
+    const int32_t planned = pool->engine->limits.items[TN_STORE_PAGES];
     if (stock->returned_count == 0 && pool->idle_pages > pool->caps.idle_pages) {
         evict(pool);
     }
     if (stock->returned_count == 0 && stock->reached < planned) {
-        const tine_status status = tn_engine_commit_pages(pool->engine, stock->reached + 1, error);
+        const tine_status status = commit(pool->engine, stock->reached + 1, error);
         if (status != TINE_OK && status != TINE_OUT_OF_MEMORY) {
             return status;
         }
@@ -191,7 +196,10 @@ static tine_status make_own(tn_page_pool *pool, tn_transcript *transcript, int32
     TN_TRY(status);
     put(pool, transcript, index, own);
     transcript->published = TN_MIN(transcript->published, index);
-    const tine_status copied = engine->backend->copy_page(engine->device, own, shared, error);
+    tine_status copied = TINE_OK;
+    for (tn_store store = 0; store < TN_STORE_STATES && copied == TINE_OK; store++) {
+        copied = engine->backend->copy_page(engine->device, store, own, shared, error);
+    }
     if (copied != TINE_OK) {
         transcript->computed = index * page_tokens(pool);
     }
@@ -204,7 +212,7 @@ tine_status tn_pages_provide(tn_page_pool *pool, tn_transcript *transcript, int3
     if (wanted > 1) { /* committing is quicker all at once; a failure shows again below */
         const int32_t evictable = TN_MAX(pool->idle_pages - pool->caps.idle_pages, 0);
         const int32_t reach = tn_stock_reach_after(&pool->stock, wanted - evictable);
-        (void)tn_engine_commit_pages(pool->engine, TN_MIN(reach, pool->stock.limit), NULL);
+        (void)commit(pool->engine, TN_MIN(reach, pool->stock.limit), NULL);
     }
     const int32_t first = transcript->computed / page_tokens(pool);
     if (is_shared(pool, transcript, first)) {

@@ -122,7 +122,9 @@ static tine_status plan(tn_placement *out, const tn_engine *engine,
         .hidden_size = architecture->hidden_size,
         .vocabulary_size = program->vocabulary,
         .trained_context = architecture->context,
-        .kv_bytes_per_token = (int64_t)program->kv_width * backend->kv_number_bytes,
+        .kv_bytes_per_token = (int64_t)(program->store_widths[TN_STORE_PAGES] +
+                                        program->store_widths[TN_STORE_WINDOW_PAGES]) *
+                              backend->kv_number_bytes,
         .free_bytes = device.free_bytes,
         .peak_bytes = device.peak_bytes,
         .max_sequences = options->max_sequences ? options->max_sequences : USUAL_SEQUENCES,
@@ -130,8 +132,8 @@ static tine_status plan(tn_placement *out, const tn_engine *engine,
         .budget_bytes = TN_MIN((int64_t)(USABLE_SHARE * (double)device.free_bytes),
                                options->memory_bytes ? options->memory_bytes : INT64_MAX),
     };
-    out->page_bytes = backend->page_bytes ? (int64_t)backend->page_bytes(program)
-                                          : info->kv_bytes_per_token * backend->page_tokens;
+    out->page_bytes = (int64_t)(tn_item_bytes(backend, program, TN_STORE_PAGES) +
+                                tn_item_bytes(backend, program, TN_STORE_WINDOW_PAGES));
     snprintf(info->family, sizeof info->family, "%s", architecture->family);
     snprintf(info->device, sizeof info->device, "%s", backend->name);
     snprintf(info->device_name, sizeof info->device_name, "%s", device.name);
@@ -153,7 +155,7 @@ static tine_status plan(tn_placement *out, const tn_engine *engine,
     if (!options->context && room >= SHORTEST_USEFUL_CONTEXT) {
         limits->context = (int32_t)TN_MIN(limits->context, room);
     }
-    limits->pages = (int32_t)pages;
+    limits->items[TN_STORE_PAGES] = limits->items[TN_STORE_WINDOW_PAGES] = (int32_t)pages;
     out->cache_pages =
         (int32_t)(options->cache_bytes < 0 ? TN_DIVIDE_UP(pages, CACHE_SHARE)
                                            : TN_MIN(options->cache_bytes / out->page_bytes, pages));

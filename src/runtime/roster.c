@@ -255,7 +255,8 @@ static void board(tn_step *step, tn_flight *flight, tn_roster *roster, tn_sequen
                            transcript->computed,
                            sequence->slot,
                            tn_rotary_table_of(transcript),
-                           transcript->pages};
+                           transcript->pages,
+                           .window_pages = transcript->pages};
     for (int32_t position = transcript->computed; position < passenger.reached; position++) {
         if (position >= wanted) {
             roster->step_outputs[step->output_count++] =

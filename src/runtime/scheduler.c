@@ -18,7 +18,7 @@ tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine,
     }
     pthread_mutex_init(&scheduler->lock, NULL);
     pthread_cond_init(&scheduler->turn_ended, NULL);
-    scheduler->committed_pages = engine->committed_pages;
+    scheduler->committed_pages = engine->committed[TN_STORE_PAGES];
     if (!tn_roster_init(&scheduler->roster, engine, options) || !allocate(scheduler, engine)) {
         tn_scheduler_free(scheduler);
         return TN_FAIL_MEMORY(error);
@@ -130,7 +130,7 @@ static void end_turn(tn_scheduler *scheduler) {
         tn_answer_fail(&sequence->answer, &scheduler->failure);
     }
     tn_roster_sweep(roster);
-    scheduler->committed_pages = roster->engine->committed_pages;
+    scheduler->committed_pages = roster->engine->committed[TN_STORE_PAGES];
     scheduler->driven = false;
     scheduler->turns++;
     pthread_cond_broadcast(&scheduler->turn_ended);

@@ -66,8 +66,8 @@ double tn_quantile(double *times, int32_t count, double fraction) {
 tine_status tn_track_fill_pages(tn_track *track, int32_t pages, tine_error *error) {
     tn_engine *engine = track->engine;
     if (pages > track->filled_pages) {
-        TN_TRY(tn_engine_commit_pages(engine, pages, error));
-        TN_TRY(engine->backend->fill_pages(engine->device, pages, error));
+        TN_TRY(tn_engine_commit(engine, TN_STORE_PAGES, pages, error));
+        TN_TRY(engine->backend->fill_store(engine->device, TN_STORE_PAGES, pages, error));
         track->filled_pages = pages;
     }
     return TINE_OK;
@@ -95,7 +95,7 @@ static tine_status run_ops(double *seconds, const race *heat, int32_t candidate,
         .choices = heat->lineup,
         .shape = &heat->request.posing->shape,
         .step = &stage->step,
-        .kv_width = stage->kv_width,
+        .store_widths = {stage->kv_width},
         .first_column = heat->next_column,
         .columns = stage->columns,
     };

@@ -117,7 +117,7 @@ static void close_cycle(tn_stage *stage) {
 tine_status tn_stage_linear(tn_stage *out, const tn_stage_request *request, tine_error *error) {
     const tn_program *program = request->engine->program;
     const tn_posing *posing = request->posing;
-    *out = (tn_stage){.kv_width = program->kv_width, .share = 1, .scale = 1};
+    *out = (tn_stage){.kv_width = program->store_widths[TN_STORE_PAGES], .share = 1, .scale = 1};
     out->ops = tn_arena_alloc(&out->arena, 2 * (size_t)program->weight_count, sizeof *out->ops);
     if (!out->ops ||
         !start_step(&out->step, &out->arena, request->engine, cast_of(&posing->shape)) ||
@@ -195,11 +195,11 @@ static int32_t kv_width_of(const tn_attention *attention) {
 /* How many pages of that width fit in the real pages that a trial may touch. */
 static int32_t narrow_pages(const tn_stage_request *request, int32_t kv_width) {
     const tn_engine *engine = request->engine;
-    const size_t page_bytes = (size_t)engine->program->kv_width * engine->backend->page_tokens *
-                              engine->backend->kv_number_bytes;
-    const size_t real =
-        TN_MIN(TN_MAX(request->kv_bytes / page_bytes, 1), (size_t)engine->limits.pages);
-    return (int32_t)(real * engine->program->kv_width / kv_width);
+    const size_t page_bytes = (size_t)engine->program->store_widths[TN_STORE_PAGES] *
+                              engine->backend->page_tokens * engine->backend->kv_number_bytes;
+    const size_t real = TN_MIN(TN_MAX(request->kv_bytes / page_bytes, 1),
+                               (size_t)engine->limits.items[TN_STORE_PAGES]);
+    return (int32_t)(real * engine->program->store_widths[TN_STORE_PAGES] / kv_width);
 }
 
 /* Gives the stage's step pages of that width, and says how many it took. */
@@ -220,7 +220,7 @@ tine_status tn_stage_attention(tn_stage *out, const tn_stage_request *request, t
     const tn_engine *engine = request->engine;
     const tn_op *op = request->posing->op;
     const int32_t width = kv_width_of(&op->attention);
-    const int32_t layers = engine->program->kv_width / width;
+    const int32_t layers = engine->program->store_widths[TN_STORE_PAGES] / width;
     *out = (tn_stage){0};
     out->ops = tn_arena_alloc(&out->arena, 2 * (size_t)layers, sizeof *out->ops);
     if (!out->ops || !start_step(&out->step, &out->arena, engine, stand_in(out, request))) {
@@ -230,7 +230,8 @@ tine_status tn_stage_attention(tn_stage *out, const tn_stage_request *request, t
     TN_TRY(give_pages(&used, out, request, width, error));
     out->cycle = TN_MIN(narrow_pages(request, width) / used, layers);
     out->kv_width = out->cycle * width;
-    out->pages = (int32_t)TN_DIVIDE_UP((int64_t)used * out->kv_width, engine->program->kv_width);
+    out->pages = (int32_t)TN_DIVIDE_UP((int64_t)used * out->kv_width,
+                                       engine->program->store_widths[TN_STORE_PAGES]);
     for (int32_t layer = 0; layer < out->cycle; layer++) {
         out->ops[layer] = *op;
         out->ops[layer].attention.kv_offset = layer * width;
@@ -293,6 +294,7 @@ tine_status tn_stage_layers(tn_stage *out, const tn_stage_request *request, doub
     if (used < wanted && request->posing->op->kind == TN_OP_ATTENTION) {
         return TN_FAIL(error, TINE_UNSUPPORTED, "it would find its shared pages in the caches");
     }
-    out->pages = (int32_t)TN_DIVIDE_UP((int64_t)used * out->kv_width, program->kv_width);
+    out->pages =
+        (int32_t)TN_DIVIDE_UP((int64_t)used * out->kv_width, program->store_widths[TN_STORE_PAGES]);
     return TINE_OK;
 }

@@ -25,7 +25,7 @@ typedef struct rehearsal {
 
 /* Limits are rounded up, so only half of the context is sure to be within the model's. */
 static tine_step_timing decode_of(const tn_engine *engine, int32_t sequences) {
-    const int64_t pages = TN_MAX(engine->limits.pages / sequences, 1);
+    const int64_t pages = TN_MAX(engine->limits.items[TN_STORE_PAGES] / sequences, 1);
     const int64_t room = TN_MIN(pages * engine->backend->page_tokens, engine->limits.context / 2);
     return (tine_step_timing){sequences, 1, .depth = (int32_t)TN_MIN(STEP_DEPTH, room - 1)};
 }
@@ -35,8 +35,8 @@ static tine_status set_step(rehearsal *run, const tine_step_timing *sizes, tine_
     const int32_t page_tokens = engine->backend->page_tokens;
     const int32_t pages =
         sizes->sequences * TN_DIVIDE_UP(sizes->depth + sizes->tokens, page_tokens);
-    if (pages > engine->limits.pages ||
-        tn_engine_commit_pages(run->track->engine, pages, NULL) == TINE_OUT_OF_MEMORY) {
+    if (pages > engine->limits.items[TN_STORE_PAGES] ||
+        tn_engine_commit(run->track->engine, TN_STORE_PAGES, pages, NULL) == TINE_OUT_OF_MEMORY) {
         return TINE_OK;
     }
     run->choices = tn_arena_alloc(&run->arena, engine->program->op_count, sizeof *run->choices);

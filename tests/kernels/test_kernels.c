@@ -17,8 +17,7 @@ static tine_device device_of(void **state) {
 }
 
 static int32_t embed_tokens(tn_builder *builder, int32_t width, tn_format format) {
-    return tn_build_embed(builder,
-                          (tn_embed){seeded_table(builder, VOCABULARY, width, format), TN_NONE});
+    return tn_build_embed(builder, tn_embed_of(seeded_table(builder, VOCABULARY, width, format)));
 }
 
 static tn_linear normed_linear(tn_builder *builder, tn_norm_kind norm, int32_t in, int32_t rows,
@@ -33,11 +32,11 @@ static void embeds_exactly(void **state) {
     static const script_step script[] = {{{1}}, {{5, 0, 70}}, {{1, 1, 1}}, {{0}}};
     const kernel_case test = {"embed", TN_OP_EMBED, script, 1e-6};
     int failures = 0;
-    for (int index = 0; index < 2 * TN_FORMAT_COUNT; index++) {
+    for (int index = 0; index < 2 * TN_FLOAT_FORMAT_COUNT; index++) {
         const tn_format format = (tn_format)(index / 2);
         const int32_t width = index % 2 ? 77 : 256;
         tn_builder builder = {0};
-        tn_embed embed = {seeded_table(&builder, VOCABULARY, width, format), TN_NONE};
+        tn_embed embed = tn_embed_of(seeded_table(&builder, VOCABULARY, width, format));
         embed.positions = index % 3 ? seeded_table(&builder, 71, width, TN_F32) : TN_NONE;
         tn_build_embed(&builder, embed);
         failures += compare_with_ref(device_of(state), &builder, &test);
@@ -133,11 +132,11 @@ static void multiplies_long_rows(void **state) {
 static void makes_logits_from_a_tied_table(void **state) {
     const kernel_case test = {"head", TN_OP_LINEAR, every_row_bucket, ROUNDING_TOLERANCE};
     int failures = 0;
-    for (int format = 0; format < TN_FORMAT_COUNT; format++) {
+    for (int format = 0; format < TN_FLOAT_FORMAT_COUNT; format++) {
         const int32_t width = format == TN_F16 ? 61 : 128;
         tn_builder builder = {0};
         const int32_t table = seeded_matrix(&builder, 307, width, (tn_format)format);
-        const int32_t stream = tn_build_embed(&builder, (tn_embed){table, TN_NONE});
+        const int32_t stream = tn_build_embed(&builder, tn_embed_of(table));
         tn_linear head = tn_linear_of(table, TN_NONE);
         head.norm = seeded_norm(&builder, TN_NORM_RMS, width, (tn_format)format);
         head.gathers = true;
@@ -174,8 +173,7 @@ static int check_attention(tine_device device, const attention_case *test,
     const tn_norm_kind head_norm = test->head_norms ? TN_NORM_RMS : TN_NORM_NONE;
     tn_builder builder = {0};
     const int32_t stream = embed_tokens(&builder, width, test->format);
-    tn_attention attention = {.heads = 1, .kv_heads = 1, .head_size = test->head_size};
-    attention.scale = 1 / sqrtf((float)test->head_size);
+    tn_attention attention = tn_attention_of(1, 1, test->head_size);
     attention.rotary = some_rotary(&builder, test->rotary_size);
     for (int layer = 0; layer < 2; layer++) {
         const int32_t rows = (attention.heads + 2 * attention.kv_heads) * test->head_size;
@@ -300,14 +298,12 @@ static int count_nans(test_rig *rig, int32_t sequence, int32_t token, int32_t ro
 static void attends_past_stale_nans(void **state) {
     static const float embeddings[] = {1, NAN};
     const tn_weight table = {2, 1, TN_F32, .part_count = 1,
-                             .parts = {{embeddings, TN_F32, .rows = 2}}};
+                             .parts = &(tn_weight_part){embeddings, TN_F32, .rows = 2}};
     tn_builder builder = {0};
-    const int32_t stream =
-        tn_build_embed(&builder, (tn_embed){tn_build_weight(&builder, table), TN_NONE});
+    const int32_t stream = tn_build_embed(&builder, tn_embed_of(tn_build_weight(&builder, table)));
     const tn_linear project =
         normed_linear(&builder, TN_NORM_RMS, 1, 3 * STALE_HEAD, TN_BF16, false);
-    const tn_attention attention = {
-        .heads = 1, .kv_heads = 1, .head_size = STALE_HEAD, .scale = 1, .rotary = TN_NONE};
+    const tn_attention attention = tn_attention_of(1, 1, STALE_HEAD);
     tn_build_attention(&builder, tn_build_linear(&builder, stream, project), attention);
     tn_program program;
     test_rig rig;

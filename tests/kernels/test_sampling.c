@@ -30,9 +30,9 @@ static void open_model(fixed_model *model, void **state, const float *logits, in
     require(model->logits != MAP_FAILED && !fclose(file));
     tn_builder builder = {0};
     const int32_t width = 8;
-    const tn_embed embed = {seeded_table(&builder, count, width, TN_F32), TN_NONE};
-    const tn_weight bias = {count, 1, TN_F32,
-                            0,     1, .parts = {{model->logits, TN_F32, count, false}}};
+    const tn_embed embed = tn_embed_of(seeded_table(&builder, count, width, TN_F32));
+    const tn_weight bias = {
+        count, 1, TN_F32, 0, 1, .parts = &(tn_weight_part){model->logits, TN_F32, .rows = count}};
     const int32_t zero = tn_build_weight(&builder, (tn_weight){.rows = count, .columns = width});
     tn_linear head = tn_linear_of(zero, tn_build_weight(&builder, bias));
     head.norm = seeded_norm(&builder, TN_NORM_RMS, width, TN_F32);

@@ -327,18 +327,18 @@ static void a_budget_too_small_is_refused_with_what_would_fit(void **state) {
 
 static const tn_backend *real_backend;
 
-static tine_status commit_half(void *device, int32_t count, tine_error *error) {
+static tine_status commit_half(void *device, tn_store store, int32_t count, tine_error *error) {
     if (count * real_backend->page_tokens > CONTEXT / 2) {
         return TN_FAIL_MEMORY(error);
     }
-    return real_backend->commit_pages ? real_backend->commit_pages(device, count, error) : TINE_OK;
+    return real_backend->commit ? real_backend->commit(device, store, count, error) : TINE_OK;
 }
 
 static void memory_that_vanishes_fails_only_what_cannot_fit_alone(void **state) {
     tine_model *model = load(state, "{}");
     real_backend = model->engine.backend;
     tn_backend poorer = *real_backend;
-    poorer.commit_pages = commit_half;
+    poorer.commit = commit_half;
     model->engine.backend = &poorer;
     const int32_t prompts[] = {60, 60, LONG, 60};
     job jobs[TN_COUNT(prompts)];

@@ -10,6 +10,11 @@ typedef struct test_rig {
     tn_engine engine;
     int32_t pages_each;
     int32_t *pages;
+    int32_t *window_pages; /* -1 where they must not be followed */
+    /* Set before rig_prepare: a state is kept at the end of every page, for rig_go_back. */
+    bool takes_snapshots;
+    int32_t *snapshots;
+    int32_t states[RIG_MAX_SEQUENCES]; /* the latest */
     int32_t *tokens;
     tn_step_output *outputs;
     int32_t lengths[RIG_MAX_SEQUENCES]; /* zero one to start its sequence again */
@@ -21,7 +26,7 @@ typedef struct test_rig {
 tine_status rig_open(test_rig *rig, tine_device device, const char *target, int32_t threads,
                      tine_error *error);
 
-/* Works out `limits.pages` itself. */
+/* Works out `limits.items` itself. */
 tine_status rig_prepare(test_rig *rig, const tn_program *program, tn_limits limits,
                         tine_error *error);
 void rig_close(test_rig *rig);
@@ -29,6 +34,9 @@ void rig_close(test_rig *rig);
 /* Adds the next tokens of a sequence to the step. */
 void rig_append(test_rig *rig, int32_t sequence, const int32_t *tokens, int32_t count,
                 int32_t rotary_table);
+
+/* To a whole number of pages, having taken snapshots. */
+void rig_go_back(test_rig *rig, int32_t sequence, int32_t length);
 
 /* Asks for the output of a row of the sequence that was appended last. */
 void rig_want(test_rig *rig, int32_t offset, bool sample);

@@ -149,7 +149,8 @@ static tine_status read_value(float *out, void *device, int32_t value, int32_t f
     return TINE_OK;
 }
 
-static tine_status fill_pages(void *device, int32_t pages, tine_error *error) {
+static tine_status fill_store(void *device, tn_store store, int32_t pages, tine_error *error) {
+    (void)store;
     (void)device;
     (void)pages;
     (void)error;
@@ -228,7 +229,7 @@ tn_backend fake_backend = {
     .collect = collect,
     .measure_ceilings = measure_ceilings,
     .fill_value = fill_value,
-    .fill_pages = fill_pages,
+    .fill_store = fill_store,
     .read_value = read_value,
     .run_trial = run_trial,
 };

@@ -58,7 +58,7 @@ static int set_up(void **state) {
     test->options.tuning_seconds = 100;
     test->options.on_warning = note_warning;
     test->options.user = test;
-    test->limits = (tn_limits){.tokens = 8, .sequences = 2, .outputs = 2, .context = 500, 16};
+    test->limits = (tn_limits){.tokens = 8, .sequences = 2, .outputs = 2, .context = 500, {16}};
     return 0;
 }
 
@@ -183,7 +183,7 @@ static void the_budget_holds_and_no_family_starves(void **state) {
     tine_load_options usual;
     tine_load_options_init(&usual, sizeof usual);
     test->options.tuning_seconds = usual.tuning_seconds;
-    test->limits = (tn_limits){512, 16, 16, 4096, 1024};
+    test->limits = (tn_limits){512, 16, 16, 4096, {1024}};
     fake.attention_slowdown = 10; /* far beyond its estimate, and first in line */
     start(test);
     assert_true(test->seconds > 1 && test->seconds <= 2);
@@ -491,8 +491,8 @@ static bool meet(double fraction, void *user) {
 /* One has keys that the other lacks, and the other's short budget leaves some as estimates. */
 static void two_processes_that_write_at_once_lose_nothing(void **state) {
     bench *test = *state;
-    const tn_limits wide = {16, 2, 2, 256, 16};
-    const tn_limits deep = {4, 2, 2, 2048, 64};
+    const tn_limits wide = {16, 2, 2, 256, {16}};
+    const tn_limits deep = {4, 2, 2, 2048, {64}};
     test->options.on_warning = NULL;
     for (int round = 0; round < 10; round++) {
         int down[2];

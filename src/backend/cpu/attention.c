@@ -160,8 +160,9 @@ static tn_cpu_attention bind(const tn_cpu_device *device, const tn_op *op) {
         .output = tn_cpu_value(device, op->output),
         .turns = turns ? device->turns[attention->rotary] : NULL,
         .turn_size = turns ? device->program->rotaries[attention->rotary].size : 0,
-        .cache = device->cache.start + tn_cpu_page_bytes(attention->kv_offset),
-        .page_bytes = device->page_bytes,
+        .cache = device->stores[tn_attention_store(attention)].start +
+                 tn_cpu_page_bytes(attention->kv_offset),
+        .page_bytes = device->item_bytes[tn_attention_store(attention)],
     };
 }
 

@@ -23,7 +23,9 @@ static void close_device(void *state) {
     free_region(device->packed);
     free_region(device->values);
     free_region(device->scratch);
-    free_region(device->cache);
+    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+        free_region(device->stores[store]);
+    }
     tn_arena_free(&device->arena);
     free(device);
 }
@@ -110,17 +112,23 @@ static tine_status allocate_step(tn_cpu_device *device, tine_error *error) {
                                error);
 }
 
-static size_t page_bytes(const tn_program *program) {
-    const size_t bytes = tn_cpu_page_bytes(program->kv_width);
+static size_t item_bytes(const tn_program *program, tn_store store) {
+    if (store == TN_STORE_STATES) {
+        return program->store_widths[store] * sizeof(float);
+    }
+    const size_t bytes = tn_cpu_page_bytes(program->store_widths[store]);
     /* Without the skew, a head's pages would all share a few cache sets. */
-    return bytes % (2 * PAGE_SKEW) == 0 ? bytes + PAGE_SKEW : bytes;
+    return bytes > 0 && bytes % (2 * PAGE_SKEW) == 0 ? bytes + PAGE_SKEW : bytes;
 }
 
-static tine_status reserve_cache(tn_cpu_device *device, tine_error *error) {
-    const size_t bytes = device->page_bytes = page_bytes(device->program);
-    /* Attention may read a step past the last value. */
-    return tn_cpu_reserve(&device->cache, bytes * device->limits.pages + TN_CPU_LINE, true,
-                          "the KV cache", error);
+static tine_status reserve_stores(tn_cpu_device *device, tine_error *error) {
+    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+        device->item_bytes[store] = item_bytes(device->program, store);
+        /* Attention may read a step past the last value. */
+        const size_t bytes = device->item_bytes[store] * device->limits.items[store] + TN_CPU_LINE;
+        TN_TRY(tn_cpu_reserve(&device->stores[store], bytes, true, "the KV cache", error));
+    }
+    return TINE_OK;
 }
 
 static tine_status prepare(void *state, const tn_program *program, const tn_limits *limits,
@@ -130,16 +138,18 @@ static tine_status prepare(void *state, const tn_program *program, const tn_limi
     device->limits = *limits;
     TN_TRY(allocate_values(device, error));
     TN_TRY(allocate_step(device, error));
-    TN_TRY(reserve_cache(device, error));
+    TN_TRY(reserve_stores(device, error));
     TN_TRY(tn_cpu_reserve(&device->scratch, scratch_bytes, true, "scratch", error));
     return tn_cpu_pack_weights(device, error);
 }
 
-static tine_status copy_page(void *state, int32_t to, int32_t from, tine_error *error) {
+static tine_status copy_page(void *state, tn_store store, int32_t to, int32_t from,
+                             tine_error *error) {
     (void)error;
     const tn_cpu_device *device = state;
-    char *pages = device->cache.start;
-    memcpy(pages + to * device->page_bytes, pages + from * device->page_bytes, device->page_bytes);
+    char *pages = device->stores[store].start;
+    const size_t bytes = device->item_bytes[store];
+    memcpy(pages + to * bytes, pages + from * bytes, bytes);
     return TINE_OK;
 }
 
@@ -172,6 +182,15 @@ static tine_status read_value(float *out, void *state, int32_t value, int32_t fi
     return TINE_OK;
 }
 
+static tine_status write_value(void *state, int32_t value, int32_t rows, const float *numbers,
+                               tine_error *error) {
+    (void)error;
+    const tn_cpu_device *device = state;
+    const size_t width = device->program->values[value].width;
+    memcpy(tn_cpu_value(device, value), numbers, rows * width * sizeof(float));
+    return TINE_OK;
+}
+
 static const tn_kernel *const kernels[] = {
     &tn_cpu_embed_kernel,     &tn_cpu_native_linear_kernel, &tn_cpu_widened_linear_kernel,
     &tn_cpu_attention_kernel, &tn_cpu_sample_kernel,        NULL,
@@ -189,14 +208,15 @@ const tn_backend tn_cpu_backend = {
     .close = close_device,
     .describe = describe,
     .prepare = prepare,
-    .page_bytes = page_bytes,
+    .item_bytes = item_bytes,
     .copy_page = copy_page,
     .start_slot = start_slot,
     .submit = submit,
     .collect = collect,
     .measure_ceilings = tn_cpu_measure_ceilings,
     .fill_value = tn_cpu_fill_value,
-    .fill_pages = tn_cpu_fill_pages,
+    .write_value = write_value,
+    .fill_store = tn_cpu_fill_store,
     .read_value = read_value,
     .run_trial = tn_cpu_run_trial,
 };

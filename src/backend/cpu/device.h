@@ -39,8 +39,8 @@ typedef struct tn_cpu_device {
     tn_cpu_region packed; /* all the weights */
     tn_cpu_region values; /* all the buffers; every value is float32 */
     tn_cpu_region scratch;
-    tn_cpu_region cache; /* the KV, page after page */
-    size_t page_bytes;
+    tn_cpu_region stores[TN_STORE_COUNT]; /* item after item */
+    size_t item_bytes[TN_STORE_COUNT];
     tn_cpu_weight *weights; /* by weight */
     float **buffers;        /* by buffer */
     tn_host_sampler *sampler;
@@ -75,7 +75,7 @@ void tn_cpu_start_step(tn_cpu_device *device, const tn_step *step);
 tine_status tn_cpu_measure_ceilings(tn_ceilings *out, void *state, tine_error *error);
 tine_status tn_cpu_fill_value(void *state, int32_t value, int32_t rows, uint64_t seed,
                               tine_error *error);
-tine_status tn_cpu_fill_pages(void *state, int32_t pages, tine_error *error);
+tine_status tn_cpu_fill_store(void *state, tn_store store, int32_t count, tine_error *error);
 tine_status tn_cpu_run_trial(double *seconds, void *state, const tn_trial *trial,
                              tine_error *error);
 

@@ -26,22 +26,29 @@ tine_status tn_cpu_fill_value(void *state, int32_t value, int32_t rows, uint64_t
     return TINE_OK;
 }
 
-/* Each draw is four float16 numbers, with any sign and a size from 1/4 to 1. */
-static void fill_page(void *context, int32_t page, int32_t thread) {
+typedef struct store_fill {
+    const tn_cpu_device *device;
+    tn_store store;
+} store_fill;
+
+/* Each draw is four float16 numbers, or two float32, with any sign and a size from 1/4 to 1. */
+static void fill_item(void *context, int32_t item, int32_t thread) {
     (void)thread;
-    const tn_cpu_device *device = context;
-    const uint64_t in_each = 0x0001000100010001;
-    const size_t draws = device->page_bytes / sizeof(uint64_t);
-    uint64_t *out = (uint64_t *)device->cache.start + page * draws;
+    const store_fill *fill = context;
+    const bool wide = fill->store == TN_STORE_STATES;
+    const uint64_t random_bits = wide ? 0x807fffff807fffff : 0x87ff87ff87ff87ff;
+    const uint64_t quarters = wide ? 0x3e8000003e800000 : 0x3400340034003400;
+    const size_t draws = fill->device->item_bytes[fill->store] / sizeof(uint64_t);
+    uint64_t *out = (uint64_t *)fill->device->stores[fill->store].start + item * draws;
     for (size_t i = 0; i < draws; i++) {
-        out[i] = (tn_random(page, i) & 0x87ff * in_each) + 0x3400 * in_each;
+        out[i] = (tn_random(item, i) & random_bits) + quarters;
     }
 }
 
-tine_status tn_cpu_fill_pages(void *state, int32_t pages, tine_error *error) {
+tine_status tn_cpu_fill_store(void *state, tn_store store, int32_t count, tine_error *error) {
     (void)error;
-    tn_cpu_device *device = state;
-    tn_pool_run(device->pool, pages, fill_page, device);
+    const tn_cpu_device *device = state;
+    tn_pool_run(device->pool, count, fill_item, &(store_fill){device, store});
     return TINE_OK;
 }
 
@@ -49,7 +56,11 @@ tine_status tn_cpu_run_trial(double *seconds, void *state, const tn_trial *trial
                              tine_error *error) {
     double skipped_seconds = 0;
     tn_cpu_device device = *(const tn_cpu_device *)state;
-    device.page_bytes = tn_cpu_page_bytes(trial->kv_width);
+    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+        const int32_t width = trial->store_widths[store];
+        device.item_bytes[store] =
+            store == TN_STORE_STATES ? width * sizeof(float) : tn_cpu_page_bytes(width);
+    }
     device.slice = (tn_cpu_slice){trial->first_column, trial->columns, &skipped_seconds};
     tn_cpu_start_step(&device, trial->step);
     const double start = tn_seconds();

@@ -1,6 +1,7 @@
 /* The entry points of the reference back end. */
 #include <stdlib.h>
 
+#include "backend/engine.h"
 #include "backend/ref/ref.h"
 #include "base/system.h"
 
@@ -17,7 +18,9 @@ static tine_status open_device(void **device, const tn_device_options *options, 
 static void close_device(void *device) {
     tn_ref *ref = device;
     tn_host_sampler_free(ref->sampler);
-    tn_pages_free(ref->cache, ref->cache_bytes);
+    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+        tn_pages_free(ref->stores[store], ref->store_bytes[store]);
+    }
     tn_arena_free(&ref->arena);
     free(ref);
 }
@@ -33,12 +36,16 @@ static tine_status prepare(void *device, const tn_program *program, const tn_lim
                            size_t scratch_bytes, tine_error *error) {
     tn_ref *ref = device;
     ref->program = program;
-    ref->cache_bytes = sizeof(float) * TN_REF_PAGE_TOKENS * limits->pages * program->kv_width;
-    ref->cache = tn_pages_reserve(ref->cache_bytes, false);
     ref->scratch = tn_arena_alloc(&ref->arena, scratch_bytes, 1);
     ref->samples = tn_arena_alloc(&ref->arena, limits->outputs, sizeof *ref->samples);
     ref->buffers = tn_arena_alloc(&ref->arena, program->buffer_count, sizeof *ref->buffers);
-    bool allocated = ref->cache && ref->scratch && ref->samples && ref->buffers;
+    bool allocated = ref->scratch && ref->samples && ref->buffers;
+    for (tn_store store = 0; allocated && store < TN_STORE_COUNT; store++) {
+        ref->store_bytes[store] =
+            TN_MAX(tn_item_bytes(&tn_ref_backend, program, store) * limits->items[store], 1);
+        ref->stores[store] = tn_pages_reserve(ref->store_bytes[store], false);
+        allocated = ref->stores[store] != NULL;
+    }
     for (int32_t i = 0; allocated && i < program->buffer_count; i++) {
         const size_t rows = program->buffers[i].per_output ? limits->outputs : limits->tokens;
         ref->buffers[i] =
@@ -52,11 +59,13 @@ static tine_status prepare(void *device, const tn_program *program, const tn_lim
     return tn_report_progress(ref->listener, 1, error);
 }
 
-static tine_status copy_page(void *device, int32_t to, int32_t from, tine_error *error) {
+static tine_status copy_page(void *device, tn_store store, int32_t to, int32_t from,
+                             tine_error *error) {
     (void)error;
     const tn_ref *ref = device;
-    const size_t numbers = (size_t)TN_REF_PAGE_TOKENS * ref->program->kv_width;
-    memcpy(ref->cache + to * numbers, ref->cache + from * numbers, numbers * sizeof *ref->cache);
+    const size_t numbers = (size_t)TN_REF_PAGE_TOKENS * ref->program->store_widths[store];
+    float *pages = ref->stores[store];
+    memcpy(pages + to * numbers, pages + from * numbers, numbers * sizeof *pages);
     return TINE_OK;
 }
 

@@ -16,8 +16,8 @@ typedef struct tn_ref {
     tn_arena arena;
     float **buffers;
     float *scratch;
-    float *cache; /* [page][token in page][kv_width] */
-    size_t cache_bytes;
+    float *stores[TN_STORE_COUNT]; /* a page is [token in page][the store's width] */
+    size_t store_bytes[TN_STORE_COUNT];
     tn_host_sampler *sampler;
     tn_sample *samples;
 } tn_ref;
@@ -31,5 +31,21 @@ static inline float *tn_ref_row(const tn_ref *ref, int32_t index, int32_t row) {
 
 /* The inner loop of the reference's products. */
 float tn_ref_dot(const float *a, const float *b, int32_t count);
+
+void tn_ref_weight_row(float *out, const tn_ref *ref, int32_t weight, int32_t row);
+
+/* Element `index` of a vector; 0 if there is no vector. */
+float tn_ref_element(const tn_ref *ref, int32_t vector, int32_t index);
+void tn_ref_norm(float *x, int32_t width, const tn_ref *ref, const tn_norm *norm);
+float tn_ref_activate(float x, tn_activation activation, float limit);
+float tn_ref_gate(float gate, float up, tn_activation activation, float limit);
+
+static inline int32_t tn_ref_rows(const tn_ref *ref, const tn_op *op) {
+    return tn_op_is_per_output(ref->program, op) ? ref->step->output_count : ref->step->token_count;
+}
+
+extern const tn_kernel tn_ref_attention_kernel;
+extern const tn_kernel tn_ref_experts_kernel;
+extern const tn_kernel tn_ref_delta_kernel;
 
 #endif

@@ -45,8 +45,9 @@ static inline int32_t position_of(const tn_attention *op, const tn_step_sequence
 static inline uint16_t *keys_in_page(const tn_cpu_attention *attention,
                                      const tn_step_sequence *sequence, int32_t page,
                                      int32_t kv_head) {
-    uint16_t *start =
-        (uint16_t *)(attention->cache + sequence->pages[page] * attention->page_bytes);
+    uint16_t *start = (uint16_t *)(attention->cache +
+                                   tn_pages_in(sequence, tn_attention_store(attention->op))[page] *
+                                       attention->page_bytes);
     return start + (size_t)kv_head * 2 * attention->op->head_size * PAGE_TOKENS;
 }
 

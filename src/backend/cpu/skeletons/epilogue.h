@@ -33,7 +33,7 @@ INLINE vec activate(vec x, tn_activation activation) {
         return times_sigmoid(x, (float)(M_2_SQRTPI * M_SQRT2) * (x + 0.044715f * x * x * x));
     case TN_ACTIVATION_RELU:
         return vec_max(vec_of(0), x);
-    case TN_ACTIVATION_NONE:
+    default:
         break;
     }
     return x;

@@ -1,0 +1,117 @@
+/* The definition of the attention op. */
+#include "backend/ref/ref.h"
+
+/* One token of one sequence, at one attention op. */
+typedef struct place {
+    const tn_attention *attention;
+    const tn_step_sequence *sequence;
+    int32_t position;
+} place;
+
+/* The token's key heads, which its value heads follow. */
+static float *cached(const tn_ref *ref, place at) {
+    const tn_store store = tn_attention_store(at.attention);
+    const size_t page = (size_t)tn_pages_in(at.sequence, store)[at.position / TN_REF_PAGE_TOKENS];
+    const size_t token = page * TN_REF_PAGE_TOKENS + at.position % TN_REF_PAGE_TOKENS;
+    return ref->stores[store] + token * ref->program->store_widths[store] + at.attention->kv_offset;
+}
+
+static void prepare_head(float *head, const tn_ref *ref, place at, const tn_norm *norm) {
+    tn_ref_norm(head, at.attention->head_size, ref, norm);
+    if (at.attention->rotary == TN_NONE) {
+        return;
+    }
+    const tn_rotary *rotary = &ref->program->rotaries[at.attention->rotary];
+    const int32_t half = rotary->size / 2;
+    for (int32_t i = 0; i < half; i++) {
+        const float angle = (float)at.position * rotary->frequencies[at.sequence->rotary_table][i];
+        const float cosine = cosf(angle) * rotary->scale;
+        const float sine = sinf(angle) * rotary->scale;
+        const float first = head[i];
+        head[i] = first * cosine - head[i + half] * sine;
+        head[i + half] = head[i + half] * cosine + first * sine;
+    }
+}
+
+static void attend(float *out, const float *query, const tn_ref *ref, place at, int32_t head) {
+    const tn_attention *attention = at.attention;
+    const int32_t kv_head = head / (attention->heads / attention->kv_heads);
+    const float cap = attention->soft_cap;
+    const float sink =
+        attention->sinks != TN_NONE ? tn_ref_element(ref, attention->sinks, head) : -INFINITY;
+    const int32_t size = attention->head_size;
+    const int32_t first = attention->window ? TN_MAX(at.position - attention->window + 1, 0) : 0;
+    float *scores = ref->scratch;
+    float highest = sink;
+    place other = at;
+    for (other.position = first; other.position <= at.position; other.position++) {
+        const float *key = cached(ref, other) + kv_head * size;
+        const float score = tn_ref_dot(query, key, size) * attention->scale;
+        scores[other.position - first] = cap != 0 ? cap * tanhf(score / cap) : score;
+        highest = fmaxf(highest, scores[other.position - first]);
+    }
+    double total = expf(sink - highest);
+    double sums[TN_MAX_HEAD_SIZE] = {0};
+    for (other.position = first; other.position <= at.position; other.position++) {
+        const float *value = cached(ref, other) + (attention->kv_heads + kv_head) * size;
+        const double weight = expf(scores[other.position - first] - highest);
+        total += weight;
+        for (int32_t i = 0; i < size; i++) {
+            sums[i] += weight * value[i];
+        }
+    }
+    for (int32_t i = 0; i < size; i++) {
+        out[i] = (float)(sums[i] / total);
+    }
+}
+
+static size_t attention_scratch(const void *device, const tn_choice *choice) {
+    (void)device;
+    return (size_t)choice->problem.context * sizeof(float);
+}
+
+static void write_kv(const float *keys, const tn_ref *ref, place at) {
+    const tn_attention *attention = at.attention;
+    const int32_t size = attention->head_size;
+    const int32_t width = attention->kv_heads * size;
+    float *to = cached(ref, at);
+    memcpy(to, keys, width * sizeof *to);
+    memcpy(to + width, attention->source == TN_KV_OWN ? keys + width : keys, width * sizeof *to);
+    for (int32_t head = 0; head < attention->kv_heads; head++) {
+        prepare_head(to + head * size, ref, at, &attention->key_norm);
+        tn_ref_norm(to + width + head * size, size, ref, &attention->value_norm);
+    }
+}
+
+static void attend_token(float *out, const float *in, const tn_ref *ref, place at) {
+    const tn_attention *attention = at.attention;
+    const int32_t size = attention->head_size;
+    if (attention->source != TN_KV_SHARED) {
+        write_kv(in + attention->heads * size, ref, at);
+    }
+    for (int32_t head = 0; head < attention->heads; head++) {
+        float query[TN_MAX_HEAD_SIZE];
+        memcpy(query, in + head * size, size * sizeof *query);
+        prepare_head(query, ref, at, &attention->query_norm);
+        attend(out + head * size, query, ref, at, head);
+    }
+}
+
+static tine_status attention(void *device, const tn_op *op, const tn_choice *choice,
+                             tine_error *error) {
+    (void)choice;
+    (void)error;
+    const tn_ref *ref = device;
+    for (int32_t index = 0; index < ref->step->sequence_count; index++) {
+        const tn_step_sequence *sequence = &ref->step->sequences[index];
+        for (int32_t offset = 0; offset < sequence->row_count; offset++) {
+            const int32_t row = sequence->first_row + offset;
+            attend_token(tn_ref_row(ref, op->output, row), tn_ref_row(ref, op->input, row), ref,
+                         (place){&op->attention, sequence, sequence->position + offset});
+        }
+    }
+    return TINE_OK;
+}
+
+const tn_kernel tn_ref_attention_kernel = {"attention", TN_OP_ATTENTION,
+                                           .scratch = attention_scratch, .launch = attention};
