@@ -8,14 +8,19 @@ enum {
 
 tn_cuda_attention tn_cuda_attention_of(const tn_cuda_device *device, const tn_op *op) {
     const tn_attention *own = &op->attention;
+    const tn_store store = tn_attention_store(own);
     return (tn_cuda_attention){
-        .step = device->step,
+        .step = tn_cuda_step_for(device, store),
         .input = tn_cuda_value(device, op->input),
         .output = tn_cuda_value(device, op->output),
-        .cache = tn_cuda_cache(device) + tn_cuda_page_numbers(device, own->kv_offset),
-        .page_numbers = tn_cuda_page_numbers(device, device->kv_width),
+        .cache =
+            (uint16_t *)tn_cuda_store(device, store) + tn_cuda_page_numbers(device, own->kv_offset),
+        .page_numbers = tn_cuda_page_numbers(device, device->store_widths[store]),
         .query_norm = tn_cuda_norm_of(device, &own->query_norm),
         .key_norm = tn_cuda_norm_of(device, &own->key_norm),
+        .value_norm = tn_cuda_norm_of(device, &own->value_norm),
+        .sinks = tn_cuda_vector(device, own->sinks),
+        .source = own->source,
         .rotary = own->rotary == TN_NONE ? NULL : device->rotaries + own->rotary,
         .rows = device->sizes.tokens,
         .sequences = device->sizes.sequences,
@@ -25,6 +30,7 @@ tn_cuda_attention tn_cuda_attention_of(const tn_cuda_device *device, const tn_op
         .head_pitch = tn_cuda_pitch(own->head_size),
         .window = own->window ? own->window : INT32_MAX,
         .scale = own->scale,
+        .soft_cap = own->soft_cap,
         .scratch = device->scratch,
         .counters = device->counters,
     };
@@ -51,7 +57,7 @@ static int decode_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
         return 0;
     }
     const int64_t filling = 16 * device->multiprocessors / decode_blocks(problem);
-    const int32_t spans = TN_DIVIDE_UP(problem->context, TN_CUDA_DECODE_SPAN);
+    const int32_t spans = TN_DIVIDE_UP(problem->context, TN_CUDA_DECODE_SPAN(problem->head_size));
     const int64_t most = TN_MIN(TN_MAX(filling, 1), TN_MIN(spans, MOST_SPLITS));
     int count = 0;
     for (int32_t splits = 1; splits <= most; splits *= 2) {
@@ -65,8 +71,9 @@ static double decode_estimate(const void *state, const tn_choice *choice) {
     const tn_problem *problem = &choice->problem;
     const int32_t splits = choice->config.parameter[0];
     const double blocks = (double)decode_blocks(problem) * splits;
-    const double room = 2.0 * device->multiprocessors;
-    const int32_t rounds = TN_DIVIDE_UP(problem->context, splits * TN_CUDA_DECODE_SPAN);
+    const double room = (problem->head_size > 128 ? 1.0 : 2.0) * device->multiprocessors;
+    const int32_t rounds =
+        TN_DIVIDE_UP(problem->context, splits * TN_CUDA_DECODE_SPAN(problem->head_size));
     const double waves = fmax(blocks / room, 1);
     return cache_seconds(device, problem) + 2 * TN_CUDA_KERNEL_SECONDS * waves +
            1e-6 * rounds * fmax(1 - blocks / room, 0.05) +
@@ -77,7 +84,7 @@ static size_t decode_scratch(const void *state, const tn_choice *choice) {
     (void)state;
     const tn_problem *problem = &choice->problem;
     return sizeof(float) * problem->sequences * problem->heads * choice->config.parameter[0] *
-           (TN_MAX_HEAD_SIZE + 2);
+           (TN_CUDA_BUILT_HEAD(problem->head_size) + 2);
 }
 
 static tine_status launch_decode(void *state, const tn_op *op, const tn_choice *choice,
@@ -102,11 +109,19 @@ const tn_kernel tn_cuda_decode_kernel = {
 
 static int prefill_configs(tn_config out[TN_MAX_CONFIGS], const void *state,
                            const tn_kernel *kernel, const tn_problem *problem) {
-    (void)state;
     (void)kernel;
-    out[0] = (tn_config){{64}};
-    out[1] = (tn_config){{128}};
-    return problem->head_size <= 128 ? 2 : 1;
+    const tn_cuda_device *device = state;
+    const int32_t head = TN_CUDA_BUILT_HEAD(problem->head_size);
+    int count = 0;
+    if (tn_cuda_flash_bytes(head, 64, TN_CUDA_PAGE_TOKENS) <= device->queue.shared_bytes) {
+        out[count++] = (tn_config){{64, TN_CUDA_PAGE_TOKENS}};
+    }
+    if (head <= 128) {
+        out[count++] = (tn_config){{128, TN_CUDA_PAGE_TOKENS}};
+    } else if (head > TN_CUDA_WARP_HEAD) {
+        out[count++] = (tn_config){{64, 16}};
+    }
+    return count;
 }
 
 /* For blocks of so many queries, that reach such a share of the tensor cores' rate. */
@@ -116,7 +131,7 @@ static double flash_seconds(const tn_cuda_device *device, const tn_problem *prob
     const int64_t runs = TN_MAX(TN_DIVIDE_UP(group_queries, queries), problem->sequences);
     const double blocks = (double)runs * problem->kv_heads + device->multiprocessors; /* the tail */
     const double keys = problem->context - TN_MIN(problem->rows, problem->context) / 2.0;
-    const int32_t head = problem->head_size <= 64 ? 64 : TN_ROUND_UP(problem->head_size, 128);
+    const int32_t head = TN_CUDA_BUILT_HEAD(problem->head_size);
     const double heads_bytes =
         4.0 * problem->rows * (problem->heads + 2 * problem->kv_heads) * problem->head_size;
     return 3 * TN_CUDA_KERNEL_SECONDS + tn_cuda_reading_seconds(device, 1.5 * heads_bytes) +
@@ -126,7 +141,9 @@ static double flash_seconds(const tn_cuda_device *device, const tn_problem *prob
 
 static double prefill_estimate(const void *state, const tn_choice *choice) {
     const int32_t queries = choice->config.parameter[0];
-    return flash_seconds(state, &choice->problem, queries, queries > 64 ? 0.42 : 0.36);
+    const bool few_keys = choice->config.parameter[1] < TN_CUDA_PAGE_TOKENS;
+    return flash_seconds(state, &choice->problem, queries,
+                         (queries > 64 ? 0.42 : 0.36) * (few_keys ? 0.9 : 1));
 }
 
 static size_t prefill_scratch(const void *state, const tn_choice *choice) {
@@ -140,7 +157,8 @@ static tine_status launch_prefill(void *state, const tn_op *op, const tn_choice 
     tn_cuda_device *device = state;
     const tn_cuda_attention attention = tn_cuda_attention_of(device, op);
     TN_CUDA_TRY(tn_cuda_launch_prepare(&device->queue, &attention));
-    TN_CUDA_TRY(tn_cuda_launch_flash(&device->queue, &attention, choice->config.parameter[0]));
+    TN_CUDA_TRY(tn_cuda_launch_flash(&device->queue, &attention, choice->config.parameter[0],
+                                     choice->config.parameter[1]));
     return TINE_OK;
 }
 
@@ -148,7 +166,7 @@ const tn_kernel tn_cuda_prefill_kernel = {
     .name = "flash",
     .splits = TN_SPLITS_PROLOGUE,
     .op = TN_OP_ATTENTION,
-    .parameter_names = {"block_queries"},
+    .parameter_names = {"block_queries", "keys"},
     .configs = prefill_configs,
     .estimate = prefill_estimate,
     .scratch = prefill_scratch,
@@ -160,7 +178,7 @@ static int hopper_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
     (void)out;
     (void)kernel;
     const tn_cuda_device *device = state;
-    return device->is_hopper && problem->head_size > 64 && problem->head_size <= 128;
+    return device->is_hopper && TN_CUDA_BUILT_HEAD(problem->head_size) == 128 && !problem->soft_cap;
 }
 
 static double hopper_estimate(const void *state, const tn_choice *choice) {

@@ -15,11 +15,12 @@ enum {
 static const char *const targets[] = {"sm_90", "sm_80", NULL};
 
 static const tn_kernel *const kernels[] = {
-    &tn_cuda_embed_kernel,          &tn_cuda_matvec_kernel,
-    &tn_cuda_matmul_kernel,         &tn_cuda_blas_kernel,
-    &tn_cuda_decode_kernel,         &tn_cuda_prefill_kernel,
-    &tn_cuda_hopper_prefill_kernel, &tn_cuda_cudnn_kernel,
-    &tn_cuda_sample_kernel,         NULL,
+    &tn_cuda_embed_kernel,          &tn_cuda_matvec_kernel,  &tn_cuda_matmul_kernel,
+    &tn_cuda_blas_kernel,           &tn_cuda_decode_kernel,  &tn_cuda_prefill_kernel,
+    &tn_cuda_hopper_prefill_kernel, &tn_cuda_cudnn_kernel,   &tn_cuda_unsorted_kernel,
+    &tn_cuda_sorted_apart_kernel,   &tn_cuda_sorted_kernel,  &tn_cuda_grouped_kernel,
+    &tn_cuda_recurrent_kernel,      &tn_cuda_chunked_kernel, &tn_cuda_merge_kernel,
+    &tn_cuda_gate_kernel,           &tn_cuda_sample_kernel,  NULL,
 };
 
 /* Failures are passed over: there is nobody to tell, and the rest must still be freed. */
@@ -30,7 +31,7 @@ static void close_device(void *state) {
         (void)cudaStreamSynchronize(device->queue.stream);
         tn_cuda_close_cudnn(device->cudnn);
         tn_cuda_free_steps(device);
-        tn_cuda_free_pages(device->pages);
+        tn_cuda_free_stores(device->stores);
         tn_cuda_close_blas(device->blas);
         (void)cudaFree(device->weight_memory);
         (void)cudaStreamDestroy(device->queue.stream);
@@ -141,7 +142,7 @@ static tine_status prepare(void *state, const tn_program *program, const tn_limi
     }
     TN_TRY(tn_cuda_enter(error));
     TN_TRY(tn_cuda_prepare_steps(device, scratch_bytes, error));
-    TN_TRY(tn_cuda_reserve_pages(device, error));
+    TN_TRY(tn_cuda_reserve_stores(device, error));
     tn_cuda_warm_cudnn(device);
     pthread_t warmer;
     const bool warming = device->blas && pthread_create(&warmer, NULL, warm_blas, device) == 0;
@@ -166,14 +167,16 @@ const tn_backend tn_cuda_backend = {
     .close = close_device,
     .describe = describe,
     .prepare = prepare,
-    .commit_pages = tn_cuda_commit_pages,
+    .commit = tn_cuda_commit,
+    .item_bytes = tn_cuda_item_bytes,
     .copy_page = tn_cuda_copy_page,
     .start_slot = tn_cuda_start_slot,
     .submit = tn_cuda_submit,
     .collect = tn_cuda_collect,
     .measure_ceilings = tn_cuda_measure_ceilings,
     .fill_value = tn_cuda_fill_value,
-    .fill_pages = tn_cuda_fill_pages,
+    .write_value = tn_cuda_write_value,
+    .fill_store = tn_cuda_fill_store,
     .read_value = tn_cuda_read_value,
     .run_trial = tn_cuda_run_trial,
 };

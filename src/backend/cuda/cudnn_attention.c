@@ -207,11 +207,13 @@ static int64_t key_numbers(const tn_attention *attention) {
 /* A trial's pages are narrower than a step's. Where a page is a whole number of this op's shares,
  * cuDNN is told of blocks of one share, and so one plan serves both. */
 static geometry geometry_of(const tn_cuda_device *device, const tn_attention *attention,
-                            int32_t kv_width) {
+                            const int32_t store_widths[TN_STORE_COUNT]) {
+    const tn_store store = tn_attention_store(attention);
     const int64_t share = 2 * key_numbers(attention);
-    const int64_t page = (int64_t)tn_cuda_page_numbers(device, kv_width);
+    const int64_t page = (int64_t)tn_cuda_page_numbers(device, store_widths[store]);
     const int64_t block = page % share == 0 ? share : page;
-    const int64_t whole_page = (int64_t)tn_cuda_page_numbers(device, device->program->kv_width);
+    const int64_t whole_page =
+        (int64_t)tn_cuda_page_numbers(device, device->program->store_widths[store]);
     return (geometry){
         .sequences = TN_MIN(device->limits.sequences, MOST_SEQUENCES),
         .rows = TN_ROUND_UP((int64_t)device->limits.tokens, TILE),
@@ -219,7 +221,7 @@ static geometry geometry_of(const tn_cuda_device *device, const tn_attention *at
         .heads = attention->heads,
         .kv_heads = attention->kv_heads,
         .head_size = attention->head_size,
-        .blocks = TN_MIN(TN_DIVIDE_UP(device->limits.pages * whole_page, block), INT32_MAX),
+        .blocks = TN_MIN(TN_DIVIDE_UP(device->limits.items[store] * whole_page, block), INT32_MAX),
         .block_numbers = block,
         .windowed = attention->window > 0,
     };
@@ -239,7 +241,7 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
     (void)choice;
     tn_cuda_device *device = state;
     tn_cuda_attention attention = tn_cuda_attention_of(device, op);
-    const geometry most = geometry_of(device, &op->attention, device->kv_width);
+    const geometry most = geometry_of(device, &op->attention, device->store_widths);
     tn_cuda_batch batch = {
         .attention = attention,
         .sequences = (int32_t)most.sequences,
@@ -271,8 +273,8 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
     return tn_cudnn_run(&plan, addresses, error);
 }
 
-static bool takes_heads_of(int32_t size) {
-    return size % TN_CUDA_CHUNK == 0;
+static bool takes(int32_t head_size, bool soft_cap, bool sinks) {
+    return head_size % TN_CUDA_CHUNK == 0 && head_size <= 256 && !soft_cap && !sinks;
 }
 
 /* Whatever fails here fails again, and is reported, in a launch. */
@@ -282,8 +284,10 @@ static void *compile_all(void *state) {
     tine_status status = tn_cuda_enter(NULL);
     for (int32_t i = 0; i < program->op_count && status == TINE_OK; i++) {
         const tn_op *op = &program->ops[i];
-        if (op->kind == TN_OP_ATTENTION && takes_heads_of(op->attention.head_size)) {
-            const geometry most = geometry_of(device, &op->attention, program->kv_width);
+        if (op->kind == TN_OP_ATTENTION &&
+            takes(op->attention.head_size, op->attention.soft_cap != 0,
+                  op->attention.sinks != TN_NONE)) {
+            const geometry most = geometry_of(device, &op->attention, program->store_widths);
             const tn_cudnn_request request = {write_graph, &most, .subject_bytes = sizeof most};
             status = tn_cudnn_compile(&(tn_cudnn_graph *){NULL}, device->cudnn, &request, NULL);
         }
@@ -308,7 +312,8 @@ static int configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_ke
     (void)kernel;
     const tn_cuda_device *device = state;
     out[0] = (tn_config){{0}};
-    return device->cudnn && device->queue.can_overlap && takes_heads_of(problem->head_size) &&
+    return device->cudnn && device->queue.can_overlap &&
+           takes(problem->head_size, problem->soft_cap, problem->sinks) &&
            problem->sequences <= MOST_SEQUENCES && problem->rows >= problem->sequences * TILE / 2 &&
            problem->rows >= TILE;
 }

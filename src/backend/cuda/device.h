@@ -23,7 +23,7 @@ typedef struct tn_cuda_graphs {
     cudaGraphExec_t by_needs[TN_CUDA_NEEDS_KINDS];
 } tn_cuda_graphs;
 
-typedef struct tn_cuda_pages tn_cuda_pages;
+typedef struct tn_cuda_stores tn_cuda_stores;
 typedef struct tn_cuda_blas tn_cuda_blas;
 typedef struct tn_cudnn tn_cudnn;
 
@@ -59,7 +59,7 @@ typedef struct tn_cuda_device {
     tn_cuda_history *history;
     tn_cuda_step step;
 
-    tn_cuda_pages *pages;
+    tn_cuda_stores *stores;
     unsigned *slot_needs;
     tn_cuda_flight flights[TN_CUDA_FLIGHTS];
     uint64_t submitted;
@@ -69,7 +69,7 @@ typedef struct tn_cuda_device {
 
     /* Of the step that is being launched. A graph is captured for the most that its plan allows. */
     tn_shape sizes;
-    int32_t kv_width;
+    int32_t store_widths[TN_STORE_COUNT];
     unsigned needs;
 } tn_cuda_device;
 
@@ -99,6 +99,13 @@ static inline int32_t tn_cuda_pitch(int32_t width) {
     return TN_ROUND_UP(width, TN_CUDA_CHUNK);
 }
 
+static inline tn_cuda_matrix tn_cuda_carve_matrix(tn_cuda_carver *carver, size_t rows,
+                                                  int32_t width, tn_format format) {
+    const int32_t pitch = tn_cuda_pitch(width);
+    return (tn_cuda_matrix){tn_cuda_carve(carver, rows, tn_cuda_row_bytes(format, pitch)), pitch,
+                            format};
+}
+
 /* ---- weights.c ---- */
 
 tine_status tn_cuda_load_weights(tn_cuda_device *device, tine_error *error);
@@ -106,16 +113,18 @@ tn_format tn_cuda_matrix_format(const tn_program *program); /* that of its first
 const float *tn_cuda_vector(const tn_cuda_device *device, int32_t weight);
 tn_cuda_norm tn_cuda_norm_of(const tn_cuda_device *device, const tn_norm *norm);
 
-/* ---- pages.c ---- */
+/* ---- stores.c ---- */
 
-tine_status tn_cuda_reserve_pages(tn_cuda_device *device, tine_error *error);
-tine_status tn_cuda_commit_pages(void *state, int32_t count, tine_error *error);
-tine_status tn_cuda_copy_page(void *state, int32_t to, int32_t from, tine_error *error);
-void tn_cuda_free_pages(tn_cuda_pages *pages);
+size_t tn_cuda_item_bytes(const tn_program *program, tn_store store);
+tine_status tn_cuda_reserve_stores(tn_cuda_device *device, tine_error *error);
+tine_status tn_cuda_commit(void *state, tn_store store, int32_t count, tine_error *error);
+tine_status tn_cuda_copy_page(void *state, tn_store store, int32_t to, int32_t from,
+                              tine_error *error);
+void tn_cuda_free_stores(tn_cuda_stores *stores);
 
-uint16_t *tn_cuda_cache(const tn_cuda_device *device);
+void *tn_cuda_store(const tn_cuda_device *device, tn_store store); /* its item 0 */
 
-/* The room in a page, in numbers, for so much of the program's kv_width. */
+/* The room in a page, in numbers, for so much of a store's width. */
 size_t tn_cuda_page_numbers(const tn_cuda_device *device, int32_t kv_width);
 
 /* ---- steps.c ---- */
@@ -128,7 +137,14 @@ tine_status tn_cuda_collect(const tn_sample **out, void *state, tine_error *erro
 
 /* Sends a step to the card, and sets what its launches will go by. */
 tine_status tn_cuda_begin_step(tn_cuda_device *device, const tn_shape *shape, const tn_step *step,
-                               int32_t kv_width, tine_error *error);
+                               const int32_t store_widths[TN_STORE_COUNT], tine_error *error);
+
+/* The step, with the sequences' tables for that store. */
+static inline tn_cuda_step tn_cuda_step_for(const tn_cuda_device *device, tn_store store) {
+    tn_cuda_step step = device->step;
+    step.sequences += (size_t)store * device->limits.sequences;
+    return step;
+}
 
 typedef tine_status tn_cuda_launcher(tn_cuda_device *device, const void *work, tine_error *error);
 
@@ -139,6 +155,9 @@ tine_status tn_cuda_capture(cudaGraphExec_t *out, tn_cuda_device *device, tn_cud
 /* Precise values are float32, and the others bfloat16. TN_NONE has no data. */
 tn_cuda_matrix tn_cuda_value(const tn_cuda_device *device, int32_t value);
 int32_t tn_cuda_rows(const tn_cuda_device *device, const tn_op *op);
+
+/* Where a kernel finds how many of those rows the step really has. */
+const int32_t *tn_cuda_row_count(const tn_cuda_device *device, const tn_op *op);
 
 /* ---- blas.c ---- */
 
@@ -172,7 +191,9 @@ tine_status tn_cuda_multiply(tn_cuda_device *device, const tn_cuda_product *prod
 
 tine_status tn_cuda_fill_value(void *state, int32_t value, int32_t rows, uint64_t seed,
                                tine_error *error);
-tine_status tn_cuda_fill_pages(void *state, int32_t pages, tine_error *error);
+tine_status tn_cuda_write_value(void *state, int32_t value, int32_t rows, const float *numbers,
+                                tine_error *error);
+tine_status tn_cuda_fill_store(void *state, tn_store store, int32_t count, tine_error *error);
 tine_status tn_cuda_read_value(float *out, void *state, int32_t value, int32_t first_row,
                                int32_t rows, tine_error *error);
 tine_status tn_cuda_run_trial(double *seconds, void *state, const tn_trial *trial,
@@ -218,6 +239,14 @@ extern const tn_kernel tn_cuda_decode_kernel;
 extern const tn_kernel tn_cuda_prefill_kernel;
 extern const tn_kernel tn_cuda_hopper_prefill_kernel;
 extern const tn_kernel tn_cuda_cudnn_kernel;
+extern const tn_kernel tn_cuda_unsorted_kernel;
+extern const tn_kernel tn_cuda_sorted_apart_kernel;
+extern const tn_kernel tn_cuda_sorted_kernel;
+extern const tn_kernel tn_cuda_grouped_kernel;
+extern const tn_kernel tn_cuda_recurrent_kernel;
+extern const tn_kernel tn_cuda_chunked_kernel;
+extern const tn_kernel tn_cuda_merge_kernel;
+extern const tn_kernel tn_cuda_gate_kernel;
 extern const tn_kernel tn_cuda_sample_kernel;
 
 #endif

@@ -27,6 +27,7 @@ static tn_cuda_linear linear_of(const tn_cuda_device *device, const tn_op *op,
         .in = problem->in,
         .out = problem->out,
         .activation = op->linear.activation,
+        .limit = op->linear.limit,
         .gated = op->linear.gated,
         .gathers = op->linear.gathers,
     };
@@ -135,16 +136,10 @@ const tn_kernel tn_cuda_matvec_kernel = {
 
 /* ---- The operand of a matrix product ---- */
 
-static tn_cuda_matrix carve_matrix(tn_cuda_carver *carver, int32_t rows, int32_t width,
-                                   tn_format format) {
-    const int32_t pitch = tn_cuda_pitch(width);
-    return (tn_cuda_matrix){tn_cuda_carve(carver, rows, tn_format_bytes(format, pitch)), pitch,
-                            format};
-}
-
-/* Whether the input, which is bfloat16 unless it is normed, cannot serve as the operand. */
+/* Whether the input, which is bfloat16 unless it is precise, cannot serve as the operand. */
 static bool needs_operand(const tn_problem *problem, tn_format format) {
-    return problem->norm || problem->gathers || problem->in % TN_CUDA_CHUNK || format != TN_BF16;
+    return problem->precise_input || problem->gathers || problem->in % TN_CUDA_CHUNK ||
+           format != TN_BF16;
 }
 
 /* Fills `operand`, or points it at the input if that will do. */
@@ -242,7 +237,7 @@ static size_t lay_out_matmul(tn_cuda_matmul *out, char *scratch, const tn_choice
     out->tile_rows = choice->config.parameter[0];
     out->splits = choice->config.parameter[1];
     out->stages = choice->config.parameter[2];
-    out->operand = carve_matrix(&carver, problem->rows, problem->in, TN_BF16);
+    out->operand = tn_cuda_carve_matrix(&carver, problem->rows, problem->in, TN_BF16);
     out->partials = tn_cuda_carve(
         &carver, out->splits > 1 ? out->splits * tile_count(problem, out->tile_rows) : 0,
         sizeof(float) * out->tile_rows * TN_CUDA_MATMUL_WEIGHT_ROWS(out->tile_rows));
@@ -328,9 +323,10 @@ static double blas_estimate(const void *state, const tn_choice *choice) {
 static size_t lay_out_product(tn_cuda_product *out, char *scratch, const tn_problem *problem) {
     tn_cuda_carver carver = {scratch, 0};
     out->workspace = tn_cuda_carve(&carver, TN_CUDA_BLAS_WORKSPACE, 1);
-    out->operand = carve_matrix(&carver, problem->rows, problem->in, (tn_format)problem->format);
-    out->result = carve_matrix(&carver, needs_finish(problem) ? problem->rows : 0,
-                               weight_rows(problem), product_format(problem));
+    out->operand =
+        tn_cuda_carve_matrix(&carver, problem->rows, problem->in, (tn_format)problem->format);
+    out->result = tn_cuda_carve_matrix(&carver, needs_finish(problem) ? problem->rows : 0,
+                                       weight_rows(problem), product_format(problem));
     return carver.used;
 }
 

@@ -6,12 +6,13 @@
 /* The pages come last, so that only those in use are copied. */
 static tn_cuda_step lay_out_step(tn_cuda_carver *carver, const tn_limits *limits) {
     const size_t pages_each = TN_DIVIDE_UP((size_t)limits->context, TN_CUDA_PAGE_TOKENS);
+    const size_t sequences = (size_t)TN_STORE_COUNT * limits->sequences;
     tn_cuda_step step;
     step.header = tn_cuda_carve(carver, 1, sizeof *step.header);
-    step.sequences = tn_cuda_carve(carver, limits->sequences, sizeof *step.sequences);
+    step.sequences = tn_cuda_carve(carver, sequences, sizeof *step.sequences);
     step.outputs = tn_cuda_carve(carver, limits->outputs, sizeof *step.outputs);
     step.tokens = tn_cuda_carve(carver, limits->tokens, sizeof *step.tokens);
-    step.pages = tn_cuda_carve(carver, limits->sequences * pages_each, sizeof *step.pages);
+    step.pages = tn_cuda_carve(carver, sequences * pages_each, sizeof *step.pages);
     return step;
 }
 
@@ -115,9 +116,40 @@ int32_t tn_cuda_rows(const tn_cuda_device *device, const tn_op *op) {
     return tn_op_is_per_output(device->program, op) ? device->sizes.outputs : device->sizes.tokens;
 }
 
+const int32_t *tn_cuda_row_count(const tn_cuda_device *device, const tn_op *op) {
+    const tn_cuda_step_header *header = device->step.header;
+    return tn_op_is_per_output(device->program, op) ? &header->output_count : &header->token_count;
+}
+
+/* Writes the entries of a sequence's table that a step may follow, and returns how many. */
+static int32_t write_table(int32_t *out, int32_t *first, const tn_step_sequence *sequence,
+                           tn_store store, const tn_program *program) {
+    const int32_t from[] = {
+        [TN_STORE_PAGES] = 0,
+        [TN_STORE_WINDOW_PAGES] = TN_MAX(sequence->position - program->window + 1, 0),
+        [TN_STORE_STATES] = sequence->position,
+    };
+    *first = from[store] / TN_CUDA_PAGE_TOKENS;
+    const int32_t length = sequence->position + sequence->row_count;
+    if (program->store_widths[store] == 0) {
+        return 0;
+    }
+    if (store != TN_STORE_STATES) {
+        const int32_t count = TN_DIVIDE_UP(length, TN_CUDA_PAGE_TOKENS) - *first;
+        memcpy(out, tn_pages_in(sequence, store) + *first, count * sizeof *out);
+        return count;
+    }
+    const int32_t count = length / TN_CUDA_PAGE_TOKENS - *first;
+    for (int32_t i = 0; i < count; i++) {
+        out[i] = sequence->snapshots ? sequence->snapshots[*first + i] : -1;
+    }
+    return count;
+}
+
 /* Returns how many bytes it wrote. */
-static size_t write_step(const tn_cuda_flight *flight, const tn_limits *limits,
+static size_t write_step(const tn_cuda_flight *flight, const tn_cuda_device *device,
                          const tn_step *step) {
+    const tn_limits *limits = &device->limits;
     const tn_cuda_step out = lay_out_step(&(tn_cuda_carver){flight->step, 0}, limits);
     *out.header = (tn_cuda_step_header){step->token_count, step->sequence_count, step->output_count,
                                         flight->samples};
@@ -128,25 +160,28 @@ static size_t write_step(const tn_cuda_flight *flight, const tn_limits *limits,
     int32_t page_count = 0;
     for (int32_t i = 0; i < step->sequence_count; i++) {
         const tn_step_sequence *in = &step->sequences[i];
-        const int32_t pages = TN_DIVIDE_UP(in->position + in->row_count, TN_CUDA_PAGE_TOKENS);
-        out.sequences[i] = (tn_cuda_sequence){in->first_row, in->row_count,    in->position,
-                                              in->slot,      in->rotary_table, page_count};
-        memcpy(out.pages + page_count, in->pages, pages * sizeof *out.pages);
-        page_count += pages;
+        for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+            int32_t first = 0;
+            const int32_t count =
+                write_table(out.pages + page_count, &first, in, store, device->program);
+            out.sequences[store * limits->sequences + i] = (tn_cuda_sequence){
+                in->first_row,    in->row_count,      in->position,   in->slot,
+                in->rotary_table, page_count - first, in->state_from, in->state_to};
+            page_count += count;
+        }
     }
     return (char *)(out.pages + page_count) - flight->step;
 }
 
 tine_status tn_cuda_begin_step(tn_cuda_device *device, const tn_shape *shape, const tn_step *step,
-                               int32_t kv_width, tine_error *error) {
+                               const int32_t store_widths[TN_STORE_COUNT], tine_error *error) {
     const tn_cuda_flight *flight = &device->flights[device->submitted % TN_CUDA_FLIGHTS];
-    const tn_cuda_copy copy = {device->step.header, flight->step,
-                               write_step(flight, &device->limits, step)};
+    const tn_cuda_copy copy = {device->step.header, flight->step, write_step(flight, device, step)};
     const tn_shape own = {.tokens = step->token_count,
                           .sequences = step->sequence_count,
                           .outputs = step->output_count};
     device->sizes = shape->decode ? *shape : own;
-    device->kv_width = kv_width;
+    memcpy(device->store_widths, store_widths, sizeof device->store_widths);
     device->needs = 0;
     for (int32_t i = 0; i < step->output_count; i++) {
         device->needs |= step->outputs[i].slot >= 0 ? device->slot_needs[step->outputs[i].slot] : 0;
@@ -202,7 +237,7 @@ tine_status tn_cuda_submit(void *state, const tn_plan *plan, const tn_step *step
                            tine_error *error) {
     tn_cuda_device *device = state;
     const tn_cuda_flight *flight = &device->flights[device->submitted % TN_CUDA_FLIGHTS];
-    TN_TRY(tn_cuda_begin_step(device, &plan->shape, step, device->program->kv_width, error));
+    TN_TRY(tn_cuda_begin_step(device, &plan->shape, step, device->program->store_widths, error));
     TN_TRY(plan->shape.decode ? replay(device, plan, error) : launch_plan(device, plan, error));
     TN_CUDA_TRY(cudaEventRecord(flight->done, device->queue.stream));
     device->submitted++;

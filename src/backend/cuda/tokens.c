@@ -13,6 +13,7 @@ static tine_status launch_embed(void *state, const tn_op *op, const tn_choice *c
         .output = tn_cuda_value(device, op->output),
         .rows = tn_cuda_rows(device, op),
         .width = choice->problem.out,
+        .scale = op->embed.scale,
     };
     if (op->embed.positions != TN_NONE) {
         embed.positions = device->weights[op->embed.positions];

@@ -19,11 +19,25 @@ tine_status tn_cuda_fill_value(void *state, int32_t value, int32_t rows, uint64_
                 seed, error);
 }
 
-tine_status tn_cuda_fill_pages(void *state, int32_t pages, tine_error *error) {
+tine_status tn_cuda_write_value(void *state, int32_t value, int32_t rows, const float *numbers,
+                                tine_error *error) {
     tn_cuda_device *device = state;
-    const int32_t numbers = (int32_t)tn_cuda_page_numbers(device, device->program->kv_width);
-    return fill(device, (tn_cuda_matrix){tn_cuda_cache(device), numbers, TN_BF16}, pages, numbers,
-                1, error);
+    const tn_cuda_matrix matrix = tn_cuda_value(device, value);
+    const size_t row_bytes = device->program->values[value].width * sizeof *numbers;
+    TN_TRY(tn_cuda_enter(error));
+    TN_CUDA_TRY(cudaMemcpy2DAsync(matrix.data, matrix.pitch * sizeof *numbers, numbers, row_bytes,
+                                  row_bytes, rows, cudaMemcpyHostToDevice, device->queue.stream));
+    device->queue.fenced = true;
+    return TINE_OK;
+}
+
+tine_status tn_cuda_fill_store(void *state, tn_store store, int32_t count, tine_error *error) {
+    tn_cuda_device *device = state;
+    const tn_format format = store == TN_STORE_STATES ? TN_F32 : TN_BF16;
+    const int32_t numbers =
+        (int32_t)(tn_cuda_item_bytes(device->program, store) / tn_format_bytes(format, 1));
+    return fill(device, (tn_cuda_matrix){tn_cuda_store(device, store), numbers, format}, count,
+                numbers, 1, error);
 }
 
 tine_status tn_cuda_read_value(float *out, void *state, int32_t value, int32_t first_row,
@@ -72,7 +86,7 @@ static tine_status launch_as_graph(tn_cuda_device *device, const tn_trial *trial
 tine_status tn_cuda_run_trial(double *seconds, void *state, const tn_trial *trial,
                               tine_error *error) {
     tn_cuda_device *device = state;
-    TN_TRY(tn_cuda_begin_step(device, trial->shape, trial->step, trial->kv_width, error));
+    TN_TRY(tn_cuda_begin_step(device, trial->shape, trial->step, trial->store_widths, error));
     const tine_status status = trial->shape->decode ? launch_as_graph(device, trial, error)
                                                     : launch_timed(device, trial, error);
     const cudaError_t waited = cudaStreamSynchronize(device->queue.stream);

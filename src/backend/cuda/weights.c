@@ -22,7 +22,8 @@ typedef struct upload {
 typedef struct carrier {
     upload *job;
     void *buffer;
-    bool reports; /* progress, which only the caller's thread may */
+    void *stored_row; /* of MXFP4, before it is packed */
+    bool reports;     /* progress, which only the caller's thread may */
     pthread_t thread;
 } carrier;
 
@@ -41,11 +42,9 @@ static size_t lay_out(tn_cuda_device *device) {
     for (int32_t i = 0; i < device->program->weight_count; i++) {
         const tn_weight *weight = &device->program->weights[i];
         const bool vector = is_vector(weight);
-        tn_cuda_matrix *matrix = &device->weights[i];
-        matrix->pitch = tn_cuda_pitch(vector ? weight->rows : weight->columns);
-        matrix->format = vector ? TN_F32 : weight->format;
-        matrix->data = tn_cuda_carve(&carver, vector ? 1 : weight->rows,
-                                     tn_format_bytes(matrix->format, matrix->pitch));
+        device->weights[i] =
+            vector ? tn_cuda_carve_matrix(&carver, 1, weight->rows, TN_F32)
+                   : tn_cuda_carve_matrix(&carver, weight->rows, weight->columns, weight->format);
     }
     return carver.used;
 }
@@ -64,7 +63,7 @@ static bool take_slice(slice *out, upload *job) {
     if (taken) {
         const tn_weight *weight = &program->weights[job->weight];
         const tn_format format = job->device->weights[job->weight].format;
-        const size_t fitting = job->buffer_bytes / tn_format_bytes(format, weight->columns);
+        const size_t fitting = job->buffer_bytes / tn_cuda_row_bytes(format, weight->columns);
         *out = (slice){job->weight, job->row, TN_MIN(fitting, (size_t)(weight->rows - job->row))};
         job->row += out->rows;
     }
@@ -72,15 +71,32 @@ static bool take_slice(slice *out, upload *job) {
     return taken;
 }
 
+static void pack_mxfp4(const carrier *own, const tn_weight *weight, slice part) {
+    const size_t row_bytes = tn_cuda_row_bytes(TN_MXFP4, weight->columns);
+    const tn_mxfp4_block *blocks = own->stored_row;
+    memset(own->buffer, 0, part.rows * row_bytes);
+    for (int32_t row = 0; row < part.rows; row++) {
+        tn_weight_read(own->stored_row, TN_MXFP4, weight, part.first_row + row, 1);
+        for (int32_t i = 0; i < weight->columns / TN_MXFP4_BLOCK; i++) {
+            tn_cuda_pack_mxfp4((char *)own->buffer + row * row_bytes, weight->columns, i,
+                               blocks[i]);
+        }
+    }
+}
+
 static tine_status carry_slice(const carrier *own, slice part, tine_error *error) {
     const tn_cuda_device *device = own->job->device;
     const tn_weight *weight = &device->program->weights[part.weight];
     const tn_cuda_matrix *matrix = &device->weights[part.weight];
-    const size_t row_bytes = tn_format_bytes(matrix->format, weight->columns);
+    const size_t row_bytes = tn_cuda_row_bytes(matrix->format, weight->columns);
     const size_t pitch =
-        is_vector(weight) ? row_bytes : tn_format_bytes(matrix->format, matrix->pitch);
+        is_vector(weight) ? row_bytes : tn_cuda_row_bytes(matrix->format, matrix->pitch);
     char *to = (char *)matrix->data + part.first_row * pitch;
-    tn_weight_read(own->buffer, matrix->format, weight, part.first_row, part.rows);
+    if (matrix->format == TN_MXFP4) {
+        pack_mxfp4(own, weight, part);
+    } else {
+        tn_weight_read(own->buffer, matrix->format, weight, part.first_row, part.rows);
+    }
     tn_weight_release(weight, part.first_row, part.rows);
     if (pitch == row_bytes) {
         TN_CUDA_TRY(cudaMemcpyAsync(to, own->buffer, part.rows * row_bytes, cudaMemcpyHostToDevice,
@@ -113,23 +129,27 @@ static void *carry(void *state) {
 static tine_status upload_stored(const tn_cuda_device *device, tine_error *error) {
     upload job = {device, SLICE_BYTES, .lock = PTHREAD_MUTEX_INITIALIZER};
     size_t stored_bytes = 0;
+    size_t row_bytes = 0; /* of the widest weight, in any format */
     for (int32_t i = 0; i < device->program->weight_count; i++) {
         const tn_weight *weight = &device->program->weights[i];
         stored_bytes += weight->part_count > 0 ? tn_weight_bytes(weight) : 0;
-        job.buffer_bytes = TN_MAX(job.buffer_bytes, tn_format_bytes(TN_F32, weight->columns));
+        row_bytes = TN_MAX(row_bytes, tn_format_bytes(TN_F32, weight->columns));
     }
+    job.buffer_bytes = TN_MAX(job.buffer_bytes, row_bytes);
     if (stored_bytes == 0) {
         return TINE_OK;
     }
     const size_t count = TN_MIN(TN_DIVIDE_UP(stored_bytes, (size_t)8 * SLICE_BYTES),
                                 (size_t)TN_MIN(device->threads, MOST_CARRIERS));
     char *buffers = NULL;
-    TN_CUDA_TRY(cudaMallocHost((void **)&buffers, count * job.buffer_bytes));
-    carrier carriers[MOST_CARRIERS] = {{&job, buffers, .reports = true}};
+    TN_CUDA_TRY(cudaMallocHost((void **)&buffers, count * (job.buffer_bytes + row_bytes)));
+    char *rows = buffers + count * job.buffer_bytes;
+    carrier carriers[MOST_CARRIERS] = {{&job, buffers, rows, .reports = true}};
     size_t started = 1;
     for (; started < count; started++) { /* fewer only make it slower */
         carrier *next = &carriers[started];
-        *next = (carrier){.job = &job, .buffer = buffers + started * job.buffer_bytes};
+        *next = (carrier){&job, buffers + started * job.buffer_bytes,
+                          .stored_row = rows + started * row_bytes};
         if (pthread_create(&next->thread, NULL, carry, next) != 0) {
             break;
         }

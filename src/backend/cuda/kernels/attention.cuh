@@ -1,5 +1,4 @@
-/* What the attention kernels share: the cache's layout, and the norm and rotation of a head. They
- * are built for heads of up to HEAD = 64, 128 or 256 numbers, and pad smaller ones with zeros. */
+/* What the attention kernels share: the cache's layout, and the norm and rotation of a head. */
 #ifndef TN_CUDA_ATTENTION_CUH
 #define TN_CUDA_ATTENTION_CUH
 
@@ -16,6 +15,21 @@ TN_DEVICE float score_scale(const tn_cuda_attention &job) {
     return job.scale * (float)M_LOG2E;
 }
 
+/* Of the product of a query and a key, before the scale. */
+TN_DEVICE float soft_capped(const tn_cuda_attention &job, float product) {
+    const float cap = __fdividef(job.soft_cap, job.scale);
+    return cap * fast_tanh(product * __fdividef(job.scale, job.soft_cap));
+}
+
+TN_DEVICE float score_of(const tn_cuda_attention &job, float product) {
+    return (job.soft_cap != 0 ? soft_capped(job, product) : product) * score_scale(job);
+}
+
+/* What a head's sink adds to weights that are relative to the highest score's. */
+TN_DEVICE float sink_weight(const tn_cuda_attention &job, int head, float highest) {
+    return job.sinks ? fast_exp2(job.sinks[head] * (float)M_LOG2E - highest) : 0;
+}
+
 /* `head` counts through the key heads and then the value heads. */
 TN_DEVICE uint16_t *cached_head(const tn_cuda_attention &job, int page, int head, int position) {
     return job.cache + page * job.page_numbers +
@@ -24,6 +38,8 @@ TN_DEVICE uint16_t *cached_head(const tn_cuda_attention &job, int page, int head
 
 /* `head` counts through the query, key and value heads. */
 TN_DEVICE const uint16_t *input_head(const tn_cuda_attention &job, int row, int head) {
+    const bool is_a_key = job.source == TN_KV_KEYS_ONLY && head >= job.heads + job.kv_heads;
+    head -= is_a_key ? job.kv_heads : 0;
     return (const uint16_t *)Bf16::at(job.input, row, 0) + head * job.head_size;
 }
 
@@ -41,7 +57,7 @@ enum HeadKind {
  * element i of a query or key becomes own[i] * x[i] + other[i] * x[partner[i]]. */
 template <int HEAD>
 struct HeadMap {
-    float own[2][HEAD];
+    float own[3][HEAD]; /* and a value own[i] * x[i] */
     float other[2][HEAD];
     int partner[HEAD];
 
@@ -69,6 +85,8 @@ struct HeadMap {
             other[kind][i] = other_factor * sine;
             if (kind == QUERY) {
                 partner[i] = min(pair, job.head_size - 1);
+            } else if (job.value_norm.weight) {
+                own[VALUE][i] = job.value_norm.weight[min(i, job.head_size - 1)];
             }
         }
     }
@@ -89,14 +107,17 @@ struct HeadMap {
             partners[j] = widen_bf16(from[partner[i]]);
             squares += x[j] * x[j];
         }
-        if (kind != VALUE) {
-            const tn_cuda_norm &norm = kind == QUERY ? job.query_norm : job.key_norm;
+        if (kind != VALUE || job.value_norm.weight) {
+            const tn_cuda_norm &norm = kind == QUERY ? job.query_norm
+                                       : kind == KEY ? job.key_norm
+                                                     : job.value_norm;
             const float mean = __fdividef(warp_reduce<Sum>(squares), (float)job.head_size);
             const float scale = norm.weight ? rsqrtf(mean + norm.epsilon) : 1;
 #pragma unroll
             for (int j = 0; j < EACH; j++) {
                 const int i = j * WARP + lane;
-                x[j] = scale * (own[kind][i] * x[j] + other[kind][i] * partners[j]);
+                const float turned = kind != VALUE ? other[kind][i] * partners[j] : 0;
+                x[j] = scale * (own[kind][i] * x[j] + turned);
             }
         }
 #pragma unroll
@@ -116,10 +137,16 @@ struct HeadSize {
 /* Calls `use` with the smallest size that the head fits. */
 template <typename Use>
 static cudaError_t with_head_size(int head_size, Use use) {
-    if (head_size <= 64) {
+    switch (TN_CUDA_BUILT_HEAD(head_size)) {
+    case 64:
         return use(HeadSize<64>{});
+    case 128:
+        return use(HeadSize<128>{});
+    case 256:
+        return use(HeadSize<256>{});
+    default:
+        return use(HeadSize<512>{});
     }
-    return head_size <= 128 ? use(HeadSize<128>{}) : use(HeadSize<256>{});
 }
 
 #endif

@@ -35,10 +35,11 @@ static __global__ void restate(const __grid_constant__ tn_cuda_batch batch) {
         return;
     }
     clear_from(job, pages[page_count - 1], head, length);
-    /* A tile of keys may reach past the last page, so the table goes on with that page. */
+    /* A tile of keys may reach past either end, so the table goes on with the page at that end. */
+    const int first_page = max(0, sequence.position + 1 - job.window) / PAGE;
     for (int i = head * THREADS + threadIdx.x; i < batch.table_pitch; i += gridDim.y * THREADS) {
         batch.tables[place * batch.table_pitch + i] =
-            pages[min(i, page_count - 1)] * batch.page_blocks;
+            pages[min(max(i, first_page), page_count - 1)] * batch.page_blocks;
     }
 }
 

@@ -4,14 +4,31 @@
  * positions. Each warp takes 16 positions at a time, from the cache straight into tensor-core
  * registers. Those were written by earlier steps, so it asks for its first before it waits for the
  * input. The new position never makes the trip: it joins the warps' results as one more part. The
- * last block of the splits to end joins theirs in the same way. */
+ * last block of the splits to end joins theirs in the same way.
+ *
+ * Two warps share the positions of the largest heads, each with half of the numbers. */
 #include "backend/cuda/kernels/attention.cuh"
 
 constexpr int TILE = 16;
-constexpr int WARPS = TN_CUDA_DECODE_SPAN / TILE;
+constexpr int WARPS = 8;
 constexpr int THREADS = WARPS * WARP;
 constexpr int BLOCK_HEADS = TN_CUDA_DECODE_HEADS;
-constexpr int PARTS = WARPS + 1;
+
+template <int HEAD>
+struct Team {
+    static constexpr int SLICE = TN_MIN(HEAD, TN_CUDA_WARP_HEAD); /* of a head, to a warp */
+    static constexpr int SIZE = HEAD / SLICE;
+    static constexpr int COUNT = WARPS / SIZE;
+    static constexpr int SPAN = COUNT * TILE;
+    static_assert(SPAN == TN_CUDA_DECODE_SPAN(HEAD));
+
+    TN_DEVICE int number() {
+        return threadIdx.x / WARP / SIZE;
+    }
+    TN_DEVICE int first_chunk() {
+        return threadIdx.x / WARP % SIZE * (SLICE / CHUNK);
+    }
+};
 
 struct Softmax {
     float highest; /* score */
@@ -23,12 +40,16 @@ struct Shared {
     /* The padding spreads heads over the banks. */
     static constexpr int QUERY_PITCH = HEAD + 32;
     static constexpr int SUM_PITCH = HEAD + 2;
+    static constexpr int PARTS = Team<HEAD>::COUNT + 1;
 
     alignas(16) uint16_t queries[BLOCK_HEADS][QUERY_PITCH];
     alignas(16) uint16_t fresh[2][HEAD]; /* the new key and value */
-    HeadMap<HEAD> map;
+    float4 products[Team<HEAD>::SIZE > 1 ? THREADS : 1];
     alignas(8) Softmax softmax[BLOCK_HEADS][PARTS];
-    alignas(8) float sums[1][PARTS][SUM_PITCH]; /* as long as the block has heads */
+    union {
+        HeadMap<HEAD> map;
+        alignas(8) float sums[1][PARTS][SUM_PITCH]; /* as long as the block has heads */
+    };
 
     __device__ float *sum(int head, int part) {
         return (float *)sums + (head * PARTS + part) * SUM_PITCH;
@@ -49,8 +70,9 @@ struct Block {
  * and the two that are 8 on: just the positions for which it will hold the weights. */
 template <int HEAD>
 struct Tile {
-    uint4 keys[2][HEAD / 32];
-    uint4 values[4][HEAD / 64];
+    static constexpr int SLICE = Team<HEAD>::SLICE;
+    uint4 keys[2][SLICE / 32];
+    uint4 values[4][SLICE / 64];
 
     template <int COUNT>
     TN_DEVICE void load(uint4 (&chunks)[COUNT], const tn_cuda_attention &job, const Block &block,
@@ -59,7 +81,7 @@ struct Tile {
         const bool wanted = position >= block.begin && position < block.position;
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            const int chunk = first_chunk + i * (HEAD / CHUNK / COUNT);
+            const int chunk = Team<HEAD>::first_chunk() + first_chunk + i * (SLICE / CHUNK / COUNT);
             chunks[i] = load_streaming(row + chunk, wanted && chunk * CHUNK < job.head_pitch);
         }
     }
@@ -88,8 +110,16 @@ TN_DEVICE int page_of(const Block &block, int position) {
     return position < block.position ? block.pages[position / PAGE] : 0;
 }
 
-TN_DEVICE uint32_t word_of(uint4 chunk, int word) {
-    return word == 0 ? chunk.x : word == 1 ? chunk.y : word == 2 ? chunk.z : chunk.w;
+/* Adds what the team's other warp found in its half of the head. */
+TN_DEVICE void share_products(float (&products)[2][4], float4 *shared, int team) {
+    shared[threadIdx.x] = {products[0][0], products[0][1], products[1][0], products[1][1]};
+    meet_pair(team);
+    const float4 other = shared[threadIdx.x ^ WARP];
+    meet_pair(team);
+    products[0][0] += other.x;
+    products[0][1] += other.y;
+    products[1][0] += other.z;
+    products[1][1] += other.w;
 }
 
 /* One warp's attention over its tiles, of which it holds the first; the second is in `page`. The
@@ -98,25 +128,31 @@ TN_DEVICE uint32_t word_of(uint4 chunk, int word) {
 template <int HEAD>
 TN_DEVICE void attend(Shared<HEAD> &shared, const tn_cuda_attention &job, const Block &block,
                       Tile<HEAD> &tile, int first, int page) {
+    using Own = Team<HEAD>;
     const int group = threadIdx.x % WARP / 4;
     const int member = threadIdx.x % 4;
-    const int stride = block.splits * TN_CUDA_DECODE_SPAN;
+    const int stride = block.splits * Own::SPAN;
     Softmax softmax = {NO_SCORE, 0};
-    float sums[HEAD / 64][4][4] = {};
+    float sums[Own::SLICE / 64][4][4] = {};
 
     for (; first < block.position; first += stride) {
         const bool more = first + stride < block.position;
         const int later_page = page_of(block, first + 2 * stride);
         float products[2][4] = {};
 #pragma unroll
-        for (int i = 0; i < HEAD / 32; i++) {
+        for (int i = 0; i < Own::SLICE / 32; i++) {
             const uint4 query =
-                group < block.heads ? ((uint4 *)shared.queries[group])[4 * i + member] : uint4{};
+                group < block.heads
+                    ? ((uint4 *)shared.queries[group])[Own::first_chunk() + 4 * i + member]
+                    : uint4{};
             multiply_chunks(products[0], query, {}, tile.keys[0][i]);
             multiply_chunks(products[1], query, {}, tile.keys[1][i]);
         }
         if (more) {
             tile.load_keys(job, block, page, first + stride);
+        }
+        if (Own::SIZE > 1) {
+            share_products(products, shared.products, Own::number());
         }
 
         float scores[4];
@@ -125,7 +161,7 @@ TN_DEVICE void attend(Shared<HEAD> &shared, const tn_cuda_attention &job, const 
         for (int j = 0; j < 4; j++) {
             const int position = first + tile.offset(j);
             const bool seen = position >= block.begin && position < block.position;
-            scores[j] = seen ? products[j / 2][j % 2] * score_scale(job) : -INFINITY;
+            scores[j] = seen ? score_of(job, products[j / 2][j % 2]) : -INFINITY;
             highest = fmaxf(highest, scores[j]);
         }
         highest = row_reduce<Highest>(highest);
@@ -139,7 +175,7 @@ TN_DEVICE void attend(Shared<HEAD> &shared, const tn_cuda_attention &job, const 
         const float fades[2] = {__shfl_sync(ALL_LANES, fade, 8 * member),
                                 __shfl_sync(ALL_LANES, fade, 8 * member + 4)};
 #pragma unroll
-        for (int i = 0; i < HEAD / 16; i++) {
+        for (int i = 0; i < Own::SLICE / 16; i++) {
             float(&sum)[4] = sums[i / 4][i % 4];
             uint32_t words[4];
 #pragma unroll
@@ -160,17 +196,17 @@ TN_DEVICE void attend(Shared<HEAD> &shared, const tn_cuda_attention &job, const 
         page = later_page;
     }
 
-    const int warp = threadIdx.x / WARP;
     softmax.sum = row_reduce<Sum>(softmax.sum);
-    if (member == 0) {
-        shared.softmax[group][warp] = softmax;
+    if (member == 0 && Own::first_chunk() == 0) {
+        shared.softmax[group][Own::number()] = softmax;
     }
 #pragma unroll
-    for (int i = 0; i < HEAD / 8; i++) {
+    for (int i = 0; i < Own::SLICE / 8; i++) {
         const int head = 2 * member + i % 2;
         const float(&sum)[4] = sums[i / 8][i / 2 % 4];
         if (head < block.heads) {
-            ((float2 *)shared.sum(head, warp))[(i / 8 * 8 + group) * 4 + i / 2 % 4] = {
+            ((float2 *)shared.sum(
+                head, Own::number()))[(Own::first_chunk() + i / 8 * 8 + group) * 4 + i / 2 % 4] = {
                 sum[i % 2], sum[i % 2 + 2]};
         }
     }
@@ -202,11 +238,11 @@ TN_DEVICE void attend_fresh(Shared<HEAD> &shared, const tn_cuda_attention &job, 
     for (int j = 0; j < HEAD; j += WARP) {
         const int i = j + threadIdx.x % WARP;
         product += widen_bf16(shared.queries[head][i]) * widen_bf16(shared.fresh[0][i]);
-        shared.sum(head, WARPS)[i] = widen_bf16(shared.fresh[1][i]);
+        shared.sum(head, Team<HEAD>::COUNT)[i] = widen_bf16(shared.fresh[1][i]);
     }
-    const float score = warp_reduce<Sum>(product) * score_scale(job);
+    const float score = score_of(job, warp_reduce<Sum>(product));
     if (threadIdx.x % WARP == 0) {
-        shared.softmax[head][WARPS] = {score, 1};
+        shared.softmax[head][Team<HEAD>::COUNT] = {score, 1};
     }
 }
 
@@ -215,8 +251,9 @@ struct Part {
     Softmax softmax;
     float2 sums;
 
-    __device__ uint32_t result() const {
-        return pack_bf16(__fdividef(sums.x, softmax.sum), __fdividef(sums.y, softmax.sum));
+    __device__ uint32_t result(const tn_cuda_attention &job, int head) const {
+        const float total = softmax.sum + sink_weight(job, head, softmax.highest);
+        return pack_bf16(__fdividef(sums.x, total), __fdividef(sums.y, total));
     }
 };
 
@@ -263,11 +300,11 @@ TN_DEVICE void join_and_store(Shared<HEAD> &shared, const tn_cuda_attention &job
         }
     };
     for_each_pair([&](int head, int pair, float2 *splits, uint32_t *output) {
-        const Part part = join<PARTS>(parts, [&](int i) {
+        const Part part = join<Shared<HEAD>::PARTS>(parts, [&](int i) {
             return Part{shared.softmax[head][i], ((float2 *)shared.sum(head, i))[pair]};
         });
         if (block.splits == 1) {
-            *output = part.result();
+            *output = part.result(job, block.first_head + head);
             return;
         }
         float2 *own = splits + blockIdx.x * (PAIRS + 1);
@@ -280,12 +317,12 @@ TN_DEVICE void join_and_store(Shared<HEAD> &shared, const tn_cuda_attention &job
         !is_last_block(job.counters + blockIdx.z * gridDim.y + blockIdx.y, block.splits)) {
         return;
     }
-    for_each_pair([&](int, int pair, const float2 *splits, uint32_t *output) {
+    for_each_pair([&](int head, int pair, const float2 *splits, uint32_t *output) {
         const Part part = join<20>(block.splits, [&](int i) {
             const float2 softmax = __ldcg(splits + i * (PAIRS + 1) + PAIRS);
             return Part{{softmax.x, softmax.y}, __ldcg(splits + i * (PAIRS + 1) + pair)};
         });
-        *output = part.result();
+        *output = part.result(job, block.first_head + head);
     });
 }
 
@@ -311,15 +348,15 @@ static __global__ void __launch_bounds__(THREADS, HEAD > 128 ? 1 : 2)
     block.position = sequence.position;
     block.begin = max(0, block.position + 1 - job.window);
     const int start = block.begin / TILE * TILE;
-    const int spans = TN_DIVIDE_UP(block.position - start, TN_CUDA_DECODE_SPAN);
+    const int spans = TN_DIVIDE_UP(block.position - start, Team<HEAD>::SPAN);
     block.splits = min(max(spans, 1), (int)gridDim.x);
     if ((int)blockIdx.x >= block.splits) {
         return;
     }
     const bool has_fresh = (int)blockIdx.x == block.splits - 1;
     const int fresh_page = block.pages[block.position / PAGE];
-    const int first = start + (blockIdx.x * WARPS + threadIdx.x / WARP) * TILE;
-    const int second = first + block.splits * TN_CUDA_DECODE_SPAN;
+    const int first = start + blockIdx.x * Team<HEAD>::SPAN + Team<HEAD>::number() * TILE;
+    const int second = first + block.splits * Team<HEAD>::SPAN;
 
     const int second_page = page_of(block, second);
 
@@ -335,21 +372,29 @@ static __global__ void __launch_bounds__(THREADS, HEAD > 128 ? 1 : 2)
     __syncthreads();
 
     wait_for_last_kernel();
-    prepare_heads(shared, job, block, has_fresh);
-    __syncthreads();
-    const int fresh = threadIdx.x / WARP;
-    const int chunk = threadIdx.x % WARP;
-    if (has_fresh && head_in_group == 0 && fresh < 2 && chunk * CHUNK < job.head_pitch) {
+    constexpr int CHUNKS = HEAD / CHUNK;
+    const int fresh = threadIdx.x / CHUNKS;
+    const int chunk = threadIdx.x % CHUNKS;
+    const bool inside = chunk * CHUNK < job.head_pitch;
+    const bool shares = job.source == TN_KV_SHARED;
+    const auto cached = [&] {
         const int head = fresh * job.kv_heads + block.kv_head;
-        ((uint4 *)cached_head(job, fresh_page, head, block.position))[chunk] =
-            ((uint4 *)shared.fresh[fresh])[chunk];
+        return (uint4 *)cached_head(job, fresh_page, head, block.position) + chunk;
+    };
+    if (shares && fresh < 2) {
+        ((uint4 *)shared.fresh[fresh])[chunk] = inside ? __ldcg(cached()) : uint4{};
+    }
+    prepare_heads(shared, job, block, has_fresh && !shares);
+    __syncthreads();
+    if (has_fresh && !shares && head_in_group == 0 && fresh < 2 && inside) {
+        *cached() = ((uint4 *)shared.fresh[fresh])[chunk];
     }
     attend(shared, job, block, tile, first, second_page);
     if (has_fresh) {
         attend_fresh(shared, job, block.heads);
     }
     __syncthreads();
-    join_and_store(shared, job, block, WARPS + has_fresh);
+    join_and_store(shared, job, block, Team<HEAD>::COUNT + has_fresh);
 }
 
 extern "C" cudaError_t tn_cuda_launch_decode(tn_cuda_queue *queue, const tn_cuda_attention *job,
@@ -360,7 +405,8 @@ extern "C" cudaError_t tn_cuda_launch_decode(tn_cuda_queue *queue, const tn_cuda
         const tn_cuda_grid grid = {
             {splits, job->kv_heads * TN_DIVIDE_UP(group_heads, BLOCK_HEADS), job->sequences},
             THREADS,
-            sizeof(Memory) + (TN_MIN(group_heads, BLOCK_HEADS) - 1) * sizeof(Memory::sums)};
+            TN_MAX(sizeof(Memory), offsetof(Memory, sums) +
+                                       TN_MIN(group_heads, BLOCK_HEADS) * sizeof(Memory::sums))};
         return tn_cuda_launch(queue, (const void *)decode<size.HEAD>, grid, job);
     });
 }

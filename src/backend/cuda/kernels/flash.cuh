@@ -95,6 +95,14 @@ struct Queries {
         }
     }
 
+    __device__ void cap(const tn_cuda_attention &job) {
+#pragma unroll
+        for (int i = 0; i < TILES * KEYS / 2; i++) {
+            float &score = scores[i / (KEYS / 2)][i / 4 % (KEYS / 8)][i % 4];
+            score = soft_capped(job, score);
+        }
+    }
+
     /* Strikes out what a query may not see of the keys from position `start` on. */
     __device__ void mask(const tn_cuda_attention &job, const Run &run, int start) {
         if (start + KEYS - 1 <= run.first_position && run.last_position - start < job.window) {
@@ -145,24 +153,19 @@ struct Queries {
         }
     }
 
-    /* Of one tile for 16 keys, as the left factor of a product. */
-    __device__ uint4 weights(int tile, int sixteen) const {
-        const float(&left)[4] = scores[tile][2 * sixteen];
-        const float(&right)[4] = scores[tile][2 * sixteen + 1];
-        return {pack_bf16(left[0], left[1]), pack_bf16(left[2], left[3]),
-                pack_bf16(right[0], right[1]), pack_bf16(right[2], right[3])};
-    }
-
-    __device__ void store(const tn_cuda_attention &job, const Run &run) const {
+    __device__ void store(const tn_cuda_attention &job, const Run &run,
+                          int first_element = 0) const {
 #pragma unroll
         for (int row = 0; row < 2 * TILES; row++) {
-            const float scale = __fdividef(1, row_reduce<Sum>(total[row]));
-            uint32_t *pairs = output_pair(job, run.row(own(row)), run.head(own(row)), 0);
+            const int head = run.head(own(row));
+            const float scale =
+                __fdividef(1, row_reduce<Sum>(total[row]) + sink_weight(job, head, highest[row]));
+            uint32_t *pairs = output_pair(job, run.row(own(row)), head, first_element);
 #pragma unroll
             for (int chunk = 0; chunk < HEAD / CHUNK; chunk++) {
                 const int pair = 4 * chunk + threadIdx.x % 4;
                 const float *sum = sums[row / 2][chunk] + row % 2 * 2;
-                if (own(row) < run.count && 2 * pair < job.head_size) {
+                if (own(row) < run.count && first_element + 2 * pair < job.head_size) {
                     pairs[pair] = pack_bf16(sum[0] * scale, sum[1] * scale);
                 }
             }
@@ -205,13 +208,16 @@ struct Heads {
         });
     }
 
-    /* The keys or values of `pages`, of which the first starts at position `start`. */
+    /* The keys or values from position `start` on, which is in the first of `pages`. */
     __device__ void fetch_cached(const tn_cuda_attention &job, const Run &run, HeadKind kind,
-                                 const int *pages, int start) {
+                                 const int *pages, int start, int first_element = 0) {
         const int head = (kind == VALUE ? job.kv_heads : 0) + run.kv_head;
-        fetch(run.last_position + 1 - start, job.head_pitch, [&](int first, int row) {
-            return cached_head(job, pages[first / PAGE], head, row) + first % PAGE * job.head_pitch;
-        });
+        const int skipped = ROWS < PAGE ? start % PAGE : 0;
+        fetch(run.last_position + 1 - start, job.head_pitch - first_element,
+              [&](int first, int row) {
+                  return cached_head(job, pages[first / PAGE], head, skipped + row) +
+                         first % PAGE * job.head_pitch + first_element;
+              });
     }
 };
 

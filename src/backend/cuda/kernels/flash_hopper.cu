@@ -118,7 +118,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
         own.fade();
 #pragma unroll
         for (int i = 0; i < KEYS / 16; i++) {
-            weights[i] = own.weights(0, i);
+            weights[i] = left_factor(own.scores[0], i);
             pin(weights[i]);
         }
         pin(own.sums[0]);

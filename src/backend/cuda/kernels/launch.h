@@ -55,6 +55,33 @@ typedef struct tn_cuda_matrix {
     tn_format format;
 } tn_cuda_matrix;
 
+/* A row of MXFP4 is four words for each block, then a byte for each block's scale, then zeros. */
+static inline TN_HOST_DEVICE size_t tn_cuda_row_bytes(tn_format format, uint32_t pitch) {
+    return format == TN_MXFP4 ? TN_ROUND_UP(pitch / TN_MXFP4_BLOCK * 17, 32)
+                              : (size_t)pitch * (format == TN_F32 ? 4 : 2);
+}
+
+/* Word m has the pairs of columns that lane m of a tensor-core row multiplies, 2m + 8i and the
+ * next, one in each half. Their bits lie so that a few shifts and masks make bfloat16 numbers of
+ * them, 2^126 times too small. The scale makes up all but 2^64 of that, which is left to the sums
+ * so that it has room for any weight whose square is finite. */
+static inline TN_HOST_DEVICE void tn_cuda_pack_mxfp4(char *row, int32_t pitch, int32_t index,
+                                                     tn_mxfp4_block block) {
+    uint32_t words[4];
+    for (int member = 0; member < 4; member++) {
+        words[member] = 0;
+        for (int i = 0; i < 4; i++) {
+            const uint32_t codes = block.codes[4 * i + member];
+            const uint32_t pair = (codes | codes << 12) & 0x000f000f;
+            words[member] |= i < 3 ? ((pair & 0x00080008) << 12 | (pair & 0x00070007) << 6) >> 3 * i
+                                   : (pair & 0x00080008) << 11 | (pair & 0x00060006) << 9 |
+                                         (pair & 0x00010001) << 13;
+        }
+    }
+    memcpy(row + index * sizeof words, words, sizeof words);
+    row[pitch / 2 + index] = (char)TN_MIN(block.scale + 62, 254);
+}
+
 typedef struct tn_cuda_seed {
     tn_cuda_matrix matrix;
     int32_t rows;
@@ -92,14 +119,16 @@ typedef struct tn_cuda_sequence {
     int32_t position;
     int32_t slot;
     int32_t rotary_table;
-    int32_t first_page; /* its place in the step's `pages` */
+    int32_t first_page; /* where the entry for its page 0 would be in the step's `pages` */
+    int32_t state_from;
+    int32_t state_to;
 } tn_cuda_sequence;
 
 /* The addresses never change, so a graph serves any step of its shape. A kernel may read the step
  * before it waits for the kernel ahead of it. */
 typedef struct tn_cuda_step {
     tn_cuda_step_header *header;
-    tn_cuda_sequence *sequences;
+    tn_cuda_sequence *sequences; /* once for each store; the table of states is the snapshots */
     tn_step_output *outputs;
     int32_t *tokens;
     int32_t *pages;
@@ -185,6 +214,7 @@ typedef struct tn_cuda_embed {
     tn_cuda_matrix output;
     int32_t rows;
     int32_t width;
+    float scale;
 } tn_cuda_embed;
 
 cudaError_t tn_cuda_launch_embed(tn_cuda_queue *queue, const tn_cuda_embed *embed);
@@ -211,11 +241,10 @@ typedef struct tn_cuda_linear {
     int32_t in;
     int32_t out;
     tn_activation activation;
+    float limit;
     bool gated;
     bool gathers;
 } tn_cuda_linear;
-
-#define TN_CUDA_MATVEC_SLAB 256 /* columns that a warp reads at once */
 
 #define TN_CUDA_MATVEC_ROWS 4
 
@@ -224,7 +253,6 @@ typedef struct tn_cuda_matvec {
     tn_cuda_linear linear;
     int32_t block_outputs; /* at most 128 */
     int32_t prefetch_rows; /* of each block's weights, fetched into L2 while it waits */
-
 } tn_cuda_matvec;
 
 /* A block's share of shared memory. */
@@ -248,7 +276,9 @@ cudaError_t tn_cuda_launch_finish(tn_cuda_queue *queue, const tn_cuda_staging *s
 #define TN_CUDA_MATMUL_STEP 64 /* columns in a stage */
 
 static inline size_t tn_cuda_matmul_stage_bytes(int32_t tile_rows, tn_format format) {
-    return tn_format_bytes(format, TN_CUDA_MATMUL_STEP) * TN_CUDA_MATMUL_WEIGHT_ROWS(tile_rows) +
+    const size_t row_bytes =
+        format == TN_MXFP4 ? TN_CUDA_MATMUL_STEP / 2 : tn_format_bytes(format, TN_CUDA_MATMUL_STEP);
+    return row_bytes * TN_CUDA_MATMUL_WEIGHT_ROWS(tile_rows) +
            tn_format_bytes(TN_BF16, TN_CUDA_MATMUL_STEP) * tile_rows;
 }
 
@@ -261,16 +291,57 @@ typedef struct tn_cuda_matmul {
     int32_t splits;  /* blocks that share a tile, each taking some of the columns */
     float *partials; /* a tile for each block, if there are splits */
     uint32_t *counters;
-
 } tn_cuda_matmul;
 
 cudaError_t tn_cuda_launch_matmul(tn_cuda_queue *queue, const tn_cuda_matmul *matmul);
 
+/* ---- Merge and gate ---- */
+
+/* `other` and `residual` may have no data. */
+typedef struct tn_cuda_merge {
+    const tn_step_output *gathered; /* the step's outputs, if the residual's rows go by them */
+    const int32_t *row_count;       /* in the step's header */
+    tn_cuda_matrix input;
+    tn_cuda_matrix other;
+    tn_cuda_matrix residual;
+    tn_cuda_matrix output;
+    tn_cuda_norm norm;
+    tn_cuda_norm other_norm;
+    tn_cuda_norm sum_norm;
+    int32_t rows;
+    int32_t width;
+    int32_t norm_width;
+    float scale;
+} tn_cuda_merge;
+
+cudaError_t tn_cuda_launch_merge(tn_cuda_queue *queue, const tn_cuda_merge *merge);
+
+typedef struct tn_cuda_gate {
+    const tn_step_output *gathered; /* as in a merge, for the gates' rows */
+    const int32_t *row_count;
+    tn_cuda_matrix input;
+    tn_cuda_matrix gates;
+    tn_cuda_matrix output;
+    int32_t rows;
+    int32_t width;
+    int32_t first_column;
+    tn_activation activation;
+} tn_cuda_gate;
+
+cudaError_t tn_cuda_launch_gate(tn_cuda_queue *queue, const tn_cuda_gate *gate);
+
 /* ---- Attention ---- */
 
 #define TN_CUDA_PAGE_TOKENS 64
-#define TN_CUDA_DECODE_HEADS 8  /* query heads to a block */
-#define TN_CUDA_DECODE_SPAN 128 /* positions that a block reads at once */
+#define TN_CUDA_DECODE_HEADS 8 /* query heads to a block */
+#define TN_CUDA_WARP_HEAD 256  /* the most of a head's numbers that one warp keeps sums for */
+
+/* Kernels are built for these sizes, and pad smaller heads with zeros. */
+#define TN_CUDA_BUILT_HEAD(size)                                                                   \
+    ((size) <= 64 ? 64 : (size) <= 128 ? 128 : (size) <= 256 ? 256 : 512)
+
+/* Positions that a block reads at once. */
+#define TN_CUDA_DECODE_SPAN(size) ((size) > TN_CUDA_WARP_HEAD ? 64 : 128)
 
 /* The input, the output and the cache are bfloat16. An op's share of a page is
  * [keys then values, kv_heads, TN_CUDA_PAGE_TOKENS, head_pitch], with zeros past head_size. */
@@ -282,7 +353,10 @@ typedef struct tn_cuda_attention {
     size_t page_numbers; /* from one page to the next */
     tn_cuda_norm query_norm;
     tn_cuda_norm key_norm;
+    tn_cuda_norm value_norm;
     const tn_rotary *rotary; /* may be NULL */
+    const float *sinks;      /* may be NULL */
+    tn_kv_source source;
     int32_t rows;
     int32_t sequences;
     int32_t heads;
@@ -291,7 +365,8 @@ typedef struct tn_cuda_attention {
     int32_t head_pitch;
     int32_t window; /* INT32_MAX if there is none */
     float scale;
-    /* Decode: [sequences, heads, splits] of up to TN_MAX_HEAD_SIZE + 2 floats.
+    float soft_cap;
+    /* Decode: [sequences, heads, splits] of the built head size + 2 floats.
      * Prefill: the normed and rotated queries, [rows, heads, head_pitch] in bfloat16. */
     void *scratch;
     uint32_t *counters;
@@ -304,11 +379,17 @@ cudaError_t tn_cuda_launch_decode(tn_cuda_queue *queue, const tn_cuda_attention 
 /* Norms and rotates any step's heads, into the scratch and the cache, for a flash kernel. */
 cudaError_t tn_cuda_launch_prepare(tn_cuda_queue *queue, const tn_cuda_attention *attention);
 
-/* A block takes 64 queries, or 128 if the head size is at most 128. */
-cudaError_t tn_cuda_launch_flash(tn_cuda_queue *queue, const tn_cuda_attention *attention,
-                                 int32_t block_queries);
+static inline size_t tn_cuda_flash_bytes(size_t built_head, size_t block_queries, size_t keys) {
+    return sizeof(uint16_t) *
+           ((block_queries + keys) * built_head + keys * TN_MIN(built_head, TN_CUDA_WARP_HEAD));
+}
 
-/* Only on compute capability 9.0, and for head sizes up to 128. A block takes 128 queries. */
+/* A block takes 64 queries, or 128 if the head size is at most 128. It takes a page of keys at a
+ * time, or 16 if the head size is above 256. */
+cudaError_t tn_cuda_launch_flash(tn_cuda_queue *queue, const tn_cuda_attention *attention,
+                                 int32_t block_queries, int32_t keys);
+
+/* Only on compute capability 9.0, and for head sizes up to 128 with no soft cap. A block takes 128 queries. */
 cudaError_t tn_cuda_launch_flash_hopper(tn_cuda_queue *queue, const tn_cuda_attention *attention);
 
 /* A step as a batch of a fixed size, whose places past the step's sequences have no rows. */

@@ -66,7 +66,7 @@ TN_DEVICE float times_sigmoid(float x, float argument) {
     return __fdividef(x, 1 + __expf(-argument));
 }
 
-TN_DEVICE float activate(tn_activation activation, float x) {
+TN_DEVICE float activate(tn_activation activation, float limit, float x) {
     switch (activation) {
     case TN_ACTIVATION_SILU:
         return times_sigmoid(x, x);
@@ -76,6 +76,13 @@ TN_DEVICE float activate(tn_activation activation, float x) {
         return times_sigmoid(x, (float)(M_2_SQRTPI * M_SQRT2) * (x + 0.044715f * x * x * x));
     case TN_ACTIVATION_RELU:
         return x < 0 ? 0 : x;
+    case TN_ACTIVATION_SIGMOID:
+        return times_sigmoid(1, x);
+    case TN_ACTIVATION_SOFT_CAP:
+        return limit * fast_tanh(__fdividef(x, limit));
+    case TN_ACTIVATION_CLAMPED_SILU:
+        x = x > limit ? limit : x;
+        return times_sigmoid(x, 1.702f * x);
     default:
         return x;
     }
@@ -88,10 +95,30 @@ struct Addends {
     float residual;
 };
 
-TN_DEVICE float finish(tn_activation activation, bool gated, float product, float up,
-                       Addends addends) {
-    const float active = activate(activation, product + addends.bias);
-    return addends.residual + (gated ? active * (up + addends.up_bias) : active);
+TN_DEVICE float finish(const tn_cuda_linear &linear, tn_activation activation, float product,
+                       float up, Addends addends) {
+    const float active = activate(activation, linear.limit, product + addends.bias);
+    up += addends.up_bias;
+    if (activation == TN_ACTIVATION_CLAMPED_SILU) {
+        up = fminf(fmaxf(up, -linear.limit), linear.limit) + 1;
+    }
+    return addends.residual + (linear.gated ? active * up : active);
+}
+
+/* Calls `apply` with the activation. The common ones are spared a choice for each element. */
+template <typename Apply>
+TN_DEVICE void with_activation(tn_activation activation, Apply apply) {
+    if (activation == TN_ACTIVATION_NONE) {
+        apply(TN_ACTIVATION_NONE);
+    } else if (activation == TN_ACTIVATION_SILU) {
+        apply(TN_ACTIVATION_SILU);
+    } else if (activation == TN_ACTIVATION_GELU_TANH) {
+        apply(TN_ACTIVATION_GELU_TANH);
+    } else if (activation == TN_ACTIVATION_CLAMPED_SILU) {
+        apply(TN_ACTIVATION_CLAMPED_SILU);
+    } else {
+        apply(activation);
+    }
 }
 
 /* Makes and stores a chunk of the output. */
@@ -107,27 +134,24 @@ TN_DEVICE void finish_chunk(const tn_cuda_linear &linear, int row, int chunk, Fl
             up_bias.at[i] = linear.bias[linear.out + min(chunk * CHUNK + i, linear.out - 1)];
         }
     }
-    const auto apply = [&](tn_activation activation) {
+    with_activation(linear.activation, [&](tn_activation activation) {
 #pragma unroll
         for (int i = 0; i < CHUNK; i++) {
-            y.at[i] = finish(activation, linear.gated, y.at[i], up.at[i],
+            y.at[i] = finish(linear, activation, y.at[i], up.at[i],
                              {bias.at[i], up_bias.at[i], residual.at[i]});
         }
-    };
-    /* The common cases are spared a choice for each element. */
-    if (linear.activation == TN_ACTIVATION_NONE) {
-        apply(TN_ACTIVATION_NONE);
-    } else if (linear.activation == TN_ACTIVATION_SILU) {
-        apply(TN_ACTIVATION_SILU);
-    } else {
-        apply(linear.activation);
-    }
+    });
     store_chunk(linear.output, row, chunk, y);
 }
 
 /* A block's weight rows are those of its outputs in turn, with each up row after its gate row. */
 TN_DEVICE int weight_row(const tn_cuda_linear &linear, int first_output, int block_row) {
     return first_output + (block_row >> linear.gated) + (block_row & linear.gated) * linear.out;
+}
+
+/* A thread for each chunk of a row, as far as a block goes. */
+static inline tn_cuda_grid row_grid(int rows, int width) {
+    return {{rows}, TN_MIN(TN_DIVIDE_UP(width, CHUNK * WARP) * WARP, 512), 0};
 }
 
 #endif

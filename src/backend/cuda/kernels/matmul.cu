@@ -1,68 +1,8 @@
 /* The product of a linear op and its epilogue on tensor cores, for any number of rows.
  *
- * A block of four warps makes one tile, over its split of the columns. Both factors pass through a
- * ring of stages in shared memory, which starts to fill with weights before the operand is ready.
- * Each warp has weight rows of its own, and decodes them in registers. Where blocks share a tile,
+ * A block of four warps makes one tile, over its split of the columns. Where blocks share a tile,
  * the last to end adds the parts in order. */
-#include "backend/cuda/kernels/linear.cuh"
-
-constexpr int WARPS = 4;
-constexpr int THREADS = WARPS * WARP;
-constexpr int STEP_CHUNKS = TN_CUDA_MATMUL_STEP / CHUNK;
-constexpr int FETCH_ROWS = THREADS / STEP_CHUNKS; /* at a time */
-
-template <int TILE_ROWS>
-struct Tiling {
-    static constexpr int WEIGHT_ROWS = TN_CUDA_MATMUL_WEIGHT_ROWS(TILE_ROWS);
-    static constexpr int WEIGHT_TILES = WEIGHT_ROWS / WARPS / 16; /* to a warp */
-    static constexpr int OPERAND_TILES = TILE_ROWS / 8;
-    static constexpr int SUM_PITCH = WEIGHT_ROWS + 4; /* spreads the rows over the banks */
-};
-
-/* One step's columns of some rows. Two rows are read at once, four chunks of each, so odd rows swap
- * their halves. */
-template <typename Chunk, int ROWS>
-struct Panel {
-    Chunk chunks[ROWS][STEP_CHUNKS];
-
-    __device__ Chunk &at(int row, int chunk) {
-        return chunks[row][chunk ^ row % 2 * 4];
-    }
-
-    /* By the whole block. `rows` are this thread's, at its chunk of step 0. */
-    __device__ void fetch(const Chunk *const (&rows)[ROWS / FETCH_ROWS], int step, bool inside) {
-#pragma unroll
-        for (int i = 0; i < ROWS / FETCH_ROWS; i++) {
-            char *to =
-                (char *)&at(i * FETCH_ROWS + threadIdx.x / STEP_CHUNKS, threadIdx.x % STEP_CHUNKS);
-            const char *from = (const char *)(rows[i] + (inside ? step * STEP_CHUNKS : 0));
-#pragma unroll
-            for (size_t byte = 0; byte < sizeof(Chunk); byte += 16) {
-                copy_async(to + byte, from + byte, inside ? 16 : 0);
-            }
-        }
-    }
-};
-
-template <typename Reader, int TILE_ROWS>
-struct Stage {
-    Panel<typename Reader::Chunk, Tiling<TILE_ROWS>::WEIGHT_ROWS> weights;
-    Panel<uint4, TILE_ROWS> operand;
-};
-
-/* Waits for the oldest of the stages that are being filled. */
-TN_DEVICE void wait_for_stage(int stages) {
-    if (stages == 8) {
-        wait_for_copy_groups<6>();
-    } else if (stages == 4) {
-        wait_for_copy_groups<2>();
-    } else if (stages == 3) {
-        wait_for_copy_groups<1>();
-    } else {
-        wait_for_copy_groups<0>();
-    }
-    __syncthreads();
-}
+#include "backend/cuda/kernels/matmul.cuh"
 
 struct Tile {
     int first_row;
@@ -71,99 +11,29 @@ struct Tile {
     int outputs;
 };
 
-template <int TILE_ROWS>
-struct Sums {
-    using T = Tiling<TILE_ROWS>;
-    float tiles[T::WEIGHT_TILES][T::OPERAND_TILES][4];
-
-    TN_DEVICE int own_row() {
-        return threadIdx.x / WARP * 16 * T::WEIGHT_TILES + threadIdx.x % WARP / 4;
-    }
-
-    template <typename Reader>
-    __device__ void add(Stage<Reader, TILE_ROWS> &stage) {
-#pragma unroll
-        for (int pass = 0; pass < STEP_CHUNKS / 4 * Reader::TERMS; pass++) {
-            const int chunk = pass / Reader::TERMS * 4 + threadIdx.x % 4;
-            uint4 terms[2 * T::WEIGHT_TILES];
-#pragma unroll
-            for (int i = 0; i < 2 * T::WEIGHT_TILES; i++) {
-                terms[i] = bf16_term<Reader>(stage.weights.at(own_row() + 8 * i, chunk),
-                                             pass % Reader::TERMS);
-            }
-#pragma unroll
-            for (int n = 0; n < T::OPERAND_TILES; n++) {
-                const uint4 x = stage.operand.at(8 * n + threadIdx.x % WARP / 4, chunk);
-#pragma unroll
-                for (int m = 0; m < T::WEIGHT_TILES; m++) {
-                    multiply_chunks(tiles[m][n], terms[2 * m], terms[2 * m + 1], x);
-                }
-            }
-        }
-    }
-
-    /* As [TILE_ROWS, SUM_PITCH]. */
-    __device__ void store(float *to) const {
-#pragma unroll
-        for (int i = 0; i < T::WEIGHT_TILES * T::OPERAND_TILES * 4; i++) {
-            const int m = i / 4 / T::OPERAND_TILES;
-            const int n = i / 4 % T::OPERAND_TILES;
-            const int row = 8 * n + 2 * (threadIdx.x % 4) + i % 2;
-            to[row * T::SUM_PITCH + own_row() + 16 * m + 8 * (i / 2 % 2)] = tiles[m][n][i % 4];
-        }
-    }
-};
-
-/* Leaves the block's sums in shared memory. Rows past the tile's end repeat its last. */
+/* Leaves the block's sums in shared memory, as [TILE_ROWS, SUM_PITCH]. */
 template <typename Reader, int TILE_ROWS>
 TN_DEVICE void multiply(const tn_cuda_matmul &job, const Tile &tile, void *shared) {
+    using T = Tiling<TILE_ROWS>;
     const tn_cuda_linear &linear = job.linear;
-    auto *ring = (Stage<Reader, TILE_ROWS> *)shared;
-    const int chunks = linear.weight.pitch / CHUNK;
-    const int all_steps = TN_DIVIDE_UP(chunks, STEP_CHUNKS);
-    const int first_step = all_steps * blockIdx.z / job.splits;
-    const int end_step = all_steps * (blockIdx.z + 1) / job.splits;
-    const int own_chunk = threadIdx.x % STEP_CHUNKS;
-    const typename Reader::Chunk *weight_rows[Tiling<TILE_ROWS>::WEIGHT_ROWS / FETCH_ROWS];
-    const uint4 *operand_rows[TILE_ROWS / FETCH_ROWS];
+    const int all_steps = TN_DIVIDE_UP(linear.weight.pitch / CHUNK, STEP_CHUNKS);
+    Sums<Reader, TILE_ROWS> sums = {};
+    sums.template add_steps<TILE_ROWS>(
+        shared, job.stages, all_steps * blockIdx.z / job.splits,
+        all_steps * (blockIdx.z + 1) / job.splits, linear.weight,
+        [&](int row) {
+            return weight_row(linear, tile.first_output,
+                              min(row, (tile.outputs << linear.gated) - 1));
+        },
+        job.operand, tile.rows, [&](int row) { return tile.first_row + row; });
 #pragma unroll
-    for (int i = 0; i < (int)TN_COUNT(weight_rows); i++) {
-        const int row = i * FETCH_ROWS + threadIdx.x / STEP_CHUNKS;
-        const int block_row = min(row, (tile.outputs << linear.gated) - 1);
-        weight_rows[i] =
-            Reader::at(linear.weight, weight_row(linear, tile.first_output, block_row), own_chunk);
-        if (i < (int)TN_COUNT(operand_rows)) {
-            operand_rows[i] =
-                Bf16::at(job.operand, tile.first_row + min(row, tile.rows - 1), own_chunk);
-        }
+    for (int i = 0; i < T::WEIGHT_TILES * T::OPERAND_TILES * 4; i++) {
+        const int m = i / 4 / T::OPERAND_TILES;
+        const int n = i / 4 % T::OPERAND_TILES;
+        const int row = 8 * n + 2 * (threadIdx.x % 4) + i % 2;
+        ((float *)shared)[row * T::SUM_PITCH + sums.own_row() + 16 * m + 8 * (i / 2 % 2)] =
+            sums.tiles[m][n][i % 4];
     }
-    const auto inside = [&](int step) { return step * STEP_CHUNKS + own_chunk < chunks; };
-
-    for (int i = 0; i < job.stages - 1 && first_step + i < end_step; i++) {
-        ring[i].weights.fetch(weight_rows, first_step + i, inside(first_step + i));
-    }
-    wait_for_last_kernel();
-    for (int i = 0; i < job.stages - 1; i++) {
-        if (first_step + i < end_step) {
-            ring[i].operand.fetch(operand_rows, first_step + i, inside(first_step + i));
-        }
-        close_copy_group();
-    }
-    Sums<TILE_ROWS> sums = {};
-    int spent = job.stages - 1;
-    for (int step = first_step; step < end_step; step++) {
-        const int ahead = step + job.stages - 1;
-        wait_for_stage(job.stages);
-        if (ahead < end_step) {
-            ring[spent].operand.fetch(operand_rows, ahead, inside(ahead));
-            ring[spent].weights.fetch(weight_rows, ahead, inside(ahead));
-        }
-        close_copy_group();
-        spent = spent + 1 == job.stages ? 0 : spent + 1;
-        sums.add(ring[spent]);
-    }
-    __syncthreads();
-    sums.store((float *)shared);
     __syncthreads();
 }
 

@@ -17,6 +17,15 @@ static __global__ void seed(const __grid_constant__ tn_cuda_seed job) {
     if (row >= (size_t)job.rows) {
         return;
     }
+    if (job.matrix.format == TN_MXFP4) {
+        constexpr int BLOCK_CHUNKS = TN_MXFP4_BLOCK / CHUNK;
+        if (chunk % BLOCK_CHUNKS == 0) {
+            tn_cuda_pack_mxfp4((char *)Mxfp4::at(job.matrix, row, 0), job.columns,
+                               chunk / BLOCK_CHUNKS,
+                               tn_seeded_block(job.seeded, thread_index() / BLOCK_CHUNKS));
+        }
+        return;
+    }
     Floats x;
 #pragma unroll
     for (int i = 0; i < CHUNK; i++) {

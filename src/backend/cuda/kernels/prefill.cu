@@ -3,6 +3,7 @@
  *
  * The second is flash attention over pages. A block of four warps takes a page at a time: it
  * fetches the values while it scores the keys, and the next page's keys while it adds the values.
+ * Two blocks share the values of the largest heads, and each works out all the scores.
  */
 #include "backend/cuda/kernels/flash.cuh"
 
@@ -26,12 +27,12 @@ static __global__ void prepare(const __grid_constant__ tn_cuda_attention job) {
     __syncthreads();
     wait_for_last_kernel();
     /* The whole row is asked for at once, since a warp takes its heads one by one. */
-    const int row_bytes = (job.heads + 2 * job.kv_heads) * job.head_size * sizeof(uint16_t);
+    const int heads = job.heads + (job.source == TN_KV_SHARED ? 0 : 2 * job.kv_heads);
+    const int row_bytes = min(heads * job.head_size, job.input.pitch) * sizeof(uint16_t);
     for (int byte = threadIdx.x * 32; byte < row_bytes; byte += PREPARE_THREADS * 32) {
         prefetch_to_l1((const char *)input_head(job, row, 0) + byte);
     }
-    for (int head = threadIdx.x / WARP; head < job.heads + 2 * job.kv_heads;
-         head += PREPARE_THREADS / WARP) {
+    for (int head = threadIdx.x / WARP; head < heads; head += PREPARE_THREADS / WARP) {
         const int cached = head - job.heads;
         const HeadKind kind = cached < 0 ? QUERY : cached < job.kv_heads ? KEY : VALUE;
         uint16_t *to =
@@ -40,20 +41,21 @@ static __global__ void prepare(const __grid_constant__ tn_cuda_attention job) {
     }
 }
 
-template <int HEAD, int TILES>
+template <int HEAD, int TILES, int KEYS>
 struct Shared {
     static constexpr int RUN = WARPS * TILES * 16;
-    using Own = Queries<HEAD, TILES, PAGE>;
+    static constexpr int VALUES = TN_MIN(HEAD, TN_CUDA_WARP_HEAD);
+    using Own = Queries<VALUES, TILES, KEYS>;
 
     Heads<HEAD, RUN, THREADS> queries;
-    Heads<HEAD, PAGE, THREADS> keys;
-    Heads<HEAD, PAGE, THREADS> values;
+    Heads<HEAD, KEYS, THREADS> keys;
+    Heads<VALUES, KEYS, THREADS> values;
 
     __device__ void score(Own &own) {
         const unsigned lane = threadIdx.x % WARP;
 #pragma unroll
-        for (int i = 0; i < TILES * PAGE / 2; i++) {
-            own.scores[i / (PAGE / 2)][i / 4 % (PAGE / 8)][i % 4] = 0;
+        for (int i = 0; i < TILES * KEYS / 2; i++) {
+            own.scores[i / (KEYS / 2)][i / 4 % (KEYS / 8)][i % 4] = 0;
         }
 #pragma unroll
         for (int chunk = 0; chunk < HEAD / CHUNK; chunk += 2) {
@@ -64,7 +66,7 @@ struct Shared {
                     load_tiles(queries.at(16 * m, own.first() + lane % 16, chunk, lane / 16));
             }
 #pragma unroll
-            for (int n = 0; n < PAGE / 8; n += 2) {
+            for (int n = 0; n < KEYS / 8; n += 2) {
                 const uint4 key =
                     load_tiles(keys.at(8 * n, lane / 16 * 8 + lane % 8, chunk, lane / 8 % 2));
 #pragma unroll
@@ -79,14 +81,14 @@ struct Shared {
     __device__ void add(Own &own) {
         const unsigned lane = threadIdx.x % WARP;
 #pragma unroll
-        for (int n = 0; n < PAGE / 16; n++) {
+        for (int n = 0; n < KEYS / 16; n++) {
             uint4 weights[TILES];
 #pragma unroll
             for (int m = 0; m < TILES; m++) {
-                weights[m] = own.weights(m, n);
+                weights[m] = left_factor(own.scores[m], n);
             }
 #pragma unroll
-            for (int chunk = 0; chunk < HEAD / CHUNK; chunk += 2) {
+            for (int chunk = 0; chunk < VALUES / CHUNK; chunk += 2) {
                 const uint4 value =
                     load_tiles_transposed(values.at(16 * n, lane % 16, chunk, lane / 16));
 #pragma unroll
@@ -99,40 +101,44 @@ struct Shared {
     }
 };
 
-template <int HEAD, int TILES>
+template <int HEAD, int TILES, int KEYS>
 static __global__ void __launch_bounds__(THREADS, 2)
     flash(const __grid_constant__ tn_cuda_attention job) {
     extern __shared__ uint4 memory[];
-    auto &shared = *(Shared<HEAD, TILES> *)memory;
+    auto &shared = *(Shared<HEAD, TILES, KEYS> *)memory;
     let_next_kernel_start();
     Run run;
     if (!run.find(job, shared.RUN)) {
         return;
     }
+    const int first_element = HEAD > shared.VALUES ? blockIdx.y * shared.VALUES : 0;
     int start = run.start(job);
     int page = run.page(job, start);
 
     wait_for_last_kernel();
     shared.queries.fetch_queries(job, run);
     shared.keys.fetch_cached(job, run, KEY, &page, start);
-    Queries<HEAD, TILES, PAGE> own;
-    for (; start <= run.last_position; start += PAGE) {
+    typename Shared<HEAD, TILES, KEYS>::Own own;
+    for (; start <= run.last_position; start += KEYS) {
         wait_for_copies();
         __syncthreads();
-        shared.values.fetch_cached(job, run, VALUE, &page, start);
-        page = run.page(job, start + PAGE);
+        shared.values.fetch_cached(job, run, VALUE, &page, start, first_element);
+        page = run.page(job, start + KEYS);
         shared.score(own);
+        if (job.soft_cap != 0) {
+ own.cap(job);
+}
         own.mask(job, run, start);
         wait_for_copies();
         __syncthreads();
-        if (start + PAGE <= run.last_position) {
-            shared.keys.fetch_cached(job, run, KEY, &page, start + PAGE);
+        if (start + KEYS <= run.last_position) {
+            shared.keys.fetch_cached(job, run, KEY, &page, start + KEYS);
         }
         own.weigh(score_scale(job));
         own.fade();
         shared.add(own);
     }
-    own.store(job, run);
+    own.store(job, run, first_element);
 }
 
 extern "C" cudaError_t tn_cuda_launch_prepare(tn_cuda_queue *queue, const tn_cuda_attention *job) {
@@ -143,14 +149,18 @@ extern "C" cudaError_t tn_cuda_launch_prepare(tn_cuda_queue *queue, const tn_cud
 }
 
 extern "C" cudaError_t tn_cuda_launch_flash(tn_cuda_queue *queue, const tn_cuda_attention *job,
-                                            int32_t block_queries) {
+                                            int32_t block_queries, int32_t keys) {
     return with_head_size(job->head_size, [&](auto size) {
         constexpr int HEAD = size.HEAD;
-        const tn_cuda_grid grid = {{run_blocks(job, block_queries)},
-                                   THREADS,
-                                   (2 * PAGE + block_queries) * HEAD * sizeof(uint16_t)};
-        const auto kernel = block_queries == 64 ? flash<HEAD, 1> : flash < HEAD,
-                   HEAD <= 128 ? 2 : 1 > ;
+        constexpr int MOST_TILES = HEAD <= 128 ? 2 : 1;
+        constexpr int FEWEST_KEYS = HEAD > TN_CUDA_WARP_HEAD ? 16 : PAGE;
+        const tn_cuda_grid grid = {
+            {run_blocks(job, block_queries), TN_DIVIDE_UP(HEAD, TN_CUDA_WARP_HEAD)},
+            THREADS,
+            tn_cuda_flash_bytes(HEAD, block_queries, keys)};
+        const auto kernel = block_queries > 64 ? flash<HEAD, MOST_TILES, PAGE>
+                            : keys < PAGE      ? flash<HEAD, 1, FEWEST_KEYS>
+                                               : flash<HEAD, 1, PAGE>;
         return tn_cuda_launch(queue, (const void *)kernel, grid, job);
     });
 }

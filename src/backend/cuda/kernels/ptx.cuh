@@ -26,6 +26,11 @@ TN_DEVICE void wait_for_last_kernel() {
 #endif
 }
 
+/* A barrier for warps 2 * pair and the next. */
+TN_DEVICE void meet_pair(int pair) {
+    asm volatile("bar.sync %0, 64;" ::"r"(pair + 1) : "memory");
+}
+
 /* ---- Memory ---- */
 
 /* 16 bytes that are read once and that no running kernel writes; zeros unless `wanted`. */
@@ -126,6 +131,12 @@ TN_DEVICE uint4 load_tiles_transposed(const void *row) {
     return tiles;
 }
 
+/* An 8 by 8 matrix, of which a lane has the word at row `group`, column 2 * member. */
+TN_DEVICE uint32_t transpose_tile(uint32_t word) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(word));
+    return word;
+}
+
 /* ---- Numbers. In a word of two, the first is the low half. ---- */
 
 TN_DEVICE uint32_t pack_bf16(float first, float second) {
@@ -134,8 +145,23 @@ TN_DEVICE uint32_t pack_bf16(float first, float second) {
     return word;
 }
 
+/* The 16 columns of some sums from 16 * `sixteen` on, as the left factor of a product. */
+template <int TILES>
+TN_DEVICE uint4 left_factor(const float (&sums)[TILES][4], int sixteen) {
+    const float(&left)[4] = sums[2 * sixteen];
+    const float(&right)[4] = sums[2 * sixteen + 1];
+    return {pack_bf16(left[0], left[1]), pack_bf16(left[2], left[3]), pack_bf16(right[0], right[1]),
+            pack_bf16(right[2], right[3])};
+}
+
 TN_DEVICE float2 unpack_bf16(uint32_t word) {
     return {__uint_as_float(word << 16), __uint_as_float(word & 0xffff0000u)};
+}
+
+TN_DEVICE uint32_t multiply_bf16(uint32_t a, uint32_t b) {
+    uint32_t word;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(word) : "r"(a), "r"(b), "r"(0x80008000u));
+    return word;
 }
 
 /* What is too large becomes the largest finite number. */
@@ -152,6 +178,14 @@ TN_DEVICE float2 unpack_f16(uint32_t word) {
         : "=f"(pair.x), "=f"(pair.y)
         : "r"(word));
     return pair;
+}
+
+TN_DEVICE uint32_t word_of(uint4 chunk, int word) {
+    return word == 0 ? chunk.x : word == 1 ? chunk.y : word == 2 ? chunk.z : chunk.w;
+}
+
+TN_DEVICE float fast_tanh(float x) {
+    return 1 - __fdividef(2, __expf(2 * x) + 1);
 }
 
 TN_DEVICE float fast_exp2(float power) {

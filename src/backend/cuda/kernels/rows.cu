@@ -17,12 +17,11 @@ static __global__ void embed(const __grid_constant__ tn_cuda_embed job) {
     const int position = sequence.position + row - sequence.first_row;
     for (int chunk = threadIdx.x; chunk * CHUNK < job.width; chunk += blockDim.x) {
         Floats x = load_chunk(job.table, token, chunk);
-        if (job.positions.data) {
-            const Floats added = load_chunk(job.positions, position, chunk);
+        const Floats added =
+            job.positions.data ? load_chunk(job.positions, position, chunk) : Floats{};
 #pragma unroll
-            for (int i = 0; i < CHUNK; i++) {
-                x.at[i] += added.at[i];
-            }
+        for (int i = 0; i < CHUNK; i++) {
+            x.at[i] = job.scale * x.at[i] + added.at[i];
         }
         store_chunk(job.output, row, chunk, x);
     }
@@ -58,11 +57,6 @@ static __global__ void finish_product(const __grid_constant__ tn_cuda_staging jo
     const Floats product = load_chunk(job.matrix, row, chunk);
     const Floats up = linear.gated ? load_chunk(job.matrix, row, chunks + chunk) : Floats{};
     finish_chunk(linear, row, chunk, product, up);
-}
-
-/* A thread for each chunk of a row, as far as a block goes. */
-static tn_cuda_grid row_grid(int rows, int width) {
-    return {{rows}, TN_MIN(TN_DIVIDE_UP(width, CHUNK * WARP) * WARP, 512), 0};
 }
 
 extern "C" cudaError_t tn_cuda_launch_embed(tn_cuda_queue *queue, const tn_cuda_embed *job) {

@@ -30,6 +30,17 @@ TN_DEVICE Number warp_reduce(Number number) {
     return number;
 }
 
+/* Of this lane's number and those of the lanes below it. */
+template <typename Number>
+TN_DEVICE Number warp_prefix_sum(Number number) {
+#pragma unroll
+    for (unsigned distance = 1; distance < WARP; distance *= 2) {
+        const Number below = __shfl_up_sync(ALL_LANES, number, distance);
+        number += threadIdx.x % WARP >= distance ? below : 0;
+    }
+    return number;
+}
+
 /* Over the four lanes that hold one row of a tensor-core tile. */
 template <typename Rule>
 TN_DEVICE float row_reduce(float number) {

@@ -17,11 +17,13 @@ TN_DEVICE uint64_t describe_strips(const void *start, uint32_t strip_bytes) {
            EIGHT_ROWS << 32 | SWIZZLE_128 << 62;
 }
 
+#define TN_HALF_SUM_NAMES                                                                          \
+    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, "   \
+    "%20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define TN_SUM_NAMES                                                                               \
-    "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, "  \
-    "%20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, "   \
-    "%38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, "   \
-    "%56, %57, %58, %59, %60, %61, %62, %63}"
+    "{" TN_HALF_SUM_NAMES ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, "    \
+    "%45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, "   \
+    "%63}"
 #define TN_SUM_TILE(i) "+f"(sum[i][0]), "+f"(sum[i][1]), "+f"(sum[i][2]), "+f"(sum[i][3])
 #define TN_SUM_TILES(i) TN_SUM_TILE(i), TN_SUM_TILE(i + 1), TN_SUM_TILE(i + 2), TN_SUM_TILE(i + 3)
 #define TN_SUM TN_SUM_TILES(0), TN_SUM_TILES(4), TN_SUM_TILES(8), TN_SUM_TILES(12)
@@ -43,17 +45,38 @@ TN_DEVICE void start_product(float (&sum)[16][4], uint4 a, uint64_t b) {
                  : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
 }
 
+/* sum[64, N] += a[64, 16] * b[N, 16]^T, for N of 128 or 64 */
+TN_DEVICE void start_product_by_rows(float (&sum)[16][4], uint4 a, uint64_t b) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 " TN_SUM_NAMES
+                 ", {%64, %65, %66, %67}, %68, 1, 1, 1, 0;"
+                 : TN_SUM
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+}
+
+TN_DEVICE void start_product_by_rows(float (&sum)[8][4], uint4 a, uint64_t b) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" TN_HALF_SUM_NAMES
+                 "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 0;"
+                 : TN_SUM_TILES(0), TN_SUM_TILES(4)
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+}
+
 TN_DEVICE void close_products() {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
+/* For all of the groups that were closed but the latest PENDING. */
+template <int PENDING = 0>
 TN_DEVICE void wait_for_products() {
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
 /* Keeps the compiler from moving any use of a sum across this point, such as above a wait. */
 TN_DEVICE void pin(float (&sum)[16][4]) {
     asm volatile("" : TN_SUM::"memory");
+}
+
+TN_DEVICE void pin(float (&sum)[8][4]) {
+    asm volatile("" : TN_SUM_TILES(0), TN_SUM_TILES(4)::"memory");
 }
 
 TN_DEVICE void pin(uint4 &words) {

@@ -1,0 +1,172 @@
+/* What the matrix-vector kernels share: a block's operand, and the pieces of a weight, 8 rows by
+ * one slab of columns, that its warps take in turn. */
+#ifndef TN_CUDA_MATVEC_CUH
+#define TN_CUDA_MATVEC_CUH
+
+#include "backend/cuda/kernels/linear.cuh"
+
+constexpr int PIECE_ROWS = 8;
+constexpr int SLAB = 256;
+constexpr int SLAB_CHUNKS = SLAB / CHUNK;
+constexpr int LANE_CHUNKS = SLAB_CHUNKS / 4;
+constexpr int WARPS = 16;
+constexpr int THREADS = WARPS * WARP;
+
+/* The threads that read one row of the input, and make that row of the output. */
+template <int ROWS>
+struct Team {
+    static constexpr int SIZE = THREADS / ROWS;
+
+    TN_DEVICE int row() {
+        return ROWS == 1 ? 0 : threadIdx.x / SIZE;
+    }
+    TN_DEVICE int rank() {
+        return ROWS == 1 ? threadIdx.x : threadIdx.x % SIZE;
+    }
+};
+
+/* Fetches the norm's weight, and clears the padding of the team's row. */
+template <int ROWS>
+TN_DEVICE void await_input(uint4 *operand, int padded_width, Floats *norm_weight,
+                           const tn_cuda_linear &linear) {
+    for (int chunk = Team<ROWS>::rank(); chunk * CHUNK < padded_width; chunk += Team<ROWS>::SIZE) {
+        if (chunk * CHUNK >= linear.in) {
+            operand[chunk] = {};
+        } else if (linear.norm.weight && Team<ROWS>::row() == 0) {
+            copy_async(norm_weight[chunk].at, linear.norm.weight + chunk * CHUNK, 16);
+            copy_async(norm_weight[chunk].at + 4, linear.norm.weight + chunk * CHUNK + 4, 16);
+        }
+    }
+    wait_for_copies();
+    if (ROWS > 1) {
+        __syncthreads();
+    }
+    wait_for_last_kernel();
+}
+
+/* The team's row, with an RMS norm or none. Returns what its products must be multiplied by: the
+ * norm's scale waits until then, so that the block has to meet only once. */
+template <int ROWS>
+TN_DEVICE float make_operand(uint4 *operand, const Floats *norm_weight,
+                             const tn_cuda_linear &linear, int source) {
+    using Own = Team<ROWS>;
+    __shared__ float warp_squares[ROWS][WARPS / ROWS];
+    if (linear.input.format == TN_F32) {
+        const bool norms = linear.norm.kind == TN_NORM_RMS;
+        float squares = 0;
+#pragma unroll 1
+        for (int chunk = Own::rank(); chunk * CHUNK < linear.in; chunk += Own::SIZE) {
+            Floats x = *F32::at(linear.input, source, chunk);
+            const Floats factors = norms ? norm_weight[chunk] : Floats{{1, 1, 1, 1, 1, 1, 1, 1}};
+#pragma unroll
+            for (int i = 0; i < CHUNK; i++) {
+                x.at[i] = chunk * CHUNK + i < linear.in ? x.at[i] : 0;
+                squares += x.at[i] * x.at[i];
+                x.at[i] *= factors.at[i];
+            }
+            operand[chunk] = Bf16::encode(x);
+        }
+        squares = warp_reduce<Sum>(squares);
+        if (threadIdx.x % WARP == 0) {
+            warp_squares[Own::row()][Own::rank() / WARP] = squares;
+        }
+        __syncthreads();
+        squares = 0;
+#pragma unroll
+        for (int warp = 0; warp < WARPS / ROWS; warp++) {
+            squares += warp_squares[Own::row()][warp];
+        }
+        return norms ? rsqrtf(__fdividef(squares, (float)linear.in) + linear.norm.epsilon) : 1;
+    }
+#pragma unroll 1
+    for (int chunk = Own::rank(); chunk * CHUNK < linear.in; chunk += Own::SIZE) {
+        copy_async(operand + chunk, Bf16::at(linear.input, source, chunk),
+                   min(linear.in - chunk * CHUNK, CHUNK) * sizeof(uint16_t));
+    }
+    wait_for_copies();
+    __syncthreads();
+    return 1;
+}
+
+/* A lane has row `group` of a piece, and every fourth chunk from `member` on. */
+template <typename Reader>
+struct Piece {
+    static constexpr int COLUMNS = SLAB;
+    typename Reader::Chunk chunks[LANE_CHUNKS];
+
+    __device__ void load(const tn_cuda_linear &linear, int row, int slab, bool wanted) {
+        const int first = slab * SLAB_CHUNKS + threadIdx.x % 4;
+        const int columns = wanted ? linear.in - first * CHUNK : 0;
+        const auto *from = Reader::at(linear.weight, row, first);
+#pragma unroll
+        for (int i = 0; i < LANE_CHUNKS; i++) {
+            chunks[i] = Reader::stream(from + 4 * i, 4 * i * CHUNK < columns);
+        }
+    }
+
+    /* The dot product with operand row `member`; `operand` is row group / 2. Tensor cores take a
+     * chunk as it is, its even words as row `group` and its odd ones as row group + 8. So an
+     * operand row has one column for its even words and one for its odd ones, and the two sums that
+     * pair like with like count. */
+    __device__ float dot(const uint4 *operand, int slab) const {
+        const uint32_t *words = (const uint32_t *)(operand + slab * SLAB_CHUNKS + threadIdx.x % 4) +
+                                threadIdx.x / 4 % 2;
+        float sums[2][4] = {};
+#pragma unroll
+        for (int i = 0; i < LANE_CHUNKS; i++) {
+#pragma unroll
+            for (int term = 0; term < Reader::TERMS; term++) {
+                multiply_tiles(sums[i % 2], bf16_term<Reader>(chunks[i], term), words[16 * i],
+                               words[16 * i + 2]);
+            }
+        }
+        return (sums[0][0] + sums[0][3]) + (sums[1][0] + sums[1][3]);
+    }
+};
+
+/* A lane has every fourth block, whole. */
+template <>
+struct Piece<Mxfp4> {
+    static constexpr int BLOCKS = 4;
+    static constexpr int COLUMNS = 4 * BLOCKS * TN_MXFP4_BLOCK;
+    uint4 chunks[BLOCKS];
+    uint32_t scales[BLOCKS];
+
+    __device__ void load(const tn_cuda_linear &linear, int row, int slab, bool wanted) {
+        const int first = slab * 4 * BLOCKS + threadIdx.x % 4;
+        const int left = wanted ? linear.in / TN_MXFP4_BLOCK - first : 0;
+        const uint4 *from = (const uint4 *)Mxfp4::at(linear.weight, row, 0) + first;
+        const uint8_t *scale = Mxfp4::scales(linear.weight, row) + first;
+#pragma unroll
+        for (int i = 0; i < BLOCKS; i++) {
+            chunks[i] = load_streaming(from + 4 * i, 4 * i < left);
+            scales[i] = 4 * i < left ? __ldg(scale + 4 * i) : 0;
+        }
+    }
+
+    __device__ float dot(const uint4 *operand, int slab) const {
+        operand += (slab * 4 * BLOCKS + threadIdx.x % 4) * 4 + threadIdx.x / 4 % 2;
+        float sums[2][4] = {};
+#pragma unroll
+        for (int i = 0; i < BLOCKS; i++) {
+            const uint4 early = operand[16 * i];
+            const uint4 late = operand[16 * i + 2];
+#pragma unroll
+            for (int word = 0; word < 4; word++) {
+                multiply_tiles(sums[word % 2], Mxfp4::term(word_of(chunks[i], word), scales[i]),
+                               word_of(early, word), word_of(late, word));
+            }
+        }
+        return ((sums[0][0] + sums[0][3]) + (sums[1][0] + sums[1][3])) * Mxfp4::GAIN;
+    }
+};
+
+TN_DEVICE void store_output(const tn_cuda_matrix &output, int row, int column, float number) {
+    if (output.format == TN_F32) {
+        ((float *)F32::at(output, row, 0))[column] = number;
+    } else {
+        ((uint16_t *)Bf16::at(output, row, 0))[column] = narrow_bf16(number);
+    }
+}
+
+#endif
