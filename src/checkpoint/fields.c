@@ -31,6 +31,10 @@ bool tn_field_is_null(const tn_fields *fields, const char *key) {
     return false;
 }
 
+const char *tn_field_spelling(const tn_fields *fields, const char *key, const char *preferred) {
+    return tn_field_is_set(fields, preferred) ? preferred : key;
+}
+
 static bool is_of_kind(const tn_json *value, tn_json_kind kind) {
     double number = 0;
     return kind == TN_JSON_REAL ? tn_json_number(&number, value) : value->kind == kind;

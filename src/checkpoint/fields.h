@@ -23,6 +23,9 @@ void tn_field_fail(const tn_fields *fields, tine_status status, const char *key,
 bool tn_field_is_set(const tn_fields *fields, const char *key);
 bool tn_field_is_null(const tn_fields *fields, const char *key);
 
+/* The name under which to read a field that has two: `preferred`, if that is set. */
+const char *tn_field_spelling(const tn_fields *fields, const char *key, const char *preferred);
+
 /* The range does not bind the fallback. */
 int32_t tn_field_integer(const tn_fields *fields, const char *key, int32_t fallback, int32_t lowest,
                          int32_t highest);

@@ -3,31 +3,36 @@
 
 #include <stdio.h>
 
-static const tn_family *const family_tables[] = {tn_llama_families, tn_gpt2_families};
+static const tn_family *const family_tables[] = {
+    tn_llama_families,  tn_qwen3_5_families, tn_gemma_families,
+    tn_gemma4_families, tn_gpt_oss_families, tn_gpt2_families,
+};
 
-/* Multimodal models whose text path is one of the families unchanged, and their image parts. */
-static const char *const wrappers[] = {"llava", "mistral3"};
-static const char *const image_parts[] = {"vision_tower.", "multi_modal_projector.",
-                                          "model.vision_tower.", "model.multi_modal_projector."};
+/* Multimodal models whose text path is any one of the families, unchanged. */
+static const char *const open_wrappers[] = {"llava", "mistral3"};
 
-static bool is_wrapper(const char *type) {
-    bool found = false;
-    for (size_t i = 0; i < TN_COUNT(wrappers); i++) {
-        found = found || strcmp(type, wrappers[i]) == 0;
+/* What a multimodal model has for images and sound. */
+static const char *const other_parts[] = {"vision_tower", "multi_modal_projector", "visual",
+                                          "embed_vision", "audio_tower",           "embed_audio"};
+
+static const tn_family *find_family(tn_loader *loader, const tn_fields *top) {
+    const char *type = tn_field_string(top, "model_type", NULL);
+    for (size_t i = 0; i < TN_COUNT(open_wrappers); i++) {
+        loader->wrapped = loader->wrapped || strcmp(type, open_wrappers[i]) == 0;
     }
-    return found;
-}
-
-static const tn_family *find_family(const tn_fields *fields) {
-    const char *type = tn_field_string(fields, "model_type", NULL);
+    const tn_fields *fields = loader->wrapped ? &loader->config : top;
+    type = tn_field_string(fields, "model_type", NULL);
     char names[256] = "";
     for (size_t table = 0; table < TN_COUNT(family_tables); table++) {
         for (const tn_family *family = family_tables[table]; family->name; family++) {
-            if (strcmp(type, family->name) == 0) {
+            const bool is_wrapper = family->wrapper && strcmp(type, family->wrapper) == 0;
+            if (is_wrapper || strcmp(type, family->name) == 0) {
+                loader->wrapped = loader->wrapped || is_wrapper;
                 return family;
             }
             const size_t used = strlen(names);
-            snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "", family->name);
+            snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "",
+                     family->wrapper ? family->wrapper : family->name);
         }
     }
     tn_field_fail(fields, TINE_UNSUPPORTED, "model_type",
@@ -49,27 +54,31 @@ static void refuse_other_tasks(const tn_fields *config) {
     }
 }
 
-static void refuse_quantisation(const tn_fields *config) {
+static void read_quantisation(tn_loader *loader, const tn_fields *config, bool takes_mxfp4) {
     static const char *const keys[] = {"quantization_config", "quantization", "compression_config"};
     for (size_t i = 0; i < TN_COUNT(keys); i++) {
         const tn_fields scheme = tn_field_object(config, keys[i]);
-        if (scheme.object) {
+        if (takes_mxfp4 && strcmp(tn_field_string(&scheme, "quant_method", ""), "mxfp4") == 0) {
+            loader->mxfp4 = true;
+        } else if (scheme.object) {
             const char *method = tn_field_string(&scheme, "mode", "affine");
             method = tn_field_string(&scheme, "quant_algo", method);
             tn_field_fail(config, TINE_UNSUPPORTED, keys[i],
-                          "\"%.100s\" is not supported; weights must be BF16, F16 or F32",
+                          "\"%.100s\" is not supported; weights must be BF16, F16 or F32, or "
+                          "gpt-oss's own MXFP4",
                           tn_field_string(&scheme, "quant_method", method));
         }
     }
 }
 
-static tn_format read_dtype(const tn_fields *top, const tn_fields *text) {
+static tn_format read_dtype(const tn_loader *loader, const tn_fields *top) {
     static const char *const names[] = {
         [TN_F32] = "float32", [TN_F16] = "float16", [TN_BF16] = "bfloat16"};
-    const tn_fields *config =
-        tn_field_is_set(top, "dtype") || tn_field_is_set(top, "torch_dtype") ? top : text;
-    const char *key = tn_field_is_set(config, "dtype") ? "dtype" : "torch_dtype";
-    const char *name = tn_field_string(config, key, "float32");
+    const bool on_top = tn_field_is_set(top, "dtype") || tn_field_is_set(top, "torch_dtype");
+    const tn_fields *config = on_top ? top : &loader->config;
+    const char *key = tn_field_spelling(config, "torch_dtype", "dtype");
+    /* The published MXFP4 configs name no type for their other weights. */
+    const char *name = tn_field_string(config, key, names[loader->mxfp4 ? TN_BF16 : TN_F32]);
     for (int format = 0; format < TN_FLOAT_FORMAT_COUNT; format++) {
         if (strcmp(name, names[format]) == 0) {
             return (tn_format)format;
@@ -79,15 +88,15 @@ static tn_format read_dtype(const tn_fields *top, const tn_fields *text) {
     return TN_F32;
 }
 
-static tine_status refuse_unused(const tn_tensors *tensors, bool wrapped, tine_error *error) {
+static tine_status refuse_unused(tn_loader *loader, tine_error *error) {
+    for (size_t i = 0; loader->wrapped && i < TN_COUNT(other_parts); i++) {
+        tn_loader_skip_all(loader, tn_name_of("%s.", other_parts[i]).text);
+        tn_loader_skip_all(loader, tn_name_of("model.%s.", other_parts[i]).text);
+    }
+    const tn_tensors *tensors = &loader->checkpoint->tensors;
     for (const tn_tensor *tensor = tensors->items; tensor < tensors->items + tensors->count;
          tensor++) {
-        bool accounted_for = tensor->accounted_for;
-        for (size_t i = 0; wrapped && i < TN_COUNT(image_parts); i++) {
-            accounted_for = accounted_for ||
-                            tn_str_starts_with(tn_str_of(tensor->name), tn_str_of(image_parts[i]));
-        }
-        if (!accounted_for) {
+        if (!tensor->accounted_for) {
             return TN_FAIL(error, TINE_BAD_FILE,
                            "%s: tensor %.200s is left unused by the model that config.json "
                            "describes",
@@ -102,14 +111,13 @@ tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoin
     tn_loader loader = {.checkpoint = checkpoint, .seeded = seeded};
     tine_error *failure = &loader.builder.failure;
     const tn_fields top = tn_checkpoint_fields(checkpoint, failure);
-    const bool wrapped = is_wrapper(tn_field_string(&top, "model_type", NULL));
     loader.config = tn_checkpoint_text_fields(checkpoint, failure);
-    const tn_family *family = find_family(wrapped ? &loader.config : &top);
+    const tn_family *family = find_family(&loader, &top);
     refuse_other_tasks(&top);
-    refuse_quantisation(&top);
-    refuse_quantisation(&loader.config);
+    read_quantisation(&loader, &top, family && family->takes_mxfp4);
+    read_quantisation(&loader, &loader.config, family && family->takes_mxfp4);
     if (seeded) {
-        loader.format = read_dtype(&top, &loader.config);
+        loader.format = read_dtype(&loader, &top);
     }
     if (family && failure->status == TINE_OK) {
         family->build(&loader, family->variant);
@@ -117,7 +125,7 @@ tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoin
                                  .context = loader.context};
     }
     if (!seeded && failure->status == TINE_OK) {
-        refuse_unused(&checkpoint->tensors, wrapped, failure);
+        refuse_unused(&loader, failure);
     }
     return tn_build_finish(&out->program, &loader.builder, error);
 }

@@ -8,10 +8,16 @@ typedef struct tn_family {
     const char *name; /* the config's model_type */
     void (*build)(tn_loader *loader, const void *variant);
     const void *variant; /* for families that share a builder */
+    const char *wrapper; /* the model_type of the multimodal model around it, if it has its own */
+    bool takes_mxfp4;
 } tn_family;
 
 /* Each ends with a family that has no name. */
 extern const tn_family tn_llama_families[];
+extern const tn_family tn_qwen3_5_families[];
+extern const tn_family tn_gemma_families[];
+extern const tn_family tn_gemma4_families[];
+extern const tn_family tn_gpt_oss_families[];
 extern const tn_family tn_gpt2_families[];
 
 typedef struct tn_architecture {

@@ -7,30 +7,26 @@
 typedef struct shape {
     int32_t heads;
     int32_t inner;
-    float epsilon;
     tn_activation activation;
     bool scales_by_size;
     bool scales_by_layer;
 } shape;
 
 /* transformers takes the usual name of a field in place of GPT-2's own. */
-static const char *spelling(const tn_fields *config, const char *own, const char *usual) {
-    return tn_field_is_set(config, usual) ? usual : own;
-}
-
 static shape read_shape(tn_loader *loader) {
     const tn_fields *config = &loader->config;
-    const char *width_key = spelling(config, "n_embd", "hidden_size");
-    const char *heads_key = spelling(config, "n_head", "num_attention_heads");
-    loader->layers = tn_field_integer(config, spelling(config, "n_layer", "num_hidden_layers"),
+    const char *width_key = tn_field_spelling(config, "n_embd", "hidden_size");
+    const char *heads_key = tn_field_spelling(config, "n_head", "num_attention_heads");
+    loader->layers = tn_field_integer(config, tn_field_spelling(config, "n_layer", "num_hidden_layers"),
                                       TN_REQUIRED, 1, TN_MAX_LAYERS);
     loader->hidden_size = tn_field_integer(config, width_key, TN_REQUIRED, 1, TN_MAX_WIDTH / 4);
     loader->context =
-        tn_read_context(config, spelling(config, "n_positions", "max_position_embeddings"), 1024);
+        tn_read_context(config, tn_field_spelling(config, "n_positions", "max_position_embeddings"), 1024);
+    loader->vocabulary = tn_read_size(config, "vocab_size", 0, TN_MAX_VOCABULARY);
     shape sizes = {0};
     sizes.heads = tn_field_integer(config, heads_key, TN_REQUIRED, 1, TN_MAX_HEADS);
     sizes.inner = tn_field_integer(config, "n_inner", 4 * loader->hidden_size, 1, TN_MAX_WIDTH);
-    sizes.epsilon = tn_read_epsilon(config, "layer_norm_epsilon", 1e-5);
+    loader->epsilon = tn_read_epsilon(config, "layer_norm_epsilon", 1e-5);
     sizes.activation = tn_read_activation(config, "activation_function", "gelu_new");
     sizes.scales_by_size = tn_field_boolean(config, "scale_attn_weights", true);
     sizes.scales_by_layer = tn_field_boolean(config, "scale_attn_by_inverse_layer_idx", false);
@@ -47,29 +43,33 @@ static shape read_shape(tn_loader *loader) {
 
 static tn_linear bind_conv1d(tn_loader *loader, const char *module, int32_t in, int32_t out) {
     return tn_bind_linear(loader,
-                          (tn_projection){in, {{module, out}}, .bias = true, .transposed = true});
+                          (tn_projection){in, {{module, .out = out}}, .bias = true, .transposed = true});
 }
 
-static tn_decoder_layer bind_layer(tn_loader *loader, const shape *sizes, int32_t index) {
+static int32_t add_attention(tn_loader *loader, int32_t stream, const shape *sizes) {
+    tn_builder *builder = &loader->builder;
     const int32_t hidden = loader->hidden_size;
-    const int32_t head_size = hidden / sizes->heads;
-    const double scale = (sizes->scales_by_size ? 1 / sqrt(head_size) : 1) /
-                         (sizes->scales_by_layer ? index + 1 : 1);
-    tn_decoder_layer layer = {
-        .attention = {sizes->heads, sizes->heads, head_size, .scale = (float)scale,
-                      .rotary = TN_NONE, .sinks = TN_NONE},
-    };
-    tn_loader_enter_layer(loader, "h", index);
-    layer.project_in = bind_conv1d(loader, "attn.c_attn", hidden, 3 * hidden);
-    layer.project_in.norm = tn_bind_norm(loader, "ln_1", TN_NORM_LAYER, hidden, sizes->epsilon);
-    layer.project_out = bind_conv1d(loader, "attn.c_proj", hidden, hidden);
-    layer.up = bind_conv1d(loader, "mlp.c_fc", hidden, sizes->inner);
-    layer.up.norm = tn_bind_norm(loader, "ln_2", TN_NORM_LAYER, hidden, sizes->epsilon);
-    layer.up.activation = sizes->activation;
-    layer.down = bind_conv1d(loader, "mlp.c_proj", sizes->inner, hidden);
+    tn_attention op = tn_attention_of(sizes->heads, sizes->heads, hidden / sizes->heads);
+    op.scale = (float)((sizes->scales_by_size ? 1 / sqrt(op.head_size) : 1) /
+                       (sizes->scales_by_layer ? loader->layer + 1 : 1));
+    tn_linear in = bind_conv1d(loader, "attn.c_attn", hidden, 3 * hidden);
+    in.norm = tn_bind_norm(loader, "ln_1", TN_NORM_LAYER, hidden);
+    const int32_t attended = tn_build_attention(builder, tn_build_linear(builder, stream, in), op);
+    tn_linear out = bind_conv1d(loader, "attn.c_proj", hidden, hidden);
+    out.residual = stream;
     tn_loader_skip(loader, "attn.bias"); /* these two are the causal mask */
     tn_loader_skip(loader, "attn.masked_bias");
-    return layer;
+    return tn_add_projection_out(loader, attended, out);
+}
+
+static int32_t add_feed_forward(tn_loader *loader, int32_t stream, const shape *sizes) {
+    const int32_t hidden = loader->hidden_size;
+    tn_linear up = bind_conv1d(loader, "mlp.c_fc", hidden, sizes->inner);
+    up.norm = tn_bind_norm(loader, "ln_2", TN_NORM_LAYER, hidden);
+    up.activation = sizes->activation;
+    tn_linear down = bind_conv1d(loader, "mlp.c_proj", sizes->inner, hidden);
+    down.residual = stream;
+    return tn_build_linear(&loader->builder, tn_build_linear(&loader->builder, stream, up), down);
 }
 
 static void build(tn_loader *loader, const void *variant) {
@@ -82,12 +82,14 @@ static void build(tn_loader *loader, const void *variant) {
     int32_t stream =
         tn_build_embed(&loader->builder, (tn_embed){vocabulary.table, positions, .scale = 1});
     for (int32_t index = 0; index < loader->layers; index++) {
-        stream = tn_add_decoder_layer(loader, stream, index, bind_layer(loader, &sizes, index));
+        tn_loader_enter_layer(loader, "h", index);
+        stream = add_attention(loader, stream, &sizes);
+        stream = add_feed_forward(loader, stream, &sizes);
     }
     tn_loader_enter_root(loader);
-    const tn_norm norm =
-        tn_bind_norm(loader, "ln_f", TN_NORM_LAYER, loader->hidden_size, sizes.epsilon);
-    tn_add_language_head(loader, stream, norm, vocabulary.head);
+    tn_linear head = tn_linear_of(vocabulary.head, TN_NONE);
+    head.norm = tn_bind_norm(loader, "ln_f", TN_NORM_LAYER, loader->hidden_size);
+    tn_build_head(&loader->builder, stream, head);
 }
 
-const tn_family tn_gpt2_families[] = {{"gpt2", build, NULL}, {0}};
+const tn_family tn_gpt2_families[] = {{"gpt2", .build = build}, {0}};

@@ -1,16 +1,7 @@
-/* Llama and its near kin: RMS norms, rotary positions, grouped KV heads and a gated feed-forward.
- */
-#include <math.h>
-
-#include "models/blocks.h"
+/* Llama and its near kin: RMS norms, rotary positions, grouped KV heads, and a gated feed-forward
+ * that may be a mixture of experts. */
 #include "models/family.h"
-#include "models/rotary.h"
-
-typedef enum window_rule {
-    NO_WINDOW,
-    WINDOW_IN_EVERY_LAYER,
-    WINDOW_IF_ENABLED, /* by use_sliding_window, from layer max_window_layers on */
-} window_rule;
+#include "models/mixture.h"
 
 /* How a family differs from the others, and what its config means by leaving a field out. */
 typedef struct variant {
@@ -19,220 +10,147 @@ typedef struct variant {
     bool query_key_value_bias;
     bool head_norms;
     bool joined_projections; /* qkv_proj and gate_up_proj */
-    window_rule window_rule;
+    bool has_window;
+    bool window_is_optional; /* by use_sliding_window */
+    bool window_starts_late; /* at layer max_window_layers */
     tn_rotary_request rotary;
-    int32_t default_window;
-    int32_t default_kv_heads;  /* 0: as many as there are heads */
-    int32_t default_head_size; /* 0: the hidden size over the heads */
-    int32_t default_context;
-    double default_epsilon;
+    tn_usual_sizes usual;
+    tn_usual_mixture mixture;
 } variant;
 
-typedef struct shape {
-    int32_t heads;
-    int32_t kv_heads;
-    int32_t head_size;
-    int32_t inner;
-    bool attention_bias;
-    bool mlp_bias;
-    float epsilon;
-    tn_activation activation;
-    int32_t window;
-    int32_t first_windowed_layer;
-    const tn_json *layer_types;
-} shape;
-
-static void read_heads(shape *out, const tn_loader *loader, const variant *kind) {
+/* Gives the window, or 0. */
+static int32_t read_windows(tn_layer_types *types, const tn_loader *loader, const variant *kind) {
     const tn_fields *config = &loader->config;
-    out->heads = tn_field_integer(config, "num_attention_heads", TN_REQUIRED, 1, TN_MAX_HEADS);
-    const char *key = "num_key_value_heads";
-    const bool has_default = kind->default_kv_heads && !tn_field_is_null(config, key);
-    out->kv_heads = tn_field_integer(config, key, has_default ? kind->default_kv_heads : out->heads,
-                                     1, TN_MAX_HEADS);
-    if (out->heads % out->kv_heads != 0) {
-        tn_field_fail(config, TINE_BAD_FILE, key, "is %d, which does not divide %d heads",
-                      out->kv_heads, out->heads);
-    }
-    const int32_t usual =
-        kind->default_head_size ? kind->default_head_size : loader->hidden_size / out->heads;
-    out->head_size = tn_field_integer(config, "head_dim", usual, 1, TN_MAX_WIDTH);
-    tn_check_head_size(config, tn_field_is_set(config, "head_dim") ? "head_dim" : "hidden_size",
-                       out->head_size);
-}
-
-static void read_windows(shape *out, const tn_loader *loader, const variant *kind) {
-    const tn_fields *config = &loader->config;
-    const bool enabled = kind->window_rule == WINDOW_IF_ENABLED
+    const bool enabled = kind->window_is_optional
                              ? tn_field_boolean(config, "use_sliding_window", false)
-                             : kind->window_rule == WINDOW_IN_EVERY_LAYER;
-    if (enabled && !tn_field_is_null(config, "sliding_window")) {
-        out->window = tn_field_integer(config, "sliding_window", kind->default_window, 1, 1 << 30);
+                             : kind->has_window;
+    const int32_t window = enabled ? tn_read_window(config, &kind->usual) : 0;
+    const int32_t first = kind->window_starts_late
+                              ? tn_field_integer(config, "max_window_layers", 28, 0, INT32_MAX)
+                              : 0;
+    tn_read_layer_types(types, loader, TN_LAYER_SLIDING, 1);
+    if (window && !tn_field_is_set(config, "layer_types")) {
+        for (int32_t layer = first; layer < loader->layers; layer++) {
+            types->of[layer] = TN_LAYER_SLIDING;
+        }
     }
-    if (kind->window_rule == WINDOW_IF_ENABLED) {
-        out->first_windowed_layer = tn_field_integer(config, "max_window_layers", 28, 0, INT32_MAX);
-    }
-    out->layer_types = tn_field_array(config, "layer_types", TN_JSON_STRING);
-    if (out->layer_types && out->layer_types->count != (uint32_t)loader->layers) {
-        tn_field_fail(config, TINE_BAD_FILE, "layer_types", "has %u items for %d layers",
-                      out->layer_types->count, loader->layers);
-    }
+    return window;
 }
 
-static const char *const layer_type_names[] = {"full_attention", "sliding_attention"};
-
-static bool is_windowed(const tn_loader *loader, const shape *sizes, int32_t layer) {
-    if (!sizes->layer_types) {
-        return sizes->window && layer >= sizes->first_windowed_layer;
-    }
-    const char *type = sizes->layer_types->items[layer].string.data;
-    const bool windowed = strcmp(type, layer_type_names[true]) == 0;
-    if (!windowed && strcmp(type, layer_type_names[false]) != 0) {
-        tn_field_fail(&loader->config, TINE_UNSUPPORTED, "layer_types",
-                      "has \"%.100s\", which is not a supported type of layer", type);
-    } else if (windowed && !sizes->window) {
-        tn_field_fail(&loader->config, TINE_BAD_FILE, "layer_types",
-                      "has sliding_attention, but no sliding_window is in use");
-    }
-    return windowed;
-}
-
-static void bind_attention(tn_decoder_layer *layer, tn_loader *loader, const variant *kind,
-                           const shape *sizes) {
-    const int32_t hidden = loader->hidden_size;
-    const int32_t queries = sizes->heads * sizes->head_size;
-    const int32_t keys = sizes->kv_heads * sizes->head_size;
-    const tn_projection joined = {hidden, .parts = {{"self_attn.qkv_proj", queries + 2 * keys}}};
-    const tn_projection apart = {
-        hidden,
-        {{"self_attn.q_proj", queries}, {"self_attn.k_proj", keys}, {"self_attn.v_proj", keys}},
-        .bias = sizes->attention_bias || kind->query_key_value_bias,
+static tn_self_attention read_attention(const tn_loader *loader, const variant *kind) {
+    const bool bias =
+        kind->reads_attention_bias && tn_field_boolean(&loader->config, "attention_bias", false);
+    return (tn_self_attention){
+        .op = tn_read_heads(loader, &kind->usual),
+        .bias_in = bias || kind->query_key_value_bias,
+        .bias_out = bias,
+        .joined = kind->joined_projections,
+        .head_norms = kind->head_norms,
     };
-    layer->project_in = tn_bind_linear(loader, kind->joined_projections ? joined : apart);
-    layer->project_in.norm =
-        tn_bind_norm(loader, "input_layernorm", TN_NORM_RMS, hidden, sizes->epsilon);
-    layer->attention = tn_attention_of(sizes->heads, sizes->kv_heads, sizes->head_size);
-    if (kind->head_norms) {
-        layer->attention.query_norm =
-            tn_bind_norm(loader, "self_attn.q_norm", TN_NORM_RMS, sizes->head_size, sizes->epsilon);
-        layer->attention.key_norm =
-            tn_bind_norm(loader, "self_attn.k_norm", TN_NORM_RMS, sizes->head_size, sizes->epsilon);
-    }
-    layer->project_out = tn_bind_linear(
-        loader,
-        (tn_projection){queries, {{"self_attn.o_proj", hidden}}, .bias = sizes->attention_bias});
-    tn_loader_skip(loader, "self_attn.rotary_emb.inv_freq");
 }
 
-static void bind_feed_forward(tn_decoder_layer *layer, tn_loader *loader, const variant *kind,
-                              const shape *sizes) {
-    const int32_t hidden = loader->hidden_size;
-    const int32_t inner = sizes->inner;
-    const tn_projection joined = {hidden, .parts = {{"mlp.gate_up_proj", 2 * inner}}};
-    const tn_projection apart = {
-        hidden, {{"mlp.gate_proj", inner}, {"mlp.up_proj", inner}}, .bias = sizes->mlp_bias};
-    layer->up = tn_bind_linear(loader, kind->joined_projections ? joined : apart);
-    layer->up.norm =
-        tn_bind_norm(loader, "post_attention_layernorm", TN_NORM_RMS, hidden, sizes->epsilon);
-    layer->up.activation = sizes->activation;
-    layer->up.gated = true;
-    layer->down = tn_bind_linear(
-        loader, (tn_projection){inner, {{"mlp.down_proj", hidden}}, .bias = sizes->mlp_bias});
-}
-
-static shape read_shape(tn_loader *loader, const variant *kind) {
+static tn_mixture read_feed_forward(tn_loader *loader, const variant *kind) {
     const tn_fields *config = &loader->config;
-    loader->layers = tn_field_integer(config, "num_hidden_layers", TN_REQUIRED, 1, TN_MAX_LAYERS);
-    loader->hidden_size = tn_field_integer(config, "hidden_size", TN_REQUIRED, 1, TN_MAX_WIDTH);
-    loader->context = tn_read_context(config, "max_position_embeddings", kind->default_context);
-    shape sizes = {0};
-    sizes.inner = tn_field_integer(config, "intermediate_size", TN_REQUIRED, 1, TN_MAX_WIDTH);
-    sizes.attention_bias =
-        kind->reads_attention_bias && tn_field_boolean(config, "attention_bias", false);
-    sizes.mlp_bias = kind->reads_mlp_bias && tn_field_boolean(config, "mlp_bias", false);
-    sizes.epsilon = tn_read_epsilon(config, "rms_norm_eps", kind->default_epsilon);
-    sizes.activation = tn_read_activation(config, "hidden_act", "silu");
-    read_heads(&sizes, loader, kind);
-    read_windows(&sizes, loader, kind);
-    return sizes;
+    tn_feed_forward dense = {"post_attention_layernorm", .joined = kind->joined_projections};
+    dense.inner = tn_read_size(config, "intermediate_size", kind->usual.inner, TN_MAX_WIDTH);
+    dense.activation = tn_read_activation(config, "hidden_act", "silu");
+    dense.bias = kind->reads_mlp_bias && tn_field_boolean(config, "mlp_bias", false);
+    return tn_read_mixture(loader, &kind->mixture, dense);
 }
 
 static void build(tn_loader *loader, const void *row) {
-    static const char *const roots[] = {"model.", "language_model.model.", "model.language_model.",
-                                        "", NULL};
     const variant *kind = row;
-    const shape sizes = read_shape(loader, kind);
-    tn_loader_find_root(loader, roots, "layers.");
-    const tn_vocabulary vocabulary = tn_bind_vocabulary(loader, "embed_tokens", false);
-    int32_t stream = tn_build_embed(&loader->builder, tn_embed_of(vocabulary.table));
-    int32_t rotaries[] = {TN_NONE, TN_NONE}; /* by layer type */
-    for (int32_t index = 0; index < loader->layers && !tn_builder_failed(&loader->builder);
-         index++) {
-        const bool windowed = is_windowed(loader, &sizes, index);
-        if (rotaries[windowed] == TN_NONE) {
-            tn_rotary_request request = kind->rotary;
-            request.head_size = sizes.head_size;
-            request.layer_type = layer_type_names[windowed];
-            rotaries[windowed] = tn_read_rotary(loader, request);
-        }
-        tn_decoder_layer layer;
-        tn_loader_enter_layer(loader, "layers", index);
-        bind_attention(&layer, loader, kind, &sizes);
-        bind_feed_forward(&layer, loader, kind, &sizes);
-        layer.attention.window = windowed ? sizes.window : 0;
-        layer.attention.rotary = rotaries[windowed];
-        stream = tn_add_decoder_layer(loader, stream, index, layer);
+    tn_read_sizes(loader, &kind->usual);
+    const tn_mixture feed_forward = read_feed_forward(loader, kind);
+    tn_layer_types types;
+    const int32_t window = read_windows(&types, loader, kind);
+    tn_self_attention attention[2];
+    tn_rotary_request rotary = kind->rotary;
+    for (tn_layer_type type = TN_LAYER_FULL; type <= TN_LAYER_SLIDING; type++) {
+        attention[type] = read_attention(loader, kind);
+        rotary.layer_type = type;
+        tn_place_attention(&attention[type], loader, &types, rotary, window);
     }
-    tn_loader_enter_root(loader);
-    tn_loader_skip(loader, "rotary_emb.inv_freq");
-    const tn_norm norm =
-        tn_bind_norm(loader, "norm", TN_NORM_RMS, loader->hidden_size, sizes.epsilon);
-    tn_add_language_head(loader, stream, norm, vocabulary.head);
+
+    const tn_vocabulary vocabulary = tn_begin_decoder(loader, false);
+    int32_t stream = tn_build_embed(&loader->builder, tn_embed_of(vocabulary.table));
+    while (tn_next_layer(loader)) {
+        stream = tn_add_self_attention(loader, stream, &attention[types.of[loader->layer]]);
+        stream = tn_add_mixture(loader, stream, &feed_forward);
+    }
+    tn_end_decoder(loader, stream, vocabulary.head, 0);
 }
 
 static const variant llama = {
     .reads_attention_bias = true,
     .reads_mlp_bias = true,
-    .default_context = 2048,
-    .default_epsilon = 1e-6,
+    .usual = {.context = 2048, .epsilon = 1e-6},
 };
 
 static const variant mistral = {
-    .window_rule = WINDOW_IN_EVERY_LAYER,
-    .default_window = 4096,
-    .default_kv_heads = 8,
-    .default_context = 131072,
-    .default_epsilon = 1e-6,
+    .has_window = true,
+    .usual = {.kv_heads = 8, .window = 4096, .context = 131072, .epsilon = 1e-6},
+};
+
+static const variant mixtral = {
+    .has_window = true,
+    .rotary = {.theta = 1e6},
+    .usual = {.vocabulary = 32000,
+              .layers = 32,
+              .hidden_size = 4096,
+              .inner = 14336,
+              .heads = 32,
+              .kv_heads = 8,
+              .context = 131072,
+              .epsilon = 1e-5},
+    .mixture = {.experts = 8, .top_k = 2},
 };
 
 static const variant qwen2 = {
     .query_key_value_bias = true,
-    .window_rule = WINDOW_IF_ENABLED,
-    .default_window = 4096,
-    .default_kv_heads = 32,
-    .default_context = 32768,
-    .default_epsilon = 1e-6,
+    .window_is_optional = true,
+    .window_starts_late = true,
+    .usual = {.kv_heads = 32, .window = 4096, .context = 32768, .epsilon = 1e-6},
 };
 
 static const variant qwen3 = {
     .reads_attention_bias = true,
     .head_norms = true,
-    .window_rule = WINDOW_IF_ENABLED,
-    .default_window = 4096,
-    .default_kv_heads = 32,
-    .default_head_size = 128,
-    .default_context = 32768,
-    .default_epsilon = 1e-6,
+    .window_is_optional = true,
+    .window_starts_late = true,
+    .usual = {.kv_heads = 32, .head_size = 128, .window = 4096, .context = 32768, .epsilon = 1e-6},
+};
+
+static const variant qwen3_moe = {
+    .reads_attention_bias = true,
+    .head_norms = true,
+    .window_is_optional = true,
+    .usual = {.vocabulary = 151936,
+              .layers = 24,
+              .hidden_size = 2048,
+              .inner = 6144,
+              .heads = 32,
+              .kv_heads = 4,
+              .window = 4096,
+              .context = 32768,
+              .epsilon = 1e-6},
+    .mixture = {.experts = 128, .top_k = 8, .inner = 768, .has_options = true},
 };
 
 static const variant phi3 = {
     .joined_projections = true,
-    .window_rule = WINDOW_IN_EVERY_LAYER,
-    .rotary = {.may_be_partial = true, .old_longrope_names = true, .original_context = 4096},
-    .default_context = 4096,
-    .default_epsilon = 1e-5,
+    .has_window = true,
+    .rotary = {.part = 1, .old_longrope_names = true, .original_context = 4096},
+    .usual = {.context = 4096, .epsilon = 1e-5},
 };
 
 const tn_family tn_llama_families[] = {
-    {"llama", build, &llama}, {"mistral", build, &mistral}, {"qwen2", build, &qwen2},
-    {"qwen3", build, &qwen3}, {"phi3", build, &phi3},       {0},
+    {"llama", build, .variant = &llama},
+    {"mistral", build, .variant = &mistral},
+    {"mixtral", build, .variant = &mixtral},
+    {"qwen2", build, .variant = &qwen2},
+    {"qwen3", build, .variant = &qwen3},
+    {"qwen3_moe", build, .variant = &qwen3_moe},
+    {"phi3", build, .variant = &phi3},
+    {0},
 };

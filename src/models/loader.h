@@ -5,7 +5,7 @@
 #include "checkpoint/checkpoint.h"
 #include "program/builder.h"
 
-#define TN_MAX_WEIGHT_PARTS 3
+#define TN_MAX_SLICES 6
 
 /* These keep every product of sizes within its type. */
 enum {
@@ -21,13 +21,20 @@ typedef struct tn_loader {
     tn_builder builder;
     tn_checkpoint *checkpoint;
     tn_fields config;
+    bool wrapped;     /* inside a multimodal model */
+    bool mxfp4;       /* the config says that experts are packed */
     bool seeded;      /* make weights up rather than bind them */
     tn_format format; /* of seeded weights */
     const char *root; /* "model.", or whatever this checkpoint's names start with */
     char scope[96];   /* the root, and perhaps a layer: names are looked up under it */
-    int32_t layers;   /* the family fills in these three */
+    int32_t layer;    /* the one entered last */
+    int32_t layers;   /* the family fills in the rest */
     int32_t hidden_size;
+    int32_t vocabulary;
     int32_t context;
+    float epsilon;     /* of its norms */
+    float norm_offset; /* what tn_bind_rms_norm adds to a stored weight */
+    bool routed;       /* it has experts */
 } tn_loader;
 
 /* Takes the first of `roots`, which end with NULL, that has tensors under `root + probe`. */
@@ -37,24 +44,71 @@ void tn_loader_find_root(tn_loader *loader, const char *const *roots, const char
 void tn_loader_enter_root(tn_loader *loader);
 void tn_loader_enter_layer(tn_loader *loader, const char *list, int32_t layer);
 
-/* Passes over a tensor of the current scope, if it is there, that does not affect the result. */
-void tn_loader_skip(tn_loader *loader, const char *name);
+typedef struct tn_name {
+    char text[256];
+} tn_name;
 
-/* Modules, such as "self_attn.q_proj", whose outputs are laid side by side as one product. */
+TN_PRINTF(1) tn_name tn_name_of(const char *format, ...);
+
+/* A tensor of the current scope. NULL if it is not there, as with seeded weights none is. */
+const tn_tensor *tn_loader_find(const tn_loader *loader, const char *name);
+
+/* These pass over tensors, if they are there, that do not affect the result: one of the current
+ * scope, or all whose whole names start with `prefix`. */
+void tn_loader_skip(tn_loader *loader, const char *name);
+void tn_loader_skip_all(tn_loader *loader, const char *prefix);
+
+/* A tensor's sizes, up to the first 0. */
+typedef struct tn_sizes {
+    int64_t of[4];
+} tn_sizes;
+
+/* These take a tensor of the current scope that must be there with these sizes, in a float format
+ * or as U8. They give NULL after any failure, and with seeded weights. */
+const tn_tensor *tn_claim_floats(tn_loader *loader, const char *name, tn_sizes sizes);
+const tn_tensor *tn_claim_bytes(tn_loader *loader, const char *name, tn_sizes sizes);
+
+/* Gives a weight its seed and, unless that is MXFP4, its format, and adds it. */
+int32_t tn_add_weight(tn_loader *loader, tn_weight weight);
+
+/* The spread of a seeded stand-in for a bias, and for a matrix with `columns` inputs. */
+#define TN_SEEDED_BIAS ((tn_seeded){.reach = 0.125f})
+tn_seeded tn_seeded_matrix(int32_t columns);
+
+/* `out` outputs of a module such as "self_attn.q_proj": all that it has, or, if there is a `run`,
+ * that many from `first` on in every `stride`. */
+typedef struct tn_slice {
+    const char *module;
+    int32_t out;
+    int32_t first;
+    int32_t run;
+    int32_t stride;
+} tn_slice;
+
+/* Slices that are laid side by side as one product. */
 typedef struct tn_projection {
     int32_t in;
-    struct {
-        const char *module;
-        int32_t out;
-    } parts[TN_MAX_WEIGHT_PARTS];
+    tn_slice parts[TN_MAX_SLICES];
     bool bias;
     bool transposed; /* stored as [in, out] */
 } tn_projection;
 
 tn_linear tn_bind_linear(tn_loader *loader, tn_projection projection);
-tn_norm tn_bind_norm(tn_loader *loader, const char *module, tn_norm_kind kind, int32_t width,
-                     float epsilon);
 int32_t tn_bind_table(tn_loader *loader, const char *module, int32_t rows, int32_t width);
+
+/* A whole tensor, as one vector. */
+int32_t tn_bind_vector(tn_loader *loader, const char *name, tn_sizes sizes, tn_seeded stand_in);
+
+/* The value of a tensor that holds one number; 1 with seeded weights. */
+float tn_read_factor(tn_loader *loader, const char *name);
+
+/* With its weight as it is stored, and with the loader's `norm_offset` added. */
+tn_norm tn_bind_norm(tn_loader *loader, const char *module, tn_norm_kind kind, int32_t width);
+tn_norm tn_bind_rms_norm(tn_loader *loader, const char *module, int32_t width);
+
+/* An RMS norm whose weight is the tensor `name` times `factor`, and one with no weight. */
+tn_norm tn_bind_scaled_norm(tn_loader *loader, const char *name, int32_t width, float factor);
+tn_norm tn_bare_norm(tn_loader *loader, int32_t width);
 
 typedef struct tn_vocabulary {
     int32_t table;

@@ -10,6 +10,7 @@ typedef struct rotary_source {
     tn_loader *loader;
     tn_fields parameters;
     double theta;
+    double part; /* of a head that turns */
     int32_t original_context;
 } rotary_source;
 
@@ -29,6 +30,15 @@ static void scale_linear(tn_rotary *rotary, const rotary_source *source) {
     const float factor = (float)read_factor(source, TN_REQUIRED);
     for (int32_t pair = 0; pair < rotary->size / 2; pair++) {
         rotary->frequencies[0][pair] /= factor;
+    }
+}
+
+/* The pairs span the whole head, but only the first part of them turn. */
+static void scale_proportional(tn_rotary *rotary, const rotary_source *source) {
+    const float factor = (float)read_factor(source, 1);
+    const int32_t turning = (int32_t)(source->part * rotary->size / 2);
+    for (int32_t pair = 0; pair < rotary->size / 2; pair++) {
+        rotary->frequencies[0][pair] = pair < turning ? rotary->frequencies[0][pair] / factor : 0;
     }
 }
 
@@ -125,34 +135,50 @@ static void scale_longrope(tn_rotary *rotary, const rotary_source *source) {
 }
 
 /* A field of the rotary parameters, which older configs keep beside them instead. */
-static double inner_or_outer(const rotary_source *source, const char *key, double fallback,
+static double inner_or_outer(const rotary_source *source, const char *key, const char *outer_key, double fallback,
                              double lowest, double highest) {
-    const double outer = tn_field_real(&source->loader->config, key, fallback, lowest, highest);
+    const double outer = tn_field_real(&source->loader->config, outer_key, fallback, lowest, highest);
     return tn_field_real(&source->parameters, key, outer, lowest, highest);
 }
 
-static tn_fields find_parameters(const tn_fields *config, const char *layer_type) {
-    tn_fields parameters = tn_field_object(config, "rope_scaling");
-    if (!parameters.object || parameters.object->count == 0) {
-        parameters = tn_field_object(config, "rope_parameters");
-    } else if (tn_field_is_set(config, "rope_parameters") &&
-               !tn_field_is_set(config, "rope_theta") &&
-               !tn_field_is_set(&parameters, "rope_theta")) {
+static tn_fields stated_parameters(const tn_fields *config, bool is_local) {
+    const tn_fields scaling = tn_field_object(config, "rope_scaling");
+    const tn_fields parameters = tn_field_object(config, "rope_parameters");
+    if (!scaling.object || scaling.object->count == 0 || (is_local && parameters.object)) {
+        return parameters;
+    }
+    if (parameters.object && !tn_field_is_set(config, "rope_theta") &&
+        !tn_field_is_set(&scaling, "rope_theta")) {
         /* transformers would drop rope_parameters, and its theta with it. */
         tn_field_fail(config, TINE_BAD_FILE, "rope_scaling",
                       "hides rope_parameters and its rope_theta; move its fields into that");
+    }
+    return scaling;
+}
+
+static tn_fields find_parameters(tn_loader *loader, const tn_rotary_request *request) {
+    tn_fields parameters = stated_parameters(&loader->config, request->is_local);
+    if (!parameters.object && request->usual_parameters && !tn_builder_failed(&loader->builder)) {
+        (void)tn_json_parse(&parameters.object, &loader->checkpoint->arena,
+                            tn_str_of(request->usual_parameters), parameters.failure);
     }
     bool by_layer_type = false;
     for (uint32_t i = 0; parameters.object && i < parameters.object->count; i++) {
         by_layer_type = by_layer_type || parameters.object->items[i].kind == TN_JSON_OBJECT;
     }
-    if (by_layer_type && !tn_field_is_set(&parameters, layer_type)) {
+    if (!by_layer_type) {
+        parameters.object = request->is_local ? NULL : parameters.object;
+        return parameters;
+    }
+    const char *layer_type = tn_layer_type_name(request->layer_type);
+    if (!tn_field_is_set(&parameters, layer_type)) {
         tn_field_fail(&parameters, TINE_BAD_FILE, layer_type, "is missing");
     }
-    return by_layer_type ? tn_field_object(&parameters, layer_type) : parameters;
+    return tn_field_object(&parameters, layer_type);
 }
 
-static void apply_type(tn_rotary *rotary, const rotary_source *source, bool old_longrope_names) {
+static void apply_type(tn_rotary *rotary, const rotary_source *source, const char *key,
+                       const char *name) {
     static const struct {
         const char *name;
         void (*scale)(tn_rotary *rotary, const rotary_source *source);
@@ -161,13 +187,9 @@ static void apply_type(tn_rotary *rotary, const rotary_source *source, bool old_
         {"llama3", scale_llama3},
         {"yarn", scale_yarn},
         {"longrope", scale_longrope},
+        {"proportional", scale_proportional},
     };
     const tn_fields *parameters = &source->parameters;
-    const char *key = tn_field_is_set(parameters, "rope_type") ? "rope_type" : "type";
-    const char *name = tn_field_string(parameters, key, "default");
-    if (old_longrope_names && (strcmp(name, "su") == 0 || strcmp(name, "yarn") == 0)) {
-        name = "longrope";
-    }
     bool known = strcmp(name, "default") == 0;
     for (size_t i = 0; i < TN_COUNT(types); i++) {
         if (strcmp(name, types[i].name) == 0) {
@@ -178,7 +200,7 @@ static void apply_type(tn_rotary *rotary, const rotary_source *source, bool old_
     if (!known) {
         tn_field_fail(parameters, TINE_UNSUPPORTED, key,
                       "\"%.100s\" is not a supported rotary type; those are default, linear, "
-                      "llama3, yarn and longrope",
+                      "llama3, yarn, longrope and proportional",
                       name);
     }
     if (strcmp(name, "longrope") != 0) {
@@ -189,8 +211,8 @@ static void apply_type(tn_rotary *rotary, const rotary_source *source, bool old_
 int32_t tn_read_rotary(tn_loader *loader, tn_rotary_request request) {
     const tn_fields *config = &loader->config;
     rotary_source source = {.loader = loader};
-    source.parameters = find_parameters(config, request.layer_type);
-    source.theta = inner_or_outer(&source, "rope_theta", 10000, 1.001, 1e15);
+    source.parameters = find_parameters(loader, &request);
+    source.theta = inner_or_outer(&source, "rope_theta", request.is_local ? "rope_local_base_freq" : "rope_theta", request.theta != 0 ? request.theta : 10000, 1.001, 1e15);
     /* Here the outer field wins, as it does in transformers. */
     const char *original = "original_max_position_embeddings";
     const int32_t inner =
@@ -198,10 +220,18 @@ int32_t tn_read_rotary(tn_loader *loader, tn_rotary_request request) {
     source.original_context = tn_field_integer(
         config, original, request.original_context ? request.original_context : inner, 2,
         TN_MAX_CONTEXT);
-    const double part = inner_or_outer(&source, "partial_rotary_factor", 1, 0, 1);
+    const char *type_key = tn_field_spelling(&source.parameters, "type", "rope_type");
+    const char *type = tn_field_string(&source.parameters, type_key, "default");
+    if (request.old_longrope_names && (strcmp(type, "su") == 0 || strcmp(type, "yarn") == 0)) {
+        type = "longrope";
+    }
+    const char *part_key = "partial_rotary_factor";
+    source.part =
+        inner_or_outer(&source, part_key, part_key, request.part != 0 ? request.part : 1, 0, 1);
+    const double part = strcmp(type, "proportional") == 0 ? 1 : source.part;
     tn_rotary rotary = {.size = (int32_t)(request.head_size * part), .scale = 1};
-    if (rotary.size == 0 || rotary.size % 2 != 0 || (part != 1 && !request.may_be_partial)) {
-        tn_field_fail(config, TINE_UNSUPPORTED, "partial_rotary_factor",
+    if (rotary.size == 0 || rotary.size % 2 != 0 || (part != 1 && request.part == 0)) {
+        tn_field_fail(config, TINE_UNSUPPORTED, part_key,
                       "is %g, which this family cannot apply to heads of size %d", part,
                       request.head_size);
     }
@@ -211,6 +241,6 @@ int32_t tn_read_rotary(tn_loader *loader, tn_rotary_request request) {
     for (int32_t pair = 0; pair < rotary.size / 2; pair++) {
         rotary.frequencies[0][pair] = 1 / period(&source, &rotary, pair);
     }
-    apply_type(&rotary, &source, request.old_longrope_names);
+    apply_type(&rotary, &source, type_key, type);
     return tn_build_rotary(&loader->builder, &rotary);
 }

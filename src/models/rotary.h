@@ -2,14 +2,20 @@
 #ifndef TN_MODELS_ROTARY_H
 #define TN_MODELS_ROTARY_H
 
-#include "models/loader.h"
+#include "models/config.h"
 
+/* A default that is left 0 is the usual one. */
 typedef struct tn_rotary_request {
+    tn_layer_type layer_type; /* picks the parameters, where a config has some for each type */
     int32_t head_size;
-    const char *layer_type;   /* picks the parameters, where a config has some for each type */
-    bool may_be_partial;      /* the family can leave part of a head unturned */
-    bool old_longrope_names;  /* "su" and "yarn" mean "longrope" */
-    int32_t original_context; /* the family's default for original_max_position_embeddings, or 0 */
+    double theta;             /* the family's default */
+    double part;              /* its default partial_rotary_factor; 0: it turns whole heads */
+    int32_t original_context; /* its default original_max_position_embeddings */
+    const char *usual_parameters; /* as JSON, for a config that has none */
+    bool old_longrope_names;      /* "su" and "yarn" mean "longrope" */
+    /* Parameters that name no layer type are for the other layers, and theta is
+     * rope_local_base_freq. */
+    bool is_local;
 } tn_rotary_request;
 
 /* Adds the table to the program and gives its index. YaRN may raise the loader's context. */

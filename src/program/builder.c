@@ -5,10 +5,6 @@
 
 #include "program/memory_plan.h"
 
-enum {
-    MOST_STORE_WIDTH = 1 << 28,
-};
-
 static bool expect(tn_builder *builder, bool holds, const char *rule) {
     if (!holds && !tn_builder_failed(builder)) {
         tn_error_set(&builder->failure, TINE_UNSUPPORTED, "op %d breaks the rule that %s",
@@ -106,7 +102,7 @@ static void expect_residual(tn_builder *builder, int32_t residual, int32_t width
 static int32_t claim(tn_builder *builder, tn_store store, int32_t width) {
     int32_t *total = &builder->program.store_widths[store];
     const int32_t offset = *total;
-    if (expect(builder, width <= MOST_STORE_WIDTH - offset,
+    if (expect(builder, width <= TN_MAX_STORE_WIDTH - offset,
                "a state, or a token's KV, has at most 2^28 numbers")) {
         *total += width;
     }

@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "program/program.h"
 
+#define TN_MAX_STORE_WIDTH (1 << 28)
+
 /* Start from {0}. The first failure is kept in `failure`, and from then on every call does nothing
  * and gives TN_NONE, so that a model's description needs no checks of its own. */
 typedef struct tn_builder {
