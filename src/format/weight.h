@@ -78,6 +78,15 @@ static inline size_t tn_weight_bytes(const tn_weight *weight) {
     return tn_format_bytes(weight->format, (size_t)weight->rows * (size_t)weight->columns);
 }
 
+/* Whether it is all one number that no checkpoint holds, as for a norm that has no weight. */
+static inline bool tn_weight_is_constant(const tn_weight *weight) {
+    return weight->part_count == 0 && weight->seeded.reach == 0;
+}
+
+static inline tn_format tn_weight_stored_format(const tn_weight *weight) {
+    return weight->adjusted ? weight->parts[0].format : weight->format;
+}
+
 /* Writes `rows` rows from `first_row` on to `out`, row-major, in `format`: the weight's own, or
  * TN_F32. Any number of threads may read at once. */
 void tn_weight_read(void *out, tn_format format, const tn_weight *weight, int32_t first_row,

@@ -58,9 +58,11 @@ static void describe_weights(tine_model_info *info, const tn_program *program) {
     int64_t bytes[TN_FORMAT_COUNT] = {0};
     for (int32_t i = 0; i < program->weight_count; i++) {
         const tn_weight *weight = &program->weights[i];
-        bytes[weight->format] += (int64_t)tn_weight_bytes(weight);
         info->weight_bytes += (int64_t)tn_weight_bytes(weight);
-        info->parameters += (int64_t)weight->rows * weight->columns;
+        if (!tn_weight_is_constant(weight)) {
+            bytes[tn_weight_stored_format(weight)] += (int64_t)tn_weight_bytes(weight);
+            info->parameters += (int64_t)weight->rows * weight->columns;
+        }
     }
     for (;;) {
         int most = 0;
