@@ -1,1 +1,2 @@
 tine_add_driver(dump_logits dump_logits.c)
+tine_add_driver(count_routes count_routes.c)

@@ -3,6 +3,9 @@
  *
  * SCRIPT is {"sequences": [[token, ...], ...], "steps": [[[sequence, rows, wanted], ...], ...]},
  * where `wanted` counts the last of those rows.
+ *
+ * The script is played with the estimates' kernels, and then again with each candidate of the
+ * experts and delta ops in turn. Each round appends its logits, and prints a line that names it.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +14,11 @@
 #include "models/family.h"
 #include "support/rig.h"
 
+typedef struct forcing {
+    int candidate; /* -1: the estimates decide */
+    int most;      /* candidates that a forced problem has had */
+} forcing;
+
 typedef struct job {
     tn_arena arena;
     const tn_json *sequences;
@@ -18,6 +26,7 @@ typedef struct job {
     tn_checkpoint checkpoint;
     tn_architecture architecture;
     test_rig rig;
+    forcing forced;
 } job;
 
 static tn_limits limits_of(const job *work) {
@@ -56,6 +65,38 @@ static void append(job *work, int32_t *tokens, const tn_json *entry) {
     }
 }
 
+static int choose(const tn_choice *candidates, int count, int estimated, void *user) {
+    forcing *forced = user;
+    const tn_problem *problem = &candidates->problem;
+    if (count == 1 || (problem->op != TN_OP_EXPERTS && problem->op != TN_OP_DELTA)) {
+        return estimated;
+    }
+    forced->most = TN_MAX(forced->most, count);
+    if (forced->candidate < 0 || forced->candidate >= count) {
+        return estimated;
+    }
+    printf(" %s (%d rows)", candidates[forced->candidate].kernel->name, problem->rows);
+    return forced->candidate;
+}
+
+static tine_status play_round(job *work, int32_t *tokens, float *logits, FILE *out,
+                              tine_error *error) {
+    const size_t vocabulary = work->architecture.program.vocabulary;
+    memset(work->rig.lengths, 0, sizeof work->rig.lengths);
+    tn_engine_set_chooser(&work->rig.engine, (tn_chooser){choose, .user = &work->forced});
+    printf(work->forced.candidate < 0 ? "estimates" : "candidate %d:", work->forced.candidate);
+    for (uint32_t step = 0; step < work->steps->count; step++) {
+        for (uint32_t i = 0; i < work->steps->items[step].count; i++) {
+            append(work, tokens, &work->steps->items[step].items[i]);
+        }
+        const int32_t rows = work->rig.step.output_count;
+        TN_TRY(rig_run(logits, rows, &work->rig, error));
+        fwrite(logits, sizeof *logits, rows * vocabulary, out);
+    }
+    putchar('\n');
+    return TINE_OK;
+}
+
 static tine_status play(job *work, FILE *out, tine_error *error) {
     const tn_limits limits = limits_of(work);
     const size_t vocabulary = work->architecture.program.vocabulary;
@@ -65,13 +106,9 @@ static tine_status play(job *work, FILE *out, tine_error *error) {
     if (!tokens || !logits) {
         return TN_FAIL_MEMORY(error);
     }
-    for (uint32_t step = 0; step < work->steps->count; step++) {
-        for (uint32_t i = 0; i < work->steps->items[step].count; i++) {
-            append(work, tokens, &work->steps->items[step].items[i]);
-        }
-        const int32_t rows = work->rig.step.output_count;
-        TN_TRY(rig_run(logits, rows, &work->rig, error));
-        fwrite(logits, sizeof *logits, rows * vocabulary, out);
+    forcing *forced = &work->forced;
+    for (forced->candidate = -1; forced->candidate < forced->most; forced->candidate++) {
+        TN_TRY(play_round(work, tokens, logits, out, error));
     }
     return TINE_OK;
 }

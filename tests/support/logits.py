@@ -9,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.checkpoints import DEQUANTISED
 from support.locations import BUILD
 
 DEVICES = ["ref", "cpu", "cuda"]
 UNSUPPORTED = 4
+FEWEST_FOR_A_MEDIAN = 16
 
 
 @functools.cache
@@ -45,6 +47,15 @@ class Script:
             places += [(sequence, lengths[sequence] - back) for back in range(count, 0, -1)]
         return places
 
+    def kinds(self):
+        """The kind of step that each output comes from."""
+        kinds = []
+        for step in self.steps:
+            decode = "lone decode" if len(step) == 1 else "batched decode"
+            kind = decode if all(rows == 1 for _, rows, _ in step) else "prefill"
+            kinds += [kind] * sum(count for _, _, count in step)
+        return np.array(kinds)
+
 
 def mixed_script(long, short):
     """Every position of two sequences: in chunks, beside each other, and one at a time."""
@@ -62,6 +73,7 @@ def random_tokens(vocabulary, count, seed):
 
 
 def tine_logits(folder, device, script, target=None):
+    """By the name of each round: one for the estimates, and one for each forced candidate."""
     with tempfile.TemporaryDirectory() as scratch:
         script_path, output = Path(scratch, "script.json"), Path(scratch, "logits")
         script_path.write_text(json.dumps(vars(script)))
@@ -69,18 +81,25 @@ def tine_logits(folder, device, script, target=None):
         done = subprocess.run(
             command + ([target] if target else []), capture_output=True, text=True
         )
-        assert done.returncode == 0, done.stderr
-        return np.fromfile(output, np.float32).reshape(len(script.wanted()), -1)
+        assert done.returncode == 0, done.stdout + done.stderr
+        names = done.stdout.splitlines()
+        rounds = np.fromfile(output, np.float32).reshape(len(names), len(script.wanted()), -1)
+        return dict(zip(names, rounds, strict=True))
 
 
 def load_oracle(folder, dtype="float32"):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
-    multimodal = hasattr(AutoConfig.from_pretrained(folder), "vision_config")
-    loader = AutoModelForImageTextToText if multimodal else AutoModelForCausalLM
+    torch.backends.cudnn.allow_tf32 = False
+    folder = folder / DEQUANTISED if (folder / DEQUANTISED).is_dir() else folder
+    config = AutoConfig.from_pretrained(folder)
+    loader = AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
+    options = {"experts_implementation": "eager"}
+    if config.model_type in ("gemma2", "gpt_oss"):  # sdpa leaves out soft caps and sinks
+        options["attn_implementation"] = "eager"
     model, report = loader.from_pretrained(
-        folder, dtype=getattr(torch, dtype), output_loading_info=True
+        folder, dtype=getattr(torch, dtype), output_loading_info=True, **options
     )
     assert not report["missing_keys"]
     return model.eval().requires_grad_(False).to("cuda" if torch.cuda.is_available() else "cpu")
@@ -111,21 +130,40 @@ def distances(actual, expected):
 class Reference:
     """What transformers makes of a script, in float32 and in bfloat16."""
 
-    def __init__(self, folder, script):
+    def __init__(self, folder, script, routed=False):
         self.folder = folder
         self.script = script
+        self.routed = routed
         self.exact = oracle_logits(folder, script, "float32")
         self.rounded_error = distances(oracle_logits(folder, script, "bfloat16"), self.exact)
 
+    def shares(self, device, error):
+        """Each share of its bound that the error takes, by where it is."""
+        if device == "ref" or not self.routed:
+            shares = error / (1e-4 if device == "ref" else 2 * self.rounded_error)
+            places = (f"(sequence, position) {place}" for place in self.script.wanted())
+            return dict(zip(places, shares, strict=True))
+        # A near tie may pick another expert, so the median counts. It is also taken over each kind
+        # of step, or a kernel that only a few of the positions pass through could be wrong unseen.
+        usual = np.median(self.rounded_error)
+        shares = {"the median": np.median(error) / (2 * usual)}
+        kinds = self.script.kinds()
+        for kind in np.unique(kinds):
+            rows = kinds == kind
+            if rows.sum() >= FEWEST_FOR_A_MEDIAN:
+                bound = 2 * max(usual, np.median(self.rounded_error[rows]))
+                shares[f"the median of {kind}"] = np.median(error[rows]) / bound
+        return shares
+
     def check(self, device, targets=None):
-        bound = 1e-4 if device == "ref" else 2 * self.rounded_error
         for target in targets or targets_of(device):
-            error = distances(tine_logits(self.folder, device, self.script, target), self.exact)
-            share = error / bound
-            worst = int(np.argmax(share))
-            report = (
-                f"{device} {target or ''}: error {error[worst]:.2g} is {share[worst]:.2f} of the "
-                f"bound at (sequence, position) {self.script.wanted()[worst]}"
-            )
-            print(report)
-            assert np.all(share <= 1), report
+            for name, logits in tine_logits(self.folder, device, self.script, target).items():
+                assert np.isfinite(logits).all(), f"{device} {target or ''} {name}: not finite"
+                shares = self.shares(device, distances(logits, self.exact))
+                worst = max(shares, key=shares.get)
+                report = (
+                    f"{device} {target or ''}: the error is {shares[worst]:.2f} of the bound at "
+                    f"{worst}, with {name}"
+                )
+                print(report)
+                assert shares[worst] <= 1, report
