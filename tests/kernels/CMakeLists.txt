@@ -1,6 +1,10 @@
-add_library(kernel_compare OBJECT compare.c)
+add_library(kernel_compare OBJECT compare.c seeded.c)
 target_link_libraries(kernel_compare PRIVATE tine_test_support PkgConfig::CMOCKA)
-tine_add_device_test(test_kernels DEVICES cpu cuda SOURCES test_kernels.c)
+tine_add_device_test(test_kernels DEVICES cpu cuda
+  SOURCES test_kernels.c attention.c delta.c experts.c linear.c rows.c)
 tine_add_device_test(test_sampling DEVICES ref cpu cuda SOURCES test_sampling.c)
 target_link_libraries(test_kernels PRIVATE kernel_compare)
 target_link_libraries(test_sampling PRIVATE kernel_compare)
+# Tables of cases leave out the options that they do not use.
+set_source_files_properties(attention.c delta.c experts.c linear.c rows.c test_sampling.c
+  PROPERTIES COMPILE_OPTIONS -Wno-missing-field-initializers)

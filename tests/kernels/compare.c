@@ -7,37 +7,6 @@
 #include "support/rig.h"
 #include "support/unit.h"
 
-static int32_t seeded(tn_builder *builder, tn_weight weight, float center, float reach) {
-    weight.seeded = (tn_seeded){tn_random(7, builder->program.weight_count), center, reach};
-    return tn_build_weight(builder, weight);
-}
-
-int32_t seeded_matrix(tn_builder *builder, int32_t rows, int32_t columns, tn_format format) {
-    const float reach = exp2f(roundf(log2f(sqrtf(3.0f / (float)columns))));
-    return seeded(builder, (tn_weight){.rows = rows, .columns = columns, .format = format}, 0,
-                  reach);
-}
-
-int32_t seeded_table(tn_builder *builder, int32_t rows, int32_t columns, tn_format format) {
-    return seeded(builder, (tn_weight){.rows = rows, .columns = columns, .format = format}, 0.25f,
-                  1);
-}
-
-int32_t seeded_bias(tn_builder *builder, int32_t length, tn_format format) {
-    return seeded(builder, (tn_weight){.rows = length, .columns = 1, .format = format}, 0, 0.5f);
-}
-
-tn_norm seeded_norm(tn_builder *builder, tn_norm_kind kind, int32_t width, tn_format format) {
-    /* The epsilon is large enough that leaving it out shows. */
-    tn_norm norm = {.kind = kind, .epsilon = 0.1f};
-    if (kind != TN_NORM_NONE) {
-        const tn_weight vector = {.rows = width, .columns = 1, .format = format};
-        norm.weight = seeded(builder, vector, 1, 0.5f);
-        norm.bias = kind == TN_NORM_LAYER ? seeded_bias(builder, width, format) : TN_NONE;
-    }
-    return norm;
-}
-
 static int32_t rows_in(const script_step *step) {
     int32_t rows = 0;
     for (int i = 0; i < SCRIPT_SEQUENCES; i++) {
@@ -53,7 +22,7 @@ static tn_limits limits_of(const script_step *script, size_t *total_rows) {
         *total_rows += rows_in(script);
         limits.tokens = TN_MAX(limits.tokens, rows_in(script));
         for (int i = 0; i < SCRIPT_SEQUENCES; i++) {
-            lengths[i] += script->rows[i];
+            lengths[i] = (script->back_to[i] ? script->back_to[i] : lengths[i]) + script->rows[i];
             limits.context = TN_MAX(limits.context, lengths[i]);
             limits.sequences = lengths[i] ? TN_MAX(limits.sequences, i + 1) : limits.sequences;
         }
@@ -63,8 +32,26 @@ static tn_limits limits_of(const script_step *script, size_t *total_rows) {
     return limits;
 }
 
+static bool goes_back(const script_step *script) {
+    bool found = false;
+    for (; rows_in(script) > 0; script++) {
+        for (int i = 0; i < SCRIPT_SEQUENCES; i++) {
+            found = found || script->back_to[i] > 0;
+        }
+    }
+    return found;
+}
+
+/* Where a row of the results comes from. */
+typedef struct origin {
+    int step;
+    int sequence;
+    int32_t position;
+} origin;
+
 /* Plays the script on tokens drawn from `seed`, and returns how many rows it wrote to `out`. */
-static size_t play(float *out, test_rig *rig, const script_step *script, uint64_t seed) {
+static size_t play(float *out, origin *origins, test_rig *rig, const script_step *script,
+                   uint64_t seed) {
     const tn_program *program = rig->engine.program;
     const tn_value *result = &program->values[program->result];
     int32_t *tokens = calloc(rig->engine.limits.tokens, sizeof *tokens);
@@ -72,18 +59,25 @@ static size_t play(float *out, test_rig *rig, const script_step *script, uint64_
     memset(rig->lengths, 0, sizeof rig->lengths);
     size_t written = 0;
     uint64_t drawn = 0;
-    for (; rows_in(script) > 0; script++) {
+    for (int step = 0; rows_in(script) > 0; script++, step++) {
         for (int sequence = 0; sequence < SCRIPT_SEQUENCES; sequence++) {
             const int32_t count = script->rows[sequence];
             for (int32_t i = 0; i < count; i++) {
                 tokens[i] = (int32_t)(tn_random(seed, drawn++) % (uint64_t)program->vocabulary);
             }
+            if (script->back_to[sequence] > 0) {
+                rig_go_back(rig, sequence, script->back_to[sequence]);
+            }
             if (count > 0) {
                 rig_append(rig, sequence, tokens, count, sequence % 2);
             }
             for (int32_t i = 0; i < count; i++) { /* two rows in three; none of some sequences */
-                if (result->per_output && (i + sequence) % 3 != 1) {
+                const bool wanted = result->per_output && (i + sequence) % 3 != 1;
+                if (wanted) {
                     rig_want(rig, i, false);
+                }
+                if (wanted || !result->per_output) {
+                    *origins++ = (origin){step, sequence, rig->lengths[sequence] - count + i};
                 }
             }
         }
@@ -96,27 +90,23 @@ static size_t play(float *out, test_rig *rig, const script_step *script, uint64_
     return written;
 }
 
-/* The worst row's distance. One wild element would hide in a wide row, so it counts too. */
-static double worst_distance(size_t *where, const float *actual, const float *expected, size_t rows,
-                             size_t width) {
-    double worst = 0;
-    for (size_t row = 0; row < rows; row++, actual += width, expected += width) {
-        double squares = 0;
-        double errors = 0;
-        for (size_t i = 0; i < width; i++) {
-            squares += (double)expected[i] * expected[i];
-            errors += pow((double)actual[i] - expected[i], 2);
-        }
-        double distance = sqrt(errors / squares);
-        for (size_t i = 0; i < width; i++) {
-            const double size = sqrt(squares / (double)width) + fabsf(expected[i]);
-            distance = fmax(distance, fabsf(actual[i] - expected[i]) / size / 4);
-        }
-        distance = isfinite(errors) ? distance : INFINITY;
-        *where = distance > worst ? row : *where;
-        worst = fmax(worst, distance);
+/* One wild element would hide in a wide row, so the wildest counts too. */
+static double row_distance(size_t *wildest, const float *actual, const float *expected,
+                           size_t width) {
+    double squares = 0;
+    double errors = 0;
+    for (size_t i = 0; i < width; i++) {
+        squares += (double)expected[i] * expected[i];
+        errors += pow((double)actual[i] - expected[i], 2);
     }
-    return worst;
+    double worst = -1;
+    for (size_t i = 0; i < width; i++) {
+        const double size = sqrt(squares / (double)width) + fabsf(expected[i]);
+        const double off = isfinite(actual[i]) ? fabsf(actual[i] - expected[i]) / size : INFINITY;
+        *wildest = off > worst ? i : *wildest;
+        worst = fmax(worst, off);
+    }
+    return isfinite(errors) ? fmax(sqrt(errors / squares), worst / 4) : INFINITY;
 }
 
 typedef struct forcing {
@@ -150,7 +140,42 @@ typedef struct expectation {
     float *expected[2];
     float *actual;
     float *repeated;
+    origin *origins; /* by row */
 } expectation;
+
+/* Prints a line on each step that has rows beyond the tolerance, and returns how many do. */
+static int report_steps(const expectation *expect, const float *expected, const kernel_case *test) {
+    int failures = 0;
+    for (size_t first = 0, row = 0; first < expect->rows; first = row) {
+        const int step = expect->origins[first].step;
+        size_t wrong = 0;
+        size_t first_wrong = 0;
+        size_t worst_at = 0;
+        double worst = 0;
+        for (; row < expect->rows && expect->origins[row].step == step; row++) {
+            const size_t at = row * expect->width;
+            size_t column = 0;
+            const double distance =
+                row_distance(&column, expect->actual + at, expected + at, expect->width);
+            if (distance > test->tolerance && !(test->has_nans && isnan(expected[at]))) {
+                first_wrong = wrong++ == 0 ? row : first_wrong;
+                worst_at = distance > worst ? at + column : worst_at;
+                worst = fmax(worst, distance);
+            }
+        }
+        if (wrong > 0) {
+            const origin *start = &expect->origins[first_wrong];
+            const origin *peak = &expect->origins[worst_at / expect->width];
+            printf("  step %d: %zu of %zu rows are off, from sequence %d position %d on; by %.3g at "
+                   "sequence %d position %d, whose column %zu is %g, not %g\n",
+                   step, wrong, row - first, start->sequence, start->position, worst,
+                   peak->sequence, peak->position, worst_at % expect->width,
+                   expect->actual[worst_at], expected[worst_at]);
+            failures++;
+        }
+    }
+    return failures;
+}
 
 static int compare_target(tine_device device, const char *target, const expectation *expect,
                           const kernel_case *test) {
@@ -161,6 +186,7 @@ static int compare_target(tine_device device, const char *target, const expectat
         return 0;
     }
     require(rig.engine.device);
+    rig.takes_snapshots = goes_back(test->script);
     require_ok(rig_prepare(&rig, expect->program, expect->limits, &error));
     int failures = 0;
     forcing forced = {.op = test->op, .most_candidates = 1};
@@ -168,16 +194,14 @@ static int compare_target(tine_device device, const char *target, const expectat
         forced.chosen[0] = '\0';
         tn_engine_set_chooser(&rig.engine, (tn_chooser){force, .user = &forced});
         const int input = forced.turn % 2;
-        play(expect->actual, &rig, test->script, input);
-        size_t row = 0;
-        const double distance = worst_distance(&row, expect->actual, expect->expected[input],
-                                               expect->rows, expect->width);
-        play(expect->repeated, &rig, test->script, input);
+        play(expect->actual, expect->origins, &rig, test->script, input);
+        play(expect->repeated, expect->origins, &rig, test->script, input);
         const bool repeats = memcmp((void *)expect->actual, (void *)expect->repeated,
                                     expect->rows * expect->width * sizeof(float)) == 0;
-        if (distance > test->tolerance || !repeats) {
-            printf("FAILED %s on %s: off by %.3g at row %zu%s; rows:kernel were%s\n", test->name,
-                   target ? target : "the best target", distance, row,
+        const int wrong_steps = report_steps(expect, expect->expected[input], test);
+        if (wrong_steps > 0 || !repeats) {
+            printf("FAILED %s on %s: off in the %d steps above%s; rows:kernel were%s\n", test->name,
+                   target ? target : "the best target", wrong_steps,
                    repeats ? "" : ", and a second run differs", forced.chosen);
             failures++;
         }
@@ -189,22 +213,25 @@ static int compare_target(tine_device device, const char *target, const expectat
 int compare_with_ref(tine_device device, tn_builder *builder, const kernel_case *test) {
     tn_program program;
     tine_error error;
+    fflush(stdout); /* so that a crash keeps what earlier cases printed */
     require_ok(tn_build_finish(&program, builder, &error));
     expectation expect = {.program = &program, .width = program.values[program.result].width};
     expect.limits = limits_of(test->script, &expect.rows);
     const size_t count = expect.rows * expect.width;
     require(count > 0);
     float *arrays = calloc(4 * count, sizeof *arrays);
-    require(arrays);
+    expect.origins = calloc(expect.rows, sizeof *expect.origins);
+    require(arrays && expect.origins);
     expect.actual = arrays + 2 * count;
     expect.repeated = arrays + 3 * count;
 
     test_rig ref;
     require_ok(rig_open(&ref, TINE_DEVICE_REF, NULL, 1, &error));
+    ref.takes_snapshots = goes_back(test->script);
     require_ok(rig_prepare(&ref, &program, expect.limits, &error));
     for (int input = 0; input < 2; input++) {
         expect.expected[input] = arrays + input * count;
-        expect.rows = play(expect.expected[input], &ref, test->script, input);
+        expect.rows = play(expect.expected[input], expect.origins, &ref, test->script, input);
     }
     rig_close(&ref);
 
@@ -214,6 +241,7 @@ int compare_with_ref(tine_device device, tn_builder *builder, const kernel_case 
         failures += compare_target(device, *targets, &expect, test);
     }
     free(arrays);
+    free(expect.origins);
     tn_program_free(&program);
     return failures;
 }

@@ -1,0 +1,52 @@
+/* The tests of `test_kernels`, and what they share. The state of each is the device. */
+#ifndef TN_TESTS_KERNELS_CASES_H
+#define TN_TESTS_KERNELS_CASES_H
+
+#include "kernels/compare.h"
+#include "support/unit.h"
+
+/* bfloat16 rounds by up to 2^-9, and a value here is rounded a handful of times. */
+#define ROUNDING_TOLERANCE 0.015
+
+/* For clamps and soft caps: many of the numbers here go past it. */
+#define BINDING_LIMIT 1.25f
+
+#define ONES_8 1, 1, 1, 1, 1, 1, 1, 1
+
+static inline tine_device device_of(void **state) {
+    return *(tine_device *)*state;
+}
+
+/* rows.c */
+void embeds_exactly(void **state);
+void merges_in_each_form(void **state);
+void gates_in_each_form(void **state);
+
+/* linear.c */
+void multiplies_at_odd_sizes(void **state);
+void multiplies_at_aligned_sizes(void **state);
+void multiplies_long_rows(void **state);
+void makes_logits_from_a_tied_table(void **state);
+void makes_scores(void **state);
+
+/* attention.c */
+void attends_in_mixed_steps(void **state);
+void attends_with_large_heads(void **state);
+void attends_with_and_without_windows(void **state);
+void attends_over_long_contexts(void **state);
+void attends_over_long_prompts(void **state);
+void attends_for_many_sequences(void **state);
+void attends_past_stale_nans(void **state);
+
+/* experts.c */
+void mixes_experts_at_odd_sizes(void **state);
+void mixes_experts_at_aligned_sizes(void **state);
+void routes_among_many_experts(void **state);
+void mixes_experts_in_every_row_bucket(void **state);
+void routes_past_nan_scores(void **state);
+
+/* delta.c */
+void recurs_in_mixed_steps(void **state);
+void recurs_from_snapshots(void **state);
+
+#endif
