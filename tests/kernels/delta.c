@@ -26,14 +26,17 @@ static void add_delta(tn_builder *builder, int32_t stream, const delta_case *tes
     tn_delta delta = {test->key_heads, test->value_heads, test->key_size, test->value_size,
                       test->tap_count};
     const int32_t channels = tn_delta_channels(&delta);
-    delta.taps = seeded_vector(builder, channels * test->tap_count, 0, 1);
+    delta.taps = seeded_vector(builder, channels * test->tap_count, 1.5f / (float)test->tap_count, 0.5f);
     delta.log_rates = seeded_vector(builder, test->value_heads, centers[test->decay],
                                     test->decay == MIXED ? 2 : 1);
     delta.time_biases = seeded_vector(builder, test->value_heads, 0.5f, 1);
     delta.norm = seeded_norm(builder, TN_NORM_RMS, test->value_size, TN_BF16);
     delta.norm.epsilon = 0.01f / (float)test->key_size; /* near a head's mean square */
     const int32_t width = channels + test->value_heads * (test->value_size + 2);
-    const tn_linear project = normed_linear(builder, TN_NORM_RMS, STREAM_WIDTH, width, TN_BF16, true);
+    tn_linear project = normed_linear(builder, TN_NORM_RMS, STREAM_WIDTH, width, TN_BF16, false);
+    /* This and the taps lean one way. A query at right angles to its key would leave little in its
+     * row but rounding errors. */
+    project.bias = seeded_vector(builder, width, 0.75f, 0.5f);
     tn_build_delta(builder, tn_build_linear(builder, stream, project), delta);
 }
 

@@ -1,6 +1,7 @@
 /* The experts op. Rounded scores would pick other experts than `ref` does, so they are looked up
  * in a table. */
 #include <math.h>
+#include <sys/mman.h>
 
 #include "kernels/cases.h"
 
@@ -55,8 +56,10 @@ static int32_t look_up_scores(tn_builder *builder, float *table, const experts_c
 
 static int check_experts(tine_device device, const experts_case *test, const script_step *script) {
     const int32_t count = test->routed + test->shared;
-    float *table = calloc((size_t)VOCABULARY * count, sizeof *table);
-    require(table);
+    /* A back end drops a weight's pages once it has read them, which only a shared map outlives. */
+    const size_t bytes = sizeof(float) * VOCABULARY * count;
+    float *table = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    require(table != MAP_FAILED);
     tn_builder builder = {0};
     int32_t stream = embed_tokens(&builder, test->width, TN_F32);
     int32_t scores = look_up_scores(&builder, table, test);
@@ -79,7 +82,7 @@ static int check_experts(tine_device device, const experts_case *test, const scr
     const int failures = compare_with_ref(device, &builder,
                                           &(kernel_case){test->name, TN_OP_EXPERTS, script,
                                                          ROUNDING_TOLERANCE, test->routing == BROKEN});
-    free(table);
+    munmap(table, bytes);
     return failures;
 }
 
