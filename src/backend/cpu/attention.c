@@ -156,7 +156,10 @@ static tn_cpu_attention bind(const tn_cpu_device *device, const tn_op *op) {
         .op = attention,
         .query_norm = tn_cpu_bind_norm(device, &attention->query_norm),
         .key_norm = tn_cpu_bind_norm(device, &attention->key_norm),
+        .value_norm = tn_cpu_bind_norm(device, &attention->value_norm),
+        .sinks = tn_cpu_vector(device, attention->sinks),
         .input = tn_cpu_value(device, op->input),
+        .input_width = device->program->values[op->input].width,
         .output = tn_cpu_value(device, op->output),
         .turns = turns ? device->turns[attention->rotary] : NULL,
         .turn_size = turns ? device->program->rotaries[attention->rotary].size : 0,
@@ -185,7 +188,9 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
     list_blocks(&job, block_queries(device, &choice->config));
 
     const int32_t kv_heads = op->attention.kv_heads;
-    tn_pool_run(device->pool, kv_heads * run_count(device), remember_run, &job);
+    if (op->attention.source != TN_KV_SHARED) {
+        tn_pool_run(device->pool, kv_heads * run_count(device), remember_run, &job);
+    }
     tn_pool_run(device->pool, TN_DIVIDE_UP(kv_heads, job.kv_heads) * job.block_count * splits,
                 attend_block, &job);
     if (splits > 1) {

@@ -55,7 +55,7 @@ static const tn_cpu_product *main_product(const tn_cpu_device *device) {
     tn_format most = TN_F32;
     for (int32_t i = 0; i < device->program->weight_count; i++) {
         const tn_weight *weight = &device->program->weights[i];
-        if (weight->uses & TN_USE_MATRIX) {
+        if (weight->uses & (TN_USE_MATRIX | TN_USE_EXPERTS)) {
             bytes[weight->format] += tn_weight_bytes(weight);
             most = bytes[weight->format] > bytes[most] ? weight->format : most;
         }

@@ -124,8 +124,8 @@ static size_t item_bytes(const tn_program *program, tn_store store) {
 static tine_status reserve_stores(tn_cpu_device *device, tine_error *error) {
     for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
         device->item_bytes[store] = item_bytes(device->program, store);
-        /* Attention may read a step past the last value. */
-        const size_t bytes = device->item_bytes[store] * device->limits.items[store] + TN_CPU_LINE;
+        /* Attention and the delta rule may read a step past their last band. */
+        const size_t bytes = device->item_bytes[store] * device->limits.items[store] + TN_CPU_BAND * sizeof(float);
         TN_TRY(tn_cpu_reserve(&device->stores[store], bytes, true, "the KV cache", error));
     }
     return TINE_OK;
@@ -192,8 +192,20 @@ static tine_status write_value(void *state, int32_t value, int32_t rows, const f
 }
 
 static const tn_kernel *const kernels[] = {
-    &tn_cpu_embed_kernel,     &tn_cpu_native_linear_kernel, &tn_cpu_widened_linear_kernel,
-    &tn_cpu_attention_kernel, &tn_cpu_sample_kernel,        NULL,
+    &tn_cpu_embed_kernel,
+    &tn_cpu_native_linear_kernel,
+    &tn_cpu_widened_linear_kernel,
+    &tn_cpu_attention_kernel,
+    &tn_cpu_unsorted_experts_kernel,
+    &tn_cpu_sorted_apart_experts_kernel,
+    &tn_cpu_sorted_experts_kernel,
+    &tn_cpu_grouped_experts_kernel,
+    &tn_cpu_recurrent_delta_kernel,
+    &tn_cpu_chunked_delta_kernel,
+    &tn_cpu_merge_kernel,
+    &tn_cpu_gate_kernel,
+    &tn_cpu_sample_kernel,
+    NULL,
 };
 
 const tn_backend tn_cpu_backend = {

@@ -56,6 +56,14 @@ extern const tn_kernel tn_cpu_embed_kernel;
 extern const tn_kernel tn_cpu_widened_linear_kernel;
 extern const tn_kernel tn_cpu_native_linear_kernel;
 extern const tn_kernel tn_cpu_attention_kernel;
+extern const tn_kernel tn_cpu_unsorted_experts_kernel;
+extern const tn_kernel tn_cpu_sorted_apart_experts_kernel;
+extern const tn_kernel tn_cpu_sorted_experts_kernel;
+extern const tn_kernel tn_cpu_grouped_experts_kernel;
+extern const tn_kernel tn_cpu_recurrent_delta_kernel;
+extern const tn_kernel tn_cpu_chunked_delta_kernel;
+extern const tn_kernel tn_cpu_merge_kernel;
+extern const tn_kernel tn_cpu_gate_kernel;
 extern const tn_kernel tn_cpu_sample_kernel;
 
 /* Newest first, and ends with NULL. */
@@ -108,6 +116,22 @@ static inline tn_cpu_norm tn_cpu_bind_norm(const tn_cpu_device *device, const tn
         .weight = norm->kind != TN_NORM_NONE ? tn_cpu_vector(device, norm->weight) : NULL,
         .bias = norm->kind == TN_NORM_LAYER ? tn_cpu_vector(device, norm->bias) : NULL,
     };
+}
+
+static inline int32_t tn_cpu_rows(const tn_cpu_device *device, const tn_op *op) {
+    const tn_step *step = device->step;
+    return tn_op_is_per_output(device->program, op) ? step->output_count : step->token_count;
+}
+
+/* The row of a value that goes with a row of the op, or NULL if the value is TN_NONE. */
+static inline float *tn_cpu_row(const tn_cpu_device *device, const tn_op *op, int32_t value,
+                                int32_t row) {
+    if (value == TN_NONE) {
+        return NULL;
+    }
+    const bool gathers = tn_op_gathers(device->program, op, value);
+    const size_t source = gathers ? device->step->outputs[row].row : row;
+    return tn_cpu_value(device, value) + source * device->program->values[value].width;
 }
 
 /* The position in its sequence of one of the step's rows. */

@@ -3,7 +3,7 @@
  * The input is first normed and stored as row groups. Then each task multiplies a block of those
  * groups by one of the weight's bands, over all the columns, and finishes that part of the output.
  * A band comes from memory once for a block, and from the core's cache after that. */
-#include "backend/cpu/device.h"
+#include "backend/cpu/groups.h"
 #include "base/system.h"
 
 /* The config's parameters. */
@@ -14,27 +14,17 @@ enum {
     FETCHES,
 };
 
-enum {
-    NEAR_BYTES = 8 << 10, /* any nearer, and prefetches get in the way of the hardware's */
-};
-
 typedef struct linear_job {
-    const tn_cpu_routines *routines;
-    const tn_cpu_product *product;
+    tn_cpu_groups groups;
     const tn_cpu_weight *weight;
     tn_cpu_norm norm;
     tn_cpu_epilogue epilogue;
     const float *input;
-    int32_t columns;
-    int32_t chunks; /* in an encoded row */
-    int32_t rows;
-    int32_t groups;
     int32_t blocks;
     int32_t first_band;
     int32_t bands;
     bool fetches;
-    float *encoded; /* the row groups */
-    float *normed;  /* a row for each thread */
+    float *padded; /* a row for each thread */
 } linear_job;
 
 static const tn_cpu_product *product_for(const tn_cpu_device *device, const tn_kernel *kernel,
@@ -43,25 +33,17 @@ static const tn_cpu_product *product_for(const tn_cpu_device *device, const tn_k
     return &device->routines->layouts[problem->format]->products[*kind];
 }
 
-static int32_t chunks_in_row(const tn_cpu_product *product, int32_t columns) {
-    return TN_DIVIDE_UP(columns, product->word_columns * TN_CPU_CHUNK);
-}
-
 static void encode_group(void *context, int32_t group, int32_t thread) {
     const linear_job *job = context;
-    const int32_t first_row = tn_cpu_cut(job->rows, job->groups, group);
-    const int32_t rows = tn_cpu_cut(job->rows, job->groups, group + 1) - first_row;
-    const size_t words = (size_t)job->chunks * TN_CPU_CHUNK;
-    const size_t padded = words * job->product->word_columns;
-    float *normed = job->normed + thread * padded;
-    memset(normed + job->columns, 0, (padded - job->columns) * sizeof(float));
+    const tn_cpu_groups *groups = &job->groups;
+    const int32_t first = tn_cpu_group_start(groups, group);
+    const int32_t end = tn_cpu_group_start(groups, group + 1);
+    float *padded = job->padded + thread * tn_cpu_padded_floats(groups->product, groups->columns);
     const tn_step_output *gather = job->epilogue.gather;
-    for (int32_t i = 0; i < rows; i++) {
-        const size_t source = gather ? gather[first_row + i].row : first_row + i;
-        job->routines->normalize(normed, job->input + source * job->columns, job->columns,
-                                 &job->norm);
-        job->product->encode(job->encoded + first_row * words + i * TN_CPU_CHUNK,
-                             (size_t)rows * TN_CPU_CHUNK, normed, job->chunks);
+    for (int32_t row = first; row < end; row++) {
+        const size_t source = gather ? gather[row].row : row;
+        tn_cpu_encode_row(groups, first, end, row, job->input + source * groups->columns,
+                          &job->norm, padded);
     }
 }
 
@@ -77,34 +59,23 @@ static void fetch_output(const tn_cpu_epilogue *epilogue, int32_t first_row, int
 static void multiply_block(void *context, int32_t task, int32_t thread) {
     (void)thread;
     const linear_job *job = context;
-    const tn_cpu_weight *weight = job->weight;
+    const tn_cpu_groups *groups = &job->groups;
     const int32_t band = job->first_band + task % job->bands;
     const int32_t block = task / job->bands;
-    const int32_t first_group = tn_cpu_cut(job->groups, job->blocks, block);
-    const int32_t groups = tn_cpu_cut(job->groups, job->blocks, block + 1) - first_group;
+    const int32_t first_group = tn_cpu_cut(groups->count, job->blocks, block);
+    const int32_t passes = tn_cpu_cut(groups->count, job->blocks, block + 1) - first_group;
 
     _Alignas(TN_CPU_LINE) float sums[TN_CPU_MAX_GROUP_ROWS * TN_CPU_BAND];
-    tn_cpu_operands operands = {
-        .sums = sums,
-        .band = weight->data + band * weight->band_bytes,
-        .step_stride = weight->layout->step_bytes,
-        .words = TN_DIVIDE_UP(job->columns, job->product->word_columns),
-        .ahead = weight->data + band * weight->band_bytes,
-    };
-    for (int32_t i = 0; i < groups; i++) {
-        const int32_t first_row = tn_cpu_cut(job->rows, job->groups, first_group + i);
-        operands.rows = tn_cpu_cut(job->rows, job->groups, first_group + i + 1) - first_row;
-        operands.input = job->encoded + (size_t)first_row * job->chunks * TN_CPU_CHUNK;
+    for (int32_t pass = 0; pass < passes; pass++) {
+        const int32_t first = tn_cpu_group_start(groups, first_group + pass);
+        const int32_t end = tn_cpu_group_start(groups, first_group + pass + 1);
+        tn_cpu_operands operands = tn_cpu_operands_of(sums, groups, first, end, job->weight, band);
         if (job->fetches) {
-            /* One pass fetches just ahead of itself. Several share the next band among them. */
-            const size_t next = weight->band_bytes + weight->band_bytes * i / groups;
-            operands.ahead =
-                operands.band + (job->rows <= job->routines->one_pass_rows ? NEAR_BYTES : next);
-            operands.ahead_stride = TN_DIVIDE_UP(operands.step_stride, groups);
+            tn_cpu_look_ahead(&operands, groups, job->weight, pass, passes);
         }
-        fetch_output(&job->epilogue, first_row, operands.rows, band);
-        job->product->multiply(&operands);
-        job->routines->finish(&job->epilogue, sums, first_row, operands.rows, band);
+        fetch_output(&job->epilogue, first, end - first, band);
+        groups->product->multiply(&operands);
+        groups->routines->finish(&job->epilogue, sums, first, end - first, band);
     }
 }
 
@@ -125,33 +96,30 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
                           tine_error *error) {
     (void)error;
     const tn_cpu_device *device = state;
-    const tn_step *step = device->step;
     const tn_linear *linear = &op->linear;
+    const tn_cpu_product *product = product_for(device, choice->kernel, &choice->problem);
+    const int32_t rows = tn_cpu_rows(device, op);
+    float *words = (float *)device->scratch.start;
     linear_job job = {
-        .routines = device->routines,
-        .product = product_for(device, choice->kernel, &choice->problem),
+        .groups = tn_cpu_groups_of(device, product, words, rows, choice->problem.in),
         .weight = &device->weights[linear->weight],
         .norm = tn_cpu_bind_norm(device, &linear->norm),
         .input = tn_cpu_value(device, op->input),
-        .columns = choice->problem.in,
-        .rows = tn_op_is_per_output(device->program, op) ? step->output_count : step->token_count,
         .fetches = choice->config.parameter[FETCHES],
-        .encoded = (float *)device->scratch.start,
+        .padded = words + rows * tn_cpu_row_words(product, choice->problem.in),
     };
     job.epilogue = (tn_cpu_epilogue){
         .output = tn_cpu_value(device, op->output),
         .width = choice->problem.out,
         .bias = tn_cpu_vector(device, linear->bias),
         .residual = tn_cpu_value(device, linear->residual),
-        .gather = linear->gathers ? step->outputs : NULL,
+        .gather = linear->gathers ? device->step->outputs : NULL,
         .activation = linear->activation,
+        .limit = linear->limit,
         .gated = linear->gated,
     };
-    job.chunks = chunks_in_row(job.product, job.columns);
-    job.groups = TN_DIVIDE_UP(job.rows, device->routines->group_rows);
-    job.blocks = TN_DIVIDE_UP(job.groups, choice->config.parameter[BLOCK_GROUPS]);
-    job.normed = job.encoded + (size_t)job.rows * job.chunks * TN_CPU_CHUNK;
-    tn_pool_run(device->pool, job.groups, encode_group, &job);
+    job.blocks = TN_DIVIDE_UP(job.groups.count, choice->config.parameter[BLOCK_GROUPS]);
+    tn_pool_run(device->pool, job.groups.count, encode_group, &job);
     multiply(device, &job);
     return TINE_OK;
 }
@@ -159,7 +127,7 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
 static size_t scratch(const void *state, const tn_choice *choice) {
     const tn_cpu_device *device = state;
     const tn_cpu_product *product = product_for(device, choice->kernel, &choice->problem);
-    const size_t row_bytes = (size_t)chunks_in_row(product, choice->problem.in) * TN_CPU_LINE;
+    const size_t row_bytes = (size_t)tn_cpu_row_chunks(product, choice->problem.in) * TN_CPU_LINE;
     return row_bytes * (choice->problem.rows + (size_t)device->threads * product->word_columns);
 }
 
@@ -198,7 +166,7 @@ static double estimate(const void *state, const tn_choice *choice) {
     const int32_t bands = bands_in(problem);
     const double rows = (double)problem->rows / blocks;
     const double band_bytes = (double)tn_format_bytes(problem->format, problem->in) * TN_CPU_BAND;
-    const double block_bytes = rows * chunks_in_row(product, problem->in) * TN_CPU_LINE;
+    const double block_bytes = rows * tn_cpu_row_chunks(product, problem->in) * TN_CPU_LINE;
 
     double task = tn_cpu_task_seconds(product, rows * TN_CPU_BAND * problem->in, band_bytes,
                                       choice->config.parameter[FETCHES]);

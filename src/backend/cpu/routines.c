@@ -4,9 +4,12 @@
 
 #include "backend/cpu/layouts/f16.h"
 #include "backend/cpu/layouts/f32.h"
+#include "backend/cpu/layouts/mxfp4.h"
 #include "backend/cpu/skeletons/attention.h"
+#include "backend/cpu/skeletons/delta.h"
 #include "backend/cpu/skeletons/epilogue.h"
 #include "backend/cpu/skeletons/norm.h"
+#include "backend/cpu/skeletons/rows.h"
 #include "backend/cpu/skeletons/stream.h"
 
 #ifdef HAS_BF16_DOT
@@ -18,11 +21,14 @@
 const tn_cpu_routines TN_CPU_ROUTINES = {
     .group_rows = GROUP_ROWS,
     .one_pass_rows = TN_MIN((int)ONE_PASS_ROWS, (int)GROUP_ROWS),
-    .layouts = {[TN_F32] = &f32_layout, [TN_F16] = &f16_layout, [TN_BF16] = &bf16_layout},
+    .layouts = {[TN_F32] = &f32_layout, [TN_F16] = &f16_layout, [TN_BF16] = &bf16_layout, [TN_MXFP4] = &mxfp4_layout},
     .normalize = normalize,
     .finish = finish,
+    .blend = blend,
+    .gate = gate_row,
     .remember = remember,
     .attend = attend,
     .merge = merge,
+    .recur = recur,
     .stream = stream,
 };

@@ -26,6 +26,13 @@ enum {
     TN_CPU_PAGE_TOKENS = 64,
 };
 
+/* A half makes one chunk of the sums. Those of a gated weight are its gate rows and its up rows. */
+typedef enum tn_cpu_band_part {
+    TN_CPU_WHOLE_BAND,
+    TN_CPU_FIRST_HALF,
+    TN_CPU_SECOND_HALF,
+} tn_cpu_band_part;
+
 /* sums = input x band */
 typedef struct tn_cpu_operands {
     float *sums;
@@ -34,6 +41,7 @@ typedef struct tn_cpu_operands {
     size_t step_stride; /* in bytes */
     int32_t rows;
     int32_t words;   /* in a row of the input */
+    tn_cpu_band_part part;
     bool accumulate; /* adds to the sums */
     /* Memory to fetch meanwhile, and how many bytes of it with each step. */
     const char *ahead;
@@ -63,18 +71,20 @@ typedef struct tn_cpu_layout {
     int32_t step_bytes;
     /* Makes a band of 32 rows, as tn_weight_read gives them. The band starts as zeros. */
     void (*pack)(char *band, const char *rows, int32_t columns);
-    /* Adds one row of a band to `out`. */
+    /* Adds one row of a band to `out`. NULL in a format that no table has. */
     void (*add_row)(float *out, const char *band, int32_t row, int32_t columns);
     tn_cpu_product products[TN_CPU_PRODUCT_KINDS];
 } tn_cpu_layout;
 
-/* A packed weight. If it is gated, each band is 16 gate rows and their 16 up rows. A vector
- * has no layout, and is float32 with room to read a chunk past its end. */
+/* A packed weight. If it is gated, each band is 16 gate rows and their 16 up rows. Each expert's
+ * matrix starts a band. A vector has no layout, and is float32 with room to read a chunk past its
+ * end. */
 typedef struct tn_cpu_weight {
     const tn_cpu_layout *layout;
     char *data;
     size_t band_bytes;
     int32_t band_count;
+    int32_t matrix_bands; /* of one expert, or else all */
 } tn_cpu_weight;
 
 typedef struct tn_cpu_norm {
@@ -92,6 +102,7 @@ typedef struct tn_cpu_epilogue {
     const float *residual;        /* or NULL */
     const tn_step_output *gather; /* the residual's rows, or NULL */
     tn_activation activation;
+    float limit;
     bool gated;
 } tn_cpu_epilogue;
 
@@ -102,7 +113,10 @@ typedef struct tn_cpu_attention {
     const tn_attention *op;
     tn_cpu_norm query_norm;
     tn_cpu_norm key_norm;
+    tn_cpu_norm value_norm;
+    const float *sinks; /* or NULL */
     const float *input;
+    int32_t input_width;
     float *output;
     const float *turns; /* [rows][cosines, then sines] */
     int32_t turn_size;  /* 0 without a rotary */
@@ -127,6 +141,23 @@ static inline size_t tn_cpu_query_floats(int32_t head_size) {
     return 2 * (size_t)TN_ROUND_UP(head_size, TN_CPU_BAND) + 2 * TN_CPU_CHUNK;
 }
 
+/* One delta op at one step. Its part of a state is each head's matrix, as float32 bands with a row
+ * for each element of a value, the last band having only the rows that are left. Then come the
+ * inputs that the convolution still needs, as [tap_count - 1][channels], oldest first. */
+typedef struct tn_cpu_delta {
+    const tn_delta *op;
+    tn_cpu_norm norm;
+    const float *taps; /* [tap_count][channels] */
+    const float *log_rates;
+    const float *time_biases;
+    const float *input;
+    int32_t input_width;
+    float *output;
+    char *states; /* the op's part of state 0 */
+    size_t state_bytes;
+    bool chunked; /* else it takes one token at a time */
+} tn_cpu_delta;
+
 typedef struct tn_cpu_routines {
     int32_t group_rows;    /* the most in a row group */
     int32_t one_pass_rows; /* the most that go over a band only once */
@@ -137,6 +168,12 @@ typedef struct tn_cpu_routines {
     /* Writes the output for the sums of a row group and a band. */
     void (*finish)(const tn_cpu_epilogue *epilogue, const float *sums, int32_t first_row,
                    int32_t rows, int32_t band);
+    /* out = a_weight * a + b_weight * b. Here, and in `normalize`, `out` may be an input. */
+    void (*blend)(float *out, const float *a, float a_weight, const float *b, float b_weight,
+                  int32_t count);
+    /* out = in * activation(gates) */
+    void (*gate)(float *out, const float *in, const float *gates, tn_activation activation,
+                 int32_t count);
 
     /* Caches one KV head of one of a sequence's rows. */
     void (*remember)(const tn_cpu_attention *attention, const tn_step_sequence *sequence,
@@ -146,6 +183,9 @@ typedef struct tn_cpu_routines {
                    float *workspace);
     /* Joins the partials of one of the step's rows. */
     void (*merge)(const tn_cpu_attention *attention, int32_t row);
+
+    /* Takes a key head, and the value heads that use it, through a sequence's rows. */
+    void (*recur)(const tn_cpu_delta *delta, const tn_step_sequence *sequence, int32_t key_head);
 
     /* Reads whole cache lines, from that many places at once. */
     void (*stream)(const char *bytes, size_t count, int32_t streams);

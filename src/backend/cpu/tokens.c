@@ -22,6 +22,9 @@ static void embed_row(void *context, int32_t row, int32_t thread) {
     float *out = tn_cpu_value(device, job->op->output) + (size_t)row * width;
     memset(out, 0, width * sizeof(float));
     add_table_row(out, &device->weights[embed->table], token, width);
+    if (embed->scale != 1) {
+        device->routines->blend(out, out, embed->scale, out, 0, width);
+    }
     if (embed->positions != TN_NONE) {
         add_table_row(out, &device->weights[embed->positions], tn_cpu_position(device, row), width);
     }

@@ -18,6 +18,10 @@ static int32_t runs_in_band(const tn_weight *weight) {
     return weight->uses & TN_USE_GATED ? 2 : 1;
 }
 
+static int32_t matrices_in(const tn_weight *weight) {
+    return weight->uses & TN_USE_EXPERTS ? weight->matrices : 1;
+}
+
 /* All but the address. A vector counts as one band. */
 static tn_cpu_weight lay_out(const tn_cpu_device *device, const tn_weight *weight) {
     if (weight->uses & TN_USE_VECTOR) {
@@ -26,11 +30,17 @@ static tn_cpu_weight lay_out(const tn_cpu_device *device, const tn_weight *weigh
     }
     const tn_cpu_layout *layout = device->routines->layouts[weight->format];
     const size_t steps = TN_DIVIDE_UP(weight->columns, layout->step_columns);
+    const int32_t matrix_bands = TN_DIVIDE_UP(weight->rows / matrices_in(weight), TN_CPU_BAND);
     return (tn_cpu_weight){
         .layout = layout,
         .band_bytes = steps * layout->step_bytes,
-        .band_count = TN_DIVIDE_UP(weight->rows, TN_CPU_BAND),
+        .band_count = matrix_bands * matrices_in(weight),
+        .matrix_bands = matrix_bands,
     };
+}
+
+static size_t packed_bytes(const tn_cpu_weight *packed) {
+    return TN_ROUND_UP(packed->band_count * packed->band_bytes, TN_CPU_LINE);
 }
 
 static void pack_band(void *context, int32_t task, int32_t thread) {
@@ -39,12 +49,15 @@ static void pack_band(void *context, int32_t task, int32_t thread) {
     const int32_t band = work->first_band + task;
     const int32_t runs = runs_in_band(source);
     const int32_t run_rows = TN_CPU_BAND / runs;
-    const int32_t rows = TN_MIN(source->rows / runs - band * run_rows, run_rows);
+    const int32_t height = source->rows / matrices_in(source);
+    const int32_t matrix = band / work->packed->matrix_bands;
+    const int32_t first = band % work->packed->matrix_bands * run_rows;
+    const int32_t rows = TN_MIN(height / runs - first, run_rows);
     const size_t row_bytes = tn_format_bytes(source->format, source->columns);
     char *staged = work->staging + thread * work->staging_stride;
     for (int32_t run = 0; run < runs; run++) {
         char *out = staged + run * run_rows * row_bytes;
-        tn_weight_read(out, source->format, source, source->rows / runs * run + band * run_rows,
+        tn_weight_read(out, source->format, source, matrix * height + height / runs * run + first,
                        rows);
         memset(out + rows * row_bytes, 0, (run_rows - rows) * row_bytes);
     }
@@ -53,11 +66,15 @@ static void pack_band(void *context, int32_t task, int32_t thread) {
 }
 
 /* Always from the first band, because reading a page maps its neighbours again. */
-static void release_bands(const tn_weight *source, int32_t count) {
+static void release_bands(const batch *work, int32_t count) {
+    const tn_weight *source = work->source;
     const int32_t runs = runs_in_band(source);
+    const int32_t height = source->rows / matrices_in(source);
+    const int32_t whole = count / work->packed->matrix_bands * height;
+    tn_weight_release(source, 0, whole);
     for (int32_t run = 0; run < runs; run++) {
-        tn_weight_release(source, source->rows / runs * run,
-                          TN_MIN(count * TN_CPU_BAND, source->rows) / runs);
+        tn_weight_release(source, whole + height / runs * run,
+                          count % work->packed->matrix_bands * TN_CPU_BAND / runs);
     }
 }
 
@@ -68,7 +85,7 @@ static tine_status pack_matrix(const tn_cpu_device *device, batch work, tine_err
         const int32_t count = TN_MIN(packed->band_count - work.first_band, batch_bands);
         tn_pool_run(device->pool, count, pack_band, &work);
         work.first_band += count;
-        release_bands(work.source, work.first_band);
+        release_bands(&work, work.first_band);
         const char *end = packed->data + work.first_band * packed->band_bytes;
         const double done = (double)(end - device->packed.start) / (double)device->packed.bytes;
         TN_TRY(tn_report_progress(device->listener, done, error));
@@ -81,7 +98,7 @@ static tine_status pack_all(tn_cpu_device *device, batch work, tine_error *error
     for (int32_t i = 0; i < device->program->weight_count; i++) {
         tn_cpu_weight *packed = &device->weights[i];
         packed->data = next;
-        next += packed->band_count * packed->band_bytes;
+        next += packed_bytes(packed);
         work.source = &device->program->weights[i];
         work.packed = packed;
         if (packed->layout) {
@@ -105,7 +122,7 @@ tine_status tn_cpu_pack_weights(tn_cpu_device *device, tine_error *error) {
     for (int32_t i = 0; i < program->weight_count; i++) {
         const tn_weight *weight = &program->weights[i];
         device->weights[i] = lay_out(device, weight);
-        bytes += device->weights[i].band_count * device->weights[i].band_bytes;
+        bytes += packed_bytes(&device->weights[i]);
         widest = TN_MAX(widest, tn_format_bytes(weight->format, weight->columns));
     }
     TN_TRY(tn_cpu_reserve(&device->packed, bytes, true, "the weights", error));

@@ -4,6 +4,7 @@
 #define TN_CPU_LAYOUTS_BF16_DOT_H
 
 #include "backend/cpu/skeletons/band.h"
+#include "backend/cpu/skeletons/pairs.h"
 
 enum {
     BF16_STEP_BYTES = 4 * BAND,
@@ -18,7 +19,7 @@ UNSANITIZED static inline vec bf16_read(const char *step, int word, int row) {
     return (vec)(word == 0 ? pairs << 16 : pairs & 0xffff0000);
 }
 
-static const tile_reader bf16_reader = {2, BF16_STEP_BYTES, bf16_read, multiply_add_floats};
+static const tile_reader bf16_reader = {2, BF16_STEP_BYTES, bf16_read, .multiply_add = multiply_add_floats};
 
 static void bf16_add_row(float *out, const char *band, int32_t row, int32_t columns) {
     add_row_with(bf16_reader, out, band, row, columns);
@@ -33,28 +34,10 @@ UNSANITIZED static inline vec bf16_read_pairs(const char *step, int word, int ro
     return vec_load(step + 4 * row);
 }
 
-UNSANITIZED static inline vec bf16_dot_pairs(vec weights, vec input, vec sum) {
-    return vec_dot_bf16(weights, input, sum);
-}
-
-static const tile_reader bf16_pair_reader = {1, BF16_STEP_BYTES, bf16_read_pairs, bf16_dot_pairs};
-
-static void bf16_encode_pairs(float *out, size_t stride, const float *row, int32_t chunks) {
-    for (int32_t chunk = 0; chunk < chunks; chunk++) {
-        for (int word = 0; word < CHUNK; word += LANES) {
-            const float *in = row + 2 * (chunk * CHUNK + word);
-            vec_store(out + chunk * stride + word,
-                      vec_round_bf16(vec_load(in), vec_load(in + LANES)));
-        }
-    }
-}
+static const tile_reader bf16_pair_reader = {1, BF16_STEP_BYTES, bf16_read_pairs, .multiply_add = multiply_add_pairs};
 
 UNSANITIZED static void bf16_multiply_pairs(const tn_cpu_operands *operands) {
     multiply_with(bf16_pair_reader, operands);
-}
-
-UNSANITIZED static double bf16_exercise_pairs(int32_t rounds) {
-    return 2 * exercise_with(bf16_pair_reader, rounds);
 }
 
 static const tn_cpu_layout bf16_layout = {
@@ -63,14 +46,7 @@ static const tn_cpu_layout bf16_layout = {
     .pack = bf16_pack,
     .add_row = bf16_add_row,
     .products[TN_CPU_WIDENED] = WIDENED_PRODUCT(bf16_multiply),
-    .products[TN_CPU_NATIVE] =
-        {
-            .word_columns = 2,
-            .multiply_adds_a_cycle = 2 * MULTIPLY_ADDS_A_CYCLE,
-            .encode = bf16_encode_pairs,
-            .multiply = bf16_multiply_pairs,
-            .exercise = bf16_exercise_pairs,
-        },
+    .products[TN_CPU_NATIVE] = PAIRED_PRODUCT(bf16_multiply_pairs),
 };
 
 #endif

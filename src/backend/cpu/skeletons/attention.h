@@ -6,6 +6,7 @@
 #include <float.h>
 
 #include "backend/cpu/layouts/f16.h"
+#include "backend/cpu/skeletons/activation.h"
 #include "backend/cpu/skeletons/norm.h"
 
 enum {
@@ -68,8 +69,7 @@ static void rotate(float *restrict first, float *restrict second, const float *t
 
 static inline const float *input_head(const tn_cpu_attention *attention, int32_t row,
                                       int32_t head) {
-    const tn_attention *op = attention->op;
-    return attention->input + ((size_t)row * (op->heads + 2 * op->kv_heads) + head) * op->head_size;
+    return attention->input + (size_t)row * attention->input_width + head * attention->op->head_size;
 }
 
 /* Norms and rotates a query or key head. */
@@ -98,21 +98,23 @@ static void remember(const tn_cpu_attention *attention, const tn_step_sequence *
     const int32_t position = sequence->position + row - sequence->first_row;
     const int32_t token = position % PAGE_TOKENS;
     uint16_t *keys = keys_in_page(attention, sequence, position / PAGE_TOKENS, kv_head);
+    const int32_t value_head = op->heads + (op->source == TN_KV_OWN ? op->kv_heads : 0) + kv_head;
 
     if (row + 2 < sequence->first_row + sequence->row_count) {
         tn_cpu_fetch(input_head(attention, row + 2, op->heads + kv_head), size);
-        tn_cpu_fetch(input_head(attention, row + 2, op->heads + op->kv_heads + kv_head), size);
+        tn_cpu_fetch(input_head(attention, row + 2, value_head), size);
     }
-    float key[TN_MAX_HEAD_SIZE];
+    float head[TN_MAX_HEAD_SIZE];
     uint16_t halves[TN_MAX_HEAD_SIZE] = {0};
-    prepare_head(key, attention, row, op->heads + kv_head);
-    narrow(halves, key, size);
+    prepare_head(head, attention, row, op->heads + kv_head);
+    narrow(halves, head, size);
     uint16_t *lane = keys + token / BAND * BAND * size + token % BAND;
     for (int32_t i = 0; i < size; i++) {
         lane[i * BAND] = halves[i];
     }
     uint16_t *values = keys + size * PAGE_TOKENS;
-    narrow(halves, input_head(attention, row, op->heads + op->kv_heads + kv_head), size);
+    normalize(head, input_head(attention, row, value_head), size, &attention->value_norm);
+    narrow(halves, head, size);
     for (int32_t at = 0; at < size; at += BAND) {
         const size_t rows = value_rows(op, at);
         memcpy(values + at * PAGE_TOKENS + token * rows, halves + at, rows * KV_BYTES);
@@ -181,6 +183,21 @@ static void start_group(const query_group *group, const tn_cpu_attention *attent
         group->highest[row] = -FLT_MAX;
     }
     memset(group->sums, 0, (size_t)(group->highest - group->sums) * sizeof(float));
+}
+
+/* A sink is the first score that a query meets. */
+static void add_sinks(const query_group *group, const tn_cpu_attention *attention) {
+    for (int32_t row = 0; row < group->rows; row++) {
+        const float sink = attention->sinks[place_of(attention->op, group, row).head];
+        group->highest[row] = TN_MAX(sink * (float)M_LOG2E, -FLT_MAX);
+        group->totals[row * CHUNK] = 1;
+    }
+}
+
+static void cap_scores(float *scores, int32_t count, float cap) {
+    for (int32_t at = 0; at < count; at += LANES) {
+        vec_store(scores + at, soft_cap(vec_load(scores + at), cap * (float)M_LOG2E));
+    }
 }
 
 /* Hides all of a row's `count` scores but those from `start` to before `end`. */
@@ -294,6 +311,9 @@ static void attend_to_page(const query_group *group, const tn_cpu_attention *att
     score_keys(scores, group, op->head_size, &page);
     const int32_t base = origin + page.start;
     const int32_t count = TN_ROUND_UP(page.end - page.start, CHUNK);
+    if (op->soft_cap != 0) {
+        cap_scores(scores, count * group->rows, op->soft_cap);
+    }
     if (base < first_visible(op, last_position) || base + count > first_position + 1) {
         for (int32_t row = 0; row < group->rows; row++) {
             const int32_t position = position_of(op, group->sequence, group->first + row);
@@ -355,6 +375,9 @@ static void attend(const tn_cpu_attention *attention, const tn_cpu_queries *quer
     for (int32_t i = 0; i < count; i++) {
         fetch_group(&groups[i], attention);
         start_group(&groups[i], attention);
+        if (attention->sinks && split == 0) {
+            add_sinks(&groups[i], attention);
+        }
     }
     for (int32_t page = start; page < end; page++) {
         for (int32_t i = 0; i < count; i++) {

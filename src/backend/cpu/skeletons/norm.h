@@ -31,7 +31,7 @@ static float mean_square_about(float center, const float *in, int32_t width) {
 
 static void normalize(float *out, const float *in, int32_t width, const tn_cpu_norm *norm) {
     if (norm->kind == TN_NORM_NONE) {
-        memcpy(out, in, (size_t)width * sizeof(float));
+        memmove(out, in, (size_t)width * sizeof(float));
         return;
     }
     const float center = norm->kind == TN_NORM_LAYER ? mean_of(in, width) : 0;

@@ -1,0 +1,86 @@
+/* Rows as the row groups that a product takes, and how those meet a weight's bands. */
+#ifndef TN_CPU_GROUPS_H
+#define TN_CPU_GROUPS_H
+
+#include "backend/cpu/device.h"
+
+/* Rows in nearly equal groups, one after another. */
+typedef struct tn_cpu_groups {
+    const tn_cpu_routines *routines;
+    const tn_cpu_product *product;
+    float *words;
+    int32_t columns;
+    int32_t chunks; /* in a row */
+    int32_t rows;
+    int32_t count;
+} tn_cpu_groups;
+
+static inline int32_t tn_cpu_row_chunks(const tn_cpu_product *product, int32_t columns) {
+    return TN_DIVIDE_UP(columns, product->word_columns * TN_CPU_CHUNK);
+}
+
+static inline size_t tn_cpu_row_words(const tn_cpu_product *product, int32_t columns) {
+    return (size_t)tn_cpu_row_chunks(product, columns) * TN_CPU_CHUNK;
+}
+
+/* The floats of a row that is about to be encoded. */
+static inline size_t tn_cpu_padded_floats(const tn_cpu_product *product, int32_t columns) {
+    return tn_cpu_row_words(product, columns) * product->word_columns;
+}
+
+static inline tn_cpu_groups tn_cpu_groups_of(const tn_cpu_device *device,
+                                             const tn_cpu_product *product, float *words,
+                                             int32_t rows, int32_t columns) {
+    return (tn_cpu_groups){
+        .routines = device->routines,
+        .product = product,
+        .words = words,
+        .columns = columns,
+        .chunks = tn_cpu_row_chunks(product, columns),
+        .rows = rows,
+        .count = TN_DIVIDE_UP(rows, device->routines->group_rows),
+    };
+}
+
+static inline int32_t tn_cpu_group_start(const tn_cpu_groups *groups, int32_t group) {
+    return tn_cpu_cut(groups->rows, groups->count, group);
+}
+
+/* Norms a row by way of `padded`, and stores it in the group that has the rows from `first` to
+ * before `end`. */
+static inline void tn_cpu_encode_row(const tn_cpu_groups *groups, int32_t first, int32_t end,
+                                     int32_t row, const float *in, const tn_cpu_norm *norm,
+                                     float *padded) {
+    const size_t words = (size_t)groups->chunks * TN_CPU_CHUNK;
+    groups->routines->normalize(padded, in, groups->columns, norm);
+    memset(padded + groups->columns, 0,
+           (words * groups->product->word_columns - groups->columns) * sizeof(float));
+    groups->product->encode(groups->words + first * words + (row - first) * TN_CPU_CHUNK,
+                            (size_t)(end - first) * TN_CPU_CHUNK, padded, groups->chunks);
+}
+
+/* For the group that has the rows from `first` to before `end`. They fetch nothing ahead. */
+static inline tn_cpu_operands tn_cpu_operands_of(float *sums, const tn_cpu_groups *groups,
+                                                 int32_t first, int32_t end,
+                                                 const tn_cpu_weight *weight, int32_t band) {
+    return (tn_cpu_operands){
+        .sums = sums,
+        .input = groups->words + (size_t)first * groups->chunks * TN_CPU_CHUNK,
+        .band = weight->data + band * weight->band_bytes,
+        .step_stride = weight->layout->step_bytes,
+        .rows = end - first,
+        .words = TN_DIVIDE_UP(groups->columns, groups->product->word_columns),
+        .ahead = weight->data + band * weight->band_bytes,
+    };
+}
+
+/* A lone pass over a band fetches just ahead of itself. Several share the next band among them. */
+static inline void tn_cpu_look_ahead(tn_cpu_operands *operands, const tn_cpu_groups *groups,
+                                     const tn_cpu_weight *weight, int32_t pass, int32_t passes) {
+    const size_t near = 8 << 10; /* any nearer, and prefetches get in the way of the hardware's */
+    const size_t next = weight->band_bytes + weight->band_bytes * pass / passes;
+    operands->ahead = operands->band + (groups->rows <= groups->routines->one_pass_rows ? near : next);
+    operands->ahead_stride = TN_DIVIDE_UP(operands->step_stride, passes);
+}
+
+#endif

@@ -1,0 +1,24 @@
+/* Arithmetic between two rows, number by number. The output may be either of them. */
+#ifndef TN_CPU_SKELETONS_ROWS_H
+#define TN_CPU_SKELETONS_ROWS_H
+
+#include "backend/cpu/skeletons/activation.h"
+
+static void blend(float *out, const float *a, float a_weight, const float *b, float b_weight,
+                  int32_t count) {
+    for (int32_t at = 0; at < count; at += LANES) {
+        const vec first = vec_load_first(a + at, count - at) * a_weight;
+        const vec sum = vec_fma(vec_load_first(b + at, count - at), vec_of(b_weight), first);
+        vec_store_first(out + at, sum, count - at);
+    }
+}
+
+static void gate_row(float *out, const float *in, const float *gates, tn_activation activation,
+                     int32_t count) {
+    for (int32_t at = 0; at < count; at += LANES) {
+        const vec gate = activate(vec_load_first(gates + at, count - at), activation, 0);
+        vec_store_first(out + at, vec_load_first(in + at, count - at) * gate, count - at);
+    }
+}
+
+#endif
