@@ -133,9 +133,9 @@ void routes_among_many_experts(void **state) {
     static const experts_case cases[] = {
         {"128 experts", TN_BF16, 64, 16, 128, 8, TN_ACTIVATION_GELU_TANH, EVEN, false, true,
          .scales = true},
-        {"257 experts", TN_F16, 24, 8, 257, 31, TN_ACTIVATION_SILU, TIED, .shared = true},
+        {"257 experts", TN_F16, 24, 16, 257, 31, TN_ACTIVATION_SILU, TIED, .shared = true},
         {"512 experts", TN_BF16, 32, 16, 512, 10, TN_ACTIVATION_SILU, EVEN, true, true},
-        {"512 experts, all in the softmax", TN_BF16, 16, 8, 512, 3, TN_ACTIVATION_SILU},
+        {"512 experts, all in the softmax", TN_BF16, 40, 32, 512, 3, TN_ACTIVATION_SILU},
     };
     check_cases(state, cases, TN_COUNT(cases), few_rows);
 }
@@ -157,7 +157,7 @@ void mixes_experts_in_every_row_bucket(void **state) {
 void routes_past_nan_scores(void **state) {
     static const experts_case cases[] = {
         {"NaN scores", TN_BF16, 64, 32, 6, 3, TN_ACTIVATION_SILU, BROKEN, .shared = true},
-        {"many NaN scores", TN_BF16, 24, 8, 130, 8, TN_ACTIVATION_SILU, BROKEN, .scales = true},
+        {"many NaN scores", TN_BF16, 24, 16, 130, 8, TN_ACTIVATION_SILU, BROKEN, .scales = true},
     };
     check_cases(state, cases, TN_COUNT(cases), few_rows);
 }
