@@ -137,7 +137,7 @@ typedef struct tine_load_options {
     int32_t margin_basis_points; /* that a candidate must gain on the estimate's; starts as 300 */
     int64_t memory_bytes; /* the budget for weights, work and KV; 0: what the device has free */
     /* Caps on what the prefix cache keeps that nothing is using. Either at 0 turns it off. */
-    int64_t cache_bytes;   /* starts as -1: it takes no new memory past a quarter of KV's room */
+    int64_t cache_bytes;   /* starts as -1: it takes no new memory past about 1/4 of KV's room */
     int32_t cache_entries; /* distinct prefixes; starts as 4096 */
 } tine_load_options;
 
@@ -160,7 +160,7 @@ typedef struct tine_model_info {
     int32_t prefill_chunk;
     int64_t parameters;
     int64_t weight_bytes;
-    int64_t kv_bytes_per_token;
+    int64_t kv_bytes_per_token; /* of the layers that see the whole context */
     int64_t work_bytes;   /* activations and scratch */
     int64_t needed_bytes; /* weights, work, and one sequence's KV at the whole context */
     int64_t free_bytes;   /* on the device, before loading */
@@ -170,6 +170,10 @@ typedef struct tine_model_info {
     int32_t max_sequences;
     int32_t page_tokens;  /* KV is shared, cached and evicted in pages of this many tokens */
     int64_t budget_bytes; /* the most that weights, work and KV together will take */
+    /* The most that a decoding sequence holds on top of its tokens' KV: the windows of layers that
+     * have one, and the state of recurrent layers. */
+    int64_t kv_bytes_per_sequence;
+    int64_t active_parameters; /* all but those of the experts that a token does not pick */
 } tine_model_info;
 
 /* Describes a checkpoint without loading its weights. `path` is its folder or its config.json.
@@ -192,7 +196,8 @@ TINE_API void tine_model_describe(tine_model_info *out, tine_model *model);
 TINE_API tine_status tine_model_tokenizer(const tine_tokenizer **out, const tine_model *model,
                                           tine_error *error);
 
-/* Set `size` to sizeof this struct before asking for it. KV is counted in whole pages. */
+/* Set `size` to sizeof this struct before asking for it. Tokens of KV are counted in whole pages,
+ * of the layers that see the whole context or, if there are none, of those with a window. */
 typedef struct tine_model_stats {
     size_t size;
     int32_t running; /* requests, and calls on sessions */
@@ -211,6 +216,9 @@ typedef struct tine_model_stats {
     int64_t evicted_tokens;
     int64_t pauses;
     int64_t steps;
+    /* Now, with windows and recurrent states, each of which has room of its own. */
+    int64_t kv_used_bytes; /* that requests and sessions hold */
+    double kv_usage;       /* their share of whichever room is fullest, from 0 to 1 */
 } tine_model_stats;
 
 /* Does not wait for a step to end. */

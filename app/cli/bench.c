@@ -178,10 +178,15 @@ static void report_speeds(tn_report *report, const results *found) {
     tn_report_real(report, "operations_s", NULL, found->limit.operations_per_second, NULL);
 }
 
+static int64_t kv_bytes_of(const series *phase, int32_t sequences, const tine_model_info *info) {
+    const int64_t fixed = phase->count > 0 ? sequences * info->kv_bytes_per_sequence : 0;
+    return phase->kv_tokens * info->kv_bytes_per_token + fixed;
+}
+
 static tine_status print_results(const results *found, const plan *run, bool random_weights,
                                  const tn_arguments *arguments, tine_error *error) {
     const tine_model_info *info = &found->info;
-    const int64_t kv_tokens = TN_MAX(found->prefill.kv_tokens, found->decode.kv_tokens);
+    const int64_t kv_bytes = TN_MAX(kv_bytes_of(&found->prefill, 1, info), kv_bytes_of(&found->decode, run->decode.batch, info));
     tn_report report = {.json = arguments->json};
     tn_report_device(&report, info);
     tn_report_text(&report, "formats", "formats", info->formats);
@@ -196,7 +201,7 @@ static tine_status print_results(const results *found, const plan *run, bool ran
     tn_report_real(&report, "load_s", "load", found->load_seconds, "s");
     tn_report_bytes(&report, "peak_bytes", "peak memory", info->peak_bytes);
     tn_report_bytes(&report, "weight_bytes", "  weights", info->weight_bytes);
-    tn_report_bytes(&report, "kv_bytes", "  KV in use", kv_tokens * info->kv_bytes_per_token);
+    tn_report_bytes(&report, "kv_bytes", "  KV in use", kv_bytes);
     return tn_report_print(&report, error);
 }
 

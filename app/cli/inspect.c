@@ -19,6 +19,7 @@ static tine_status inspect(const tn_arguments *arguments, tine_error *error) {
     tn_report_text(&report, "formats", "formats", info.formats);
     tn_report_flag(&report, "has_weights", "weights on disk", info.has_weights);
     tn_report_count(&report, "parameters", "parameters", info.parameters);
+    tn_report_count(&report, "active_parameters", "  for each token", info.active_parameters);
     tn_report_count(&report, "layers", "layers", info.layers);
     tn_report_count(&report, "hidden_size", "hidden size", info.hidden_size);
     tn_report_count(&report, "vocabulary_size", "vocabulary", info.vocabulary_size);
@@ -28,6 +29,7 @@ static tine_status inspect(const tn_arguments *arguments, tine_error *error) {
     tn_report_device(&report, &info);
     tn_report_bytes(&report, "weight_bytes", "weights", info.weight_bytes);
     tn_report_bytes(&report, "kv_bytes_per_token", "KV for each token", info.kv_bytes_per_token);
+    tn_report_bytes(&report, "kv_bytes_per_sequence", "KV for each sequence", info.kv_bytes_per_sequence);
     tn_report_bytes(&report, "work_bytes", "working memory", info.work_bytes);
     tn_report_bytes(&report, "needed_bytes", "memory needed", info.needed_bytes);
     tn_report_bytes(&report, "free_bytes", "memory free", info.free_bytes);

@@ -41,7 +41,7 @@ static double fixed_bytes(const tine_model_info *info) {
 }
 
 static double sequence_bytes(const tine_model_info *info) {
-    return (double)info->kv_bytes_per_token * info->context;
+    return (double)info->needed_bytes - fixed_bytes(info);
 }
 
 /* Models on one device each get their weights and work, and of the rest a share in proportion to

@@ -24,7 +24,7 @@ typedef struct reading {
 } reading;
 
 enum {
-    READING_COUNT = 15
+    READING_COUNT = 16
 };
 
 typedef struct readings {
@@ -37,8 +37,8 @@ static readings read_model(tine_model *model) {
     return (readings){{
         {"requests_running", "Answers being computed.", now.running},
         {"requests_waiting", "Answers not yet started, or paused for memory.", now.waiting},
-        {"kv_usage_ratio", "The share of the KV that answers hold.",
-         (double)now.kv_used_tokens / (double)TN_MAX(now.kv_capacity_tokens, 1)},
+        {"kv_usage_ratio", "The share that answers hold of the fullest kind of KV.", now.kv_usage},
+        {"kv_used_bytes", "KV that answers hold, with windows and states.", now.kv_used_bytes},
         {"kv_capacity_tokens", "Tokens of KV that the budget allows.", now.kv_capacity_tokens},
         {"kv_used_tokens", "Tokens of KV that answers hold.", now.kv_used_tokens},
         {"kv_resident_tokens", "Those, and the prefix cache's.", now.kv_resident_tokens},

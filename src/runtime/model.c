@@ -102,8 +102,7 @@ static tine_status load(tine_model *model, const char *path, const tine_load_opt
     const tn_roster_options roster = {
         .slots = placement->info.max_sequences,
         .prefill_chunk = placement->info.prefill_chunk,
-        .cache = {placement->cache_pages, model->options.cache_entries,
-                  .strict = model->options.cache_bytes >= 0},
+        .cache = placement->cache,
     };
     return tn_scheduler_new(&model->scheduler, &model->engine, &roster, error);
 }

@@ -16,8 +16,7 @@ enum {
     /* Outputs beyond one for each sequence serve the logprobs of prompts. */
     SPARE_OUTPUTS = 31,
     SHARED_MODEL_OUTPUTS = 128,
-    MOST_PAGES = 1 << 22,
-    CACHE_SHARE = 4, /* by default the cache has one page in so many */
+    HYBRID_CHUNK = 2048,
     MOST_CHUNK_HALVINGS = 2,
 };
 
@@ -77,6 +76,19 @@ static void describe_weights(tine_model_info *info, const tn_program *program) {
     }
 }
 
+/* All the parameters, less those of the experts that a token does not pick. */
+static int64_t count_active(const tn_program *program, int64_t parameters) {
+    for (const tn_op *op = program->ops; op < program->ops + program->op_count; op++) {
+        if (op->kind == TN_OP_EXPERTS) {
+            const tn_weight *up = &program->weights[op->experts.up];
+            const tn_weight *down = &program->weights[op->experts.down];
+            const int64_t all = (int64_t)up->rows * up->columns + (int64_t)down->rows * down->columns;
+            parameters -= all / up->matrices * (op->experts.routed - op->experts.top_k);
+        }
+    }
+    return parameters;
+}
+
 static tine_status estimate_work(int64_t *out, const tn_engine *engine, const tn_program *program,
                                  const tn_limits *limits, tine_error *error) {
     const tn_limits rounded = tn_round_limits(limits);
@@ -91,19 +103,51 @@ static tine_status estimate_work(int64_t *out, const tn_engine *engine, const tn
     return TINE_OK;
 }
 
-static int64_t pages_that_fit(const tn_placement *placement) {
-    const tine_model_info *info = &placement->info;
-    const int64_t room = info->budget_bytes - info->weight_bytes - info->work_bytes;
-    return TN_MIN(TN_MAX(room, 0) / placement->page_bytes, MOST_PAGES);
+static int64_t room_for_stores(const tine_model_info *info) {
+    return TN_MAX(info->budget_bytes - info->weight_bytes - info->work_bytes, 0);
 }
 
-/* Running streams wait for a whole chunk, so a larger model takes a smaller one. */
-static int32_t usual_chunk(const tn_backend *backend, int64_t parameters) {
+/* Running streams wait for a whole chunk, so a model that does more for a token takes a smaller
+ * one. */
+static int32_t usual_chunk(const tn_backend *backend, const tn_program *program, int64_t active) {
+    const bool is_hybrid = program->store_widths[TN_STORE_STATES] > 0;
     int32_t halvings = 0;
-    while (halvings < MOST_CHUNK_HALVINGS && parameters >> halvings > backend->chunk_parameters) {
+    while (halvings < MOST_CHUNK_HALVINGS && active >> halvings > backend->chunk_parameters) {
         halvings++;
     }
-    return backend->prefill_chunk >> halvings;
+    return TN_MAX(backend->prefill_chunk, is_hybrid ? HYBRID_CHUNK : 0) >> halvings;
+}
+
+/* Settles the context, now that the weights and the work are known. */
+static void plan_context(tn_placement *out, const tn_backend *backend, const tn_program *program,
+                         const tine_load_options *options) {
+    tine_model_info *info = &out->info;
+    tn_limits *limits = &out->limits;
+    tn_store_needs *needs = &out->needs;
+    *needs = (tn_store_needs){
+        .page_tokens = backend->page_tokens,
+        .window = program->window,
+        .prefill_chunk = info->prefill_chunk,
+        .sequences = info->max_sequences,
+        .cache_bytes = options->cache_bytes,
+        .cache_entries = options->cache_entries,
+    };
+    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+        needs->item_bytes[store] = (int64_t)tn_item_bytes(backend, program, store);
+    }
+    const int64_t room = room_for_stores(info);
+    const int32_t usual = tn_usual_context(needs, room, limits->context);
+    if (!options->context && usual >= SHORTEST_USEFUL_CONTEXT) {
+        limits->context = usual;
+    }
+    info->context = limits->context;
+    info->fits = tn_longest_context(needs, room, info->context) == info->context;
+    info->kv_bytes_per_sequence = tn_fixed_sequence_bytes(needs, info->context);
+    info->needed_bytes =
+        info->weight_bytes + info->work_bytes + tn_context_bytes(needs, info->context);
+    if (info->fits) {
+        tn_plan_stores(limits->items, &out->cache, needs, room, info->context);
+    }
 }
 
 static tine_status plan(tn_placement *out, const tn_engine *engine,
@@ -122,9 +166,7 @@ static tine_status plan(tn_placement *out, const tn_engine *engine,
         .hidden_size = architecture->hidden_size,
         .vocabulary_size = program->vocabulary,
         .trained_context = architecture->context,
-        .kv_bytes_per_token = (int64_t)(program->store_widths[TN_STORE_PAGES] +
-                                        program->store_widths[TN_STORE_WINDOW_PAGES]) *
-                              backend->kv_number_bytes,
+        .kv_bytes_per_token = (int64_t)program->store_widths[TN_STORE_PAGES] * backend->kv_number_bytes,
         .free_bytes = device.free_bytes,
         .peak_bytes = device.peak_bytes,
         .max_sequences = options->max_sequences ? options->max_sequences : USUAL_SEQUENCES,
@@ -132,37 +174,23 @@ static tine_status plan(tn_placement *out, const tn_engine *engine,
         .budget_bytes = TN_MIN((int64_t)(USABLE_SHARE * (double)device.free_bytes),
                                options->memory_bytes ? options->memory_bytes : INT64_MAX),
     };
-    out->page_bytes = (int64_t)(tn_item_bytes(backend, program, TN_STORE_PAGES) +
-                                tn_item_bytes(backend, program, TN_STORE_WINDOW_PAGES));
     snprintf(info->family, sizeof info->family, "%s", architecture->family);
     snprintf(info->device, sizeof info->device, "%s", backend->name);
     snprintf(info->device_name, sizeof info->device_name, "%s", device.name);
     describe_weights(info, program);
+    info->active_parameters = count_active(program, info->parameters);
 
     tn_limits *limits = &out->limits;
     limits->context = options->context ? options->context : architecture->context;
     limits->sequences = info->max_sequences;
     info->prefill_chunk =
-        options->prefill_chunk ? options->prefill_chunk : usual_chunk(backend, info->parameters);
+        options->prefill_chunk ? options->prefill_chunk : usual_chunk(backend, program, info->active_parameters);
     limits->tokens = TN_MAX(info->prefill_chunk, limits->sequences);
     limits->outputs =
         TN_MAX(limits->sequences + SPARE_OUTPUTS, limits->sequences > 1 ? SHARED_MODEL_OUTPUTS : 0);
     limits->outputs = TN_MIN(limits->outputs, limits->tokens);
     TN_TRY(estimate_work(&info->work_bytes, engine, program, limits, error));
-
-    const int64_t pages = pages_that_fit(out);
-    const int64_t room = pages * backend->page_tokens;
-    if (!options->context && room >= SHORTEST_USEFUL_CONTEXT) {
-        limits->context = (int32_t)TN_MIN(limits->context, room);
-    }
-    limits->items[TN_STORE_PAGES] = limits->items[TN_STORE_WINDOW_PAGES] = (int32_t)pages;
-    out->cache_pages =
-        (int32_t)(options->cache_bytes < 0 ? TN_DIVIDE_UP(pages, CACHE_SHARE)
-                                           : TN_MIN(options->cache_bytes / out->page_bytes, pages));
-    info->context = limits->context;
-    info->fits = limits->context <= room;
-    info->needed_bytes = info->weight_bytes + info->work_bytes +
-                         out->page_bytes * TN_DIVIDE_UP(limits->context, backend->page_tokens);
+    plan_context(out, backend, program, options);
     return TINE_OK;
 }
 
@@ -211,10 +239,10 @@ tine_status tn_place(tn_placement *out, tn_engine *engine, const tn_architecture
 
 tine_status tn_refuse_placement(const tn_placement *placement, tine_error *error) {
     const tine_model_info *info = &placement->info;
-    const int64_t context = pages_that_fit(placement) * info->page_tokens;
+    const int32_t context = tn_longest_context(&placement->needs, room_for_stores(info), info->context);
     char advice[64] = "no context would fit";
     if (context > 0) {
-        snprintf(advice, sizeof advice, "a context of %lld would fit", (long long)context);
+        snprintf(advice, sizeof advice, "a context of %d would fit", context);
     }
     return TN_FAIL(
         error, TINE_OUT_OF_MEMORY,
@@ -222,6 +250,6 @@ tine_status tn_refuse_placement(const tn_placement *placement, tine_error *error
         "and %.2f GB for a context of %d, and the budget is %.2f GB of the %.2f GB that is free; "
         "%s",
         info->device, (double)info->weight_bytes / GIGABYTE, (double)info->work_bytes / GIGABYTE,
-        (double)info->kv_bytes_per_token * info->context / GIGABYTE, info->context,
+        (double)tn_context_bytes(&placement->needs, info->context) / GIGABYTE, info->context,
         (double)info->budget_bytes / GIGABYTE, (double)info->free_bytes / GIGABYTE, advice);
 }

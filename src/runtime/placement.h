@@ -2,14 +2,14 @@
 #ifndef TN_RUNTIME_PLACEMENT_H
 #define TN_RUNTIME_PLACEMENT_H
 
-#include "backend/engine.h"
 #include "models/family.h"
+#include "runtime/store_plan.h"
 
 typedef struct tn_placement {
     tn_limits limits;
     tine_model_info info;
-    int64_t page_bytes;
-    int32_t cache_pages; /* the most that the prefix cache alone may hold */
+    tn_store_needs needs;
+    tn_cache_caps cache;
 } tn_placement;
 
 /* Opens `engine` on the device that the options ask for, and plans memory there. A model that does

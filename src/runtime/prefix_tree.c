@@ -55,13 +55,15 @@ static bool make_room(tn_prefix_tree *tree) {
     return true;
 }
 
-tn_prefix *tn_prefix_add(tn_prefix_tree *tree, tn_prefix *parent, tn_str content, int32_t page) {
+tn_prefix *tn_prefix_add(tn_prefix_tree *tree, tn_prefix *parent, tn_str content) {
     tn_prefix *node = make_room(tree) ? malloc(sizeof *node + content.length) : NULL;
     if (!node) {
         return NULL;
     }
-    *node = (tn_prefix){parent, .hash = hash_of(tree, parent, content), .page = page,
-                        .length = content.length};
+    *node = (tn_prefix){parent, .hash = hash_of(tree, parent, content), .length = content.length};
+    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+        node->held[store].item = TN_NONE;
+    }
     memcpy(node->content, content.data, content.length);
     link_in(tree, node);
     tree->count++;

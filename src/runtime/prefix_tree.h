@@ -7,13 +7,21 @@
 #include <sys/queue.h>
 
 #include "base/text.h"
+#include "program/program.h"
+
+/* What a node holds of one store, for the tree's owner. */
+typedef struct tn_prefix_item {
+    TAILQ_ENTRY(tn_prefix) idle;
+    uint64_t idle_since;
+    int32_t item; /* TN_NONE in a new node */
+    bool kept;
+} tn_prefix_item;
 
 typedef struct tn_prefix {
     struct tn_prefix *parent; /* NULL in a root */
     struct tn_prefix *next_in_bucket;
-    TAILQ_ENTRY(tn_prefix) idle; /* for the tree's owner */
+    tn_prefix_item held[TN_STORE_COUNT]; /* its tokens' pages, and the state after them */
     uint64_t hash;
-    int32_t page; /* -1 in a root */
     int32_t children;
     size_t length;
     char content[];
@@ -30,7 +38,7 @@ typedef struct tn_prefix_tree {
 tn_prefix *tn_prefix_find(const tn_prefix_tree *tree, const tn_prefix *parent, tn_str content);
 
 /* Adds a node that is not there yet. NULL if memory is short. */
-tn_prefix *tn_prefix_add(tn_prefix_tree *tree, tn_prefix *parent, tn_str content, int32_t page);
+tn_prefix *tn_prefix_add(tn_prefix_tree *tree, tn_prefix *parent, tn_str content);
 
 /* Removes a node that has no children, and its root if that is left with none. */
 void tn_prefix_remove(tn_prefix_tree *tree, tn_prefix *node);

@@ -12,7 +12,7 @@ bool tn_roster_init(tn_roster *roster, tn_engine *engine, const tn_roster_option
     roster->step_outputs = tn_arena_alloc(arena, limits->outputs, sizeof(tn_step_output));
     return roster->step_tokens && roster->step_sequences && roster->step_outputs &&
            tn_stock_init(&roster->slots, options->slots) &&
-           tn_page_pool_init(&roster->pool, engine, options->cache);
+           tn_page_pool_init(&roster->pool, engine, options->cache, options->prefill_chunk);
 }
 
 void tn_roster_free(tn_roster *roster) {
@@ -140,20 +140,22 @@ static void start_slot(const tn_roster *roster, tn_sequence *sequence) {
     }
 }
 
-static int32_t pages_wanted(const tn_roster *roster, const tn_sequence *sequence) {
-    return tn_pages_wanted(&roster->pool, sequence->transcript, length_of(sequence));
-}
-
 /* It needs room for all that it has to read, beyond what the running ones are `owed`. */
-static bool admit(tn_roster *roster, tn_sequence *sequence, int32_t owed) {
+static bool admit(tn_roster *roster, tn_sequence *sequence, tn_demand owed) {
     tn_page_pool *pool = &roster->pool;
     tn_transcript *transcript = sequence->transcript;
     tn_pages_wake(pool, transcript);
-    /* A session that has given logits already needs its last row again. */
-    transcript->computed = TN_MIN(transcript->computed, first_wanted(sequence));
+    /* A session that grows by a few tokens at a time would leave a snapshot at every page. */
+    if (tn_is_request(sequence) ||
+        length_of(sequence) - transcript->computed > roster->engine->backend->page_tokens) {
+        transcript->marks = sequence->marks;
+    }
+    if (transcript->computed > first_wanted(sequence)) { /* a session that has given its logits */
+        tn_pages_go_back(pool, transcript);
+    }
     const int32_t cached = catch_up(roster, sequence);
-    const int32_t wanted = pages_wanted(roster, sequence);
-    if (wanted > 0 && tn_roster_running(roster) > 0 && owed + wanted > tn_pages_available(pool)) {
+    if (tn_demand_add(&owed, pool, transcript, length_of(sequence)) &&
+        tn_roster_running(roster) > 0 && !tn_demand_fits(&owed, pool)) {
         (tn_is_request(sequence) ? tn_pages_release : tn_pages_rest)(pool, transcript);
         return false;
     }
@@ -168,14 +170,14 @@ static bool admit(tn_roster *roster, tn_sequence *sequence, int32_t owed) {
 }
 
 /* With a page to grow into, if it may, or a newcomer would soon be paused again. */
-static int32_t pages_owed(const tn_roster *roster, const tn_sequence *sequence) {
+static void add_owed(tn_demand *owed, const tn_roster *roster, const tn_sequence *sequence) {
     const int32_t last = sequence->answer.prompt_tokens + sequence->answer.max_tokens - 1;
     const int32_t soon = length_of(sequence) + roster->engine->backend->page_tokens;
-    return tn_pages_wanted(&roster->pool, sequence->transcript, TN_MIN(soon, last));
+    tn_demand_add(owed, &roster->pool, sequence->transcript, TN_MIN(soon, last));
 }
 
 static void update(tn_roster *roster) {
-    int32_t owed = 0;
+    tn_demand owed = {0};
     for (tn_sequence *sequence = TAILQ_FIRST(&roster->queue); sequence;
          sequence = TAILQ_NEXT(sequence, link)) {
         if (sequence->slot >= 0) {
@@ -187,7 +189,7 @@ static void update(tn_roster *roster) {
                    !admit(roster, sequence, owed)) {
             return;
         }
-        owed += pages_owed(roster, sequence);
+        add_owed(&owed, roster, sequence);
     }
 }
 
@@ -216,10 +218,11 @@ static bool pause_youngest_after(tn_roster *roster, const tn_sequence *older) {
 
 /* Without pages it waits for the older ones to end, and fails only if there are none. */
 static bool find_pages(tn_roster *roster, tn_sequence *sequence, int32_t length) {
+    const bool may_go_back = sequence->logits && length == length_of(sequence);
     tine_error error;
     tine_status status = TINE_OK;
     do {
-        status = tn_pages_provide(&roster->pool, sequence->transcript, length, &error);
+        status = tn_pages_provide(&roster->pool, sequence->transcript, length, may_go_back, &error);
     } while (status == TINE_OUT_OF_MEMORY && pause_youngest_after(roster, sequence));
     if (status != TINE_OK && (status != TINE_OUT_OF_MEMORY || tn_roster_running(roster) == 1)) {
         tn_answer_fail(&sequence->answer, &error);
@@ -243,20 +246,29 @@ static tn_step_output output_for(tn_passenger *passenger, int32_t row, int32_t p
     return output;
 }
 
+static const int32_t *table_for(const tn_roster *roster, const tn_transcript *transcript,
+                                tn_store store) {
+    return roster->engine->program->store_widths[store] > 0 ? transcript->tables[store].items : NULL;
+}
+
 static void board(tn_step *step, tn_flight *flight, tn_roster *roster, tn_sequence *sequence,
                   int32_t rows) {
     tn_transcript *transcript = sequence->transcript;
     const int32_t wanted = first_wanted(sequence);
     tn_passenger passenger = {sequence, transcript->computed + rows,
                               .first_output = step->output_count};
-    roster->step_sequences[step->sequence_count++] =
-        (tn_step_sequence){step->token_count,
-                           rows,
-                           transcript->computed,
-                           sequence->slot,
-                           tn_rotary_table_of(transcript),
-                           transcript->pages,
-                           .window_pages = transcript->pages};
+    roster->step_sequences[step->sequence_count++] = (tn_step_sequence){
+        .first_row = step->token_count,
+        .row_count = rows,
+        .position = transcript->computed,
+        .slot = sequence->slot,
+        .rotary_table = tn_rotary_table_of(transcript),
+        .pages = transcript->tables[TN_STORE_PAGES].items,
+        .window_pages = table_for(roster, transcript, TN_STORE_WINDOW_PAGES),
+        .state_from = tn_starting_state(transcript),
+        .state_to = transcript->state,
+        .snapshots = table_for(roster, transcript, TN_STORE_STATES),
+    };
     for (int32_t position = transcript->computed; position < passenger.reached; position++) {
         if (position >= wanted) {
             roster->step_outputs[step->output_count++] =
@@ -320,6 +332,10 @@ tn_step tn_roster_pack(tn_flight *flight, tn_roster *roster) {
         if (rows > 0 && find_pages(roster, sequence, computed + rows)) {
             board(&step, flight, roster, sequence, rows);
         }
+    }
+    for (int32_t i = 0; i < step.sequence_count; i++) {
+        tn_pages_plan_snapshots(&roster->pool, flight->passengers[i].sequence->transcript,
+                                step.sequences[i].position);
     }
     roster->totals.steps += step.token_count > 0;
     return step;

@@ -18,7 +18,7 @@ tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine,
     }
     pthread_mutex_init(&scheduler->lock, NULL);
     pthread_cond_init(&scheduler->turn_ended, NULL);
-    scheduler->committed_pages = engine->committed[TN_STORE_PAGES];
+    memcpy(scheduler->committed, engine->committed, sizeof scheduler->committed);
     if (!tn_roster_init(&scheduler->roster, engine, options) || !allocate(scheduler, engine)) {
         tn_scheduler_free(scheduler);
         return TN_FAIL_MEMORY(error);
@@ -130,7 +130,7 @@ static void end_turn(tn_scheduler *scheduler) {
         tn_answer_fail(&sequence->answer, &scheduler->failure);
     }
     tn_roster_sweep(roster);
-    scheduler->committed_pages = roster->engine->committed[TN_STORE_PAGES];
+    memcpy(scheduler->committed, roster->engine->committed, sizeof scheduler->committed);
     scheduler->driven = false;
     scheduler->turns++;
     pthread_cond_broadcast(&scheduler->turn_ended);
@@ -238,7 +238,7 @@ bool tn_scheduler_empty_pages(tn_scheduler *scheduler) {
     if (idle) {
         while (tn_pages_reclaim(pool)) {
         }
-        tn_pages_clear_cache(pool);
+        tn_stores_clear_cache(&pool->stores);
     }
     pthread_mutex_unlock(&scheduler->lock);
     return idle;

@@ -35,6 +35,7 @@ static tine_status take_prompt(tn_sequence *sequence, const tn_tokens *prompt,
     TN_TRY(tn_transcript_reserve(own, length, rules->page_tokens, error));
     memcpy(own->tokens, prompt->ids, count * sizeof(int32_t));
     own->token_count = sequence->setup.prompt_count = sequence->answer.prompt_tokens = count;
+    sequence->marks = (tn_marks){{count - 1}, 1};
     sequence->answer.max_tokens = length - count;
     sequence->scored = request->prompt_logprobs ? 1 : count;
     return TINE_OK;
@@ -169,6 +170,7 @@ tine_status tn_sequence_on(tn_sequence **out, tn_transcript *transcript, int32_t
     sequence->transcript = transcript;
     sequence->setup.prompt_count = prompt_count;
     sequence->scored = sequence->answer.prompt_tokens = transcript->token_count;
+    sequence->marks = (tn_marks){{transcript->token_count - 1}, 1};
     sequence->answer.max_tokens = 1;
     const tine_status status = take_sampling(sequence, &whole, rules, error);
     if (status != TINE_OK) {

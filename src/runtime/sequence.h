@@ -20,6 +20,7 @@ typedef struct tn_sequence {
 
     tn_transcript *transcript; /* `own`, or a session's; it has room for the answer */
     tn_transcript own;
+    tn_marks marks; /* of its prompt */
     float *logits;    /* or NULL; if set, it takes the last row's, and nothing is sampled */
     int32_t scored;   /* prompt tokens whose logprobs have been asked for, or need not be */
     int32_t unread;   /* tokens being sampled in steps that are not yet collected */

@@ -2,12 +2,32 @@
 #include "runtime/model.h"
 #include "runtime/sized.h"
 
+static void count_memory(tine_model_stats *stats, const tine_model *model) {
+    const tn_stores *stores = &model->scheduler->roster.pool.stores;
+    const tine_model_info *info = &model->placement.info;
+    const int64_t page_tokens = info->page_tokens;
+    const bool only_windows = info->kv_bytes_per_token == 0 && model->engine.program->window > 0;
+    const tn_shelf *pages = &stores->shelves[only_windows ? TN_STORE_WINDOW_PAGES : TN_STORE_PAGES];
+    stats->kv_capacity_tokens = pages->stock.limit * page_tokens;
+    stats->kv_used_tokens = pages->used_count * page_tokens;
+    stats->kv_resident_tokens = (pages->used_count + pages->idle_count) * page_tokens;
+    stats->cache_entries = stores->idle_leaves;
+    stats->cache_bytes = tn_stores_idle_bytes(stores);
+    stats->evicted_tokens = stores->evicted_pages * page_tokens;
+    stats->device_bytes = info->weight_bytes + info->work_bytes;
+    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+        const tn_shelf *shelf = &stores->shelves[store];
+        const int32_t committed = TN_MAX(model->scheduler->committed[store], shelf->stock.reached);
+        stats->device_bytes += committed * shelf->item_bytes;
+        stats->kv_used_bytes += shelf->used_count * shelf->item_bytes;
+        stats->kv_usage =
+            fmax(stats->kv_usage, (double)shelf->used_count / TN_MAX(shelf->stock.limit, 1));
+    }
+}
+
 void tine_model_get_stats(tine_model_stats *out, tine_model *model) {
     tn_scheduler *scheduler = model->scheduler;
     const tn_roster *roster = &scheduler->roster;
-    const tn_page_pool *pool = &roster->pool;
-    const tn_placement *placement = &model->placement;
-    const int64_t page_tokens = placement->info.page_tokens;
     pthread_mutex_lock(&scheduler->lock);
     tine_model_stats stats = roster->totals;
     for (const tn_sequence *sequence = TAILQ_FIRST(&roster->queue); sequence;
@@ -17,21 +37,13 @@ void tine_model_get_stats(tine_model_stats *out, tine_model *model) {
         stats.waiting += sequence->slot < 0 && live;
     }
     stats.sessions = scheduler->sessions;
-    stats.cache_entries = pool->idle_leaves;
-    stats.kv_capacity_tokens = pool->stock.limit * page_tokens;
-    stats.kv_used_tokens = pool->used_pages * page_tokens;
-    stats.kv_resident_tokens = (pool->stock.limit - tn_stock_available(&pool->stock)) * page_tokens;
-    stats.cache_bytes = pool->idle_pages * placement->page_bytes;
-    stats.evicted_tokens = pool->evicted_pages * page_tokens;
-    stats.device_bytes =
-        placement->info.weight_bytes + placement->info.work_bytes +
-        TN_MAX(scheduler->committed_pages, pool->stock.reached) * placement->page_bytes;
+    count_memory(&stats, model);
     pthread_mutex_unlock(&scheduler->lock);
     tn_sized_export(out, out->size, &stats, sizeof stats);
 }
 
 void tine_model_clear_cache(tine_model *model) {
     pthread_mutex_lock(&model->scheduler->lock);
-    tn_pages_clear_cache(&model->scheduler->roster.pool);
+    tn_stores_clear_cache(&model->scheduler->roster.pool.stores);
     pthread_mutex_unlock(&model->scheduler->lock);
 }

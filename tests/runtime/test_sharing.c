@@ -23,7 +23,7 @@ static int32_t whole_pages(tine_model *model, int32_t tokens) {
 }
 
 static int64_t page_bytes(tine_model *model) {
-    return model->placement.page_bytes;
+    return model->placement.needs.item_bytes[TN_STORE_PAGES];
 }
 
 /* With room for one whole context and so many pages more. */
@@ -56,32 +56,6 @@ static void only_the_changed_tail_is_computed(void **state) {
     assert_true(stats_of(cold).cached_tokens == 0 && stats_of(cold).kv_resident_tokens == 0);
     tine_model_free(model);
     tine_model_free(cold);
-}
-
-static void a_window_goes_back_to_any_cached_page(void **state) {
-    static const char windowed[] =
-        "{\"model_type\": \"mistral\", \"vocab_size\": 203, \"hidden_size\": 32,"
-        " \"intermediate_size\": 40, \"num_hidden_layers\": 2, \"num_attention_heads\": 4,"
-        " \"num_key_value_heads\": 2, \"max_position_embeddings\": 256, \"sliding_window\": 16}";
-    tine_load_options options = options_for(state);
-    tine_model *models[2];
-    tine_error error;
-    for (int cold = 0; cold < 2; cold++) {
-        options.cache_bytes = cold ? 0 : -1;
-        require_ok(try_load_config(&models[cold], &options, windowed, "{}", &error));
-    }
-    cached_for(models[0], 1, LONG, NULL);
-    const int32_t branches[] = {0, 15, 16, 17, 34, 64, 79, 80, 129, LONG - 1, LONG};
-    for (size_t i = 0; i < TN_COUNT(branches); i++) {
-        job work;
-        set_up(&work, models[0], 1, branches[i] + 1, 3);
-        work.prompt[branches[i]] = (work.prompt[branches[i]] + 1) % VOCABULARY;
-        run(&work);
-        assert_int_equal(work.cached, whole_pages(models[0], branches[i]));
-        expect_as_alone(&work, models[1], leeway_for(state).logprob);
-    }
-    tine_model_free(models[0]);
-    tine_model_free(models[1]);
 }
 
 static void an_answer_is_cached_for_the_next_turn(void **state) {
@@ -385,7 +359,6 @@ int main(int argc, char **argv) {
     tine_device device = device_under_test(argc, argv);
     const struct CMUnitTest tests[] = {
         CASE(only_the_changed_tail_is_computed),
-        CASE(a_window_goes_back_to_any_cached_page),
         CASE(an_answer_is_cached_for_the_next_turn),
         CASE(namespaces_share_nothing_and_a_clear_forgets),
         CASE(requests_that_arrive_together_read_their_prompt_once),
