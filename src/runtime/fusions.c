@@ -22,27 +22,90 @@ static void part_company(line *out, const tn_choice *choice, tn_kernel_split spl
     }
 }
 
-static void describe(line *out, const tn_op *op, const tn_choice *choice) {
-    const bool is_linear = op->kind == TN_OP_LINEAR;
-    const bool attends = op->kind == TN_OP_ATTENTION;
-    const tn_problem *problem = &choice->problem;
-    tn_buffer_printf(&out->text, "%s", choice->kernel->name);
-    out->joint = ": ";
-    add_part(out, tn_norm_name((tn_norm_kind)problem->norm), problem->norm != TN_NORM_NONE);
-    add_part(out, "head_norm", attends && op->attention.query_norm.kind != TN_NORM_NONE);
-    add_part(out, "rotary", attends && op->attention.rotary != TN_NONE);
-    add_part(out, "cache_write", attends);
+static void add_norm(line *out, const tn_norm *norm) {
+    add_part(out, tn_norm_name(norm->kind), norm->kind != TN_NORM_NONE);
+}
+
+static void add_activation(line *out, tn_activation activation) {
+    add_part(out, tn_activation_name(activation), activation != TN_ACTIVATION_NONE);
+}
+
+static void describe_linear(line *out, const tn_linear *linear, const tn_choice *choice) {
+    add_norm(out, &linear->norm);
     part_company(out, choice, TN_SPLITS_PROLOGUE);
-    add_part(out, tn_op_kind_name(op->kind), true);
+    add_part(out, "linear", true);
     /* What follows a vendor's product runs apart, unless it is a residual alone. */
-    if (problem->bias || problem->activation != TN_ACTIVATION_NONE) {
+    if (linear->bias != TN_NONE || linear->activation != TN_ACTIVATION_NONE) {
         part_company(out, choice, TN_SPLITS_EPILOGUE);
     }
-    add_part(out, "bias", problem->bias);
-    add_part(out, tn_activation_name((tn_activation)problem->activation),
-             problem->activation != TN_ACTIVATION_NONE);
-    add_part(out, "gate", problem->gated);
-    add_part(out, "residual", is_linear && problem->residual);
+    add_part(out, "bias", linear->bias != TN_NONE);
+    add_activation(out, linear->activation);
+    add_part(out, "gate", linear->gated);
+}
+
+static void describe_attention(line *out, const tn_attention *attention, const tn_choice *choice) {
+    add_part(out, "head_norm", attention->query_norm.kind != TN_NORM_NONE);
+    add_part(out, "rotary", attention->rotary != TN_NONE);
+    add_part(out, "cache_write", attention->source != TN_KV_SHARED);
+    part_company(out, choice, TN_SPLITS_PROLOGUE);
+    add_part(out, "attention", true);
+    add_part(out, "soft_cap", attention->soft_cap != 0);
+    add_part(out, "sinks", attention->sinks != TN_NONE);
+}
+
+/* The second product needs all of the first, so they always run apart. */
+static void describe_experts(line *out, const tn_experts *experts, const tn_choice *choice) {
+    add_norm(out, &experts->norm);
+    add_part(out, "route", true);
+    part_company(out, choice, TN_SPLITS_PROLOGUE);
+    add_part(out, "experts_up", true);
+    part_company(out, choice, TN_SPLITS_EPILOGUE);
+    add_part(out, "bias", experts->up_bias != TN_NONE);
+    add_activation(out, experts->activation);
+    add_part(out, "gate", true);
+    out->joint = ", ";
+    add_part(out, "experts_down", true);
+    add_part(out, "bias", experts->down_bias != TN_NONE);
+    add_part(out, "weighted_sum", true);
+}
+
+static void describe_delta(line *out, const tn_choice *choice) {
+    add_part(out, "conv + silu + head_norm", true);
+    part_company(out, choice, TN_SPLITS_PROLOGUE);
+    add_part(out, "delta", true);
+    part_company(out, choice, TN_SPLITS_EPILOGUE);
+    add_part(out, "rms_norm + silu + gate", true);
+}
+
+static void describe_merge(line *out, const tn_merge *merge) {
+    add_norm(out, &merge->norm);
+    if (merge->other != TN_NONE) {
+        add_norm(out, &merge->other_norm);
+        add_part(out, "sum", true);
+        add_norm(out, &merge->sum_norm);
+    }
+    add_part(out, "residual", merge->residual != TN_NONE);
+    add_part(out, "scale", merge->scale != 1);
+}
+
+static void describe(line *out, const tn_op *op, const tn_choice *choice) {
+    tn_buffer_printf(&out->text, "%s", choice->kernel->name);
+    out->joint = ": ";
+    if (op->kind == TN_OP_LINEAR) {
+        describe_linear(out, &op->linear, choice);
+    } else if (op->kind == TN_OP_ATTENTION) {
+        describe_attention(out, &op->attention, choice);
+    } else if (op->kind == TN_OP_EXPERTS) {
+        describe_experts(out, &op->experts, choice);
+    } else if (op->kind == TN_OP_DELTA) {
+        describe_delta(out, choice);
+    } else if (op->kind == TN_OP_MERGE) {
+        describe_merge(out, &op->merge);
+    } else {
+        add_activation(out, op->kind == TN_OP_GATE ? op->gate.activation : TN_ACTIVATION_NONE);
+        add_part(out, tn_op_kind_name(op->kind), true);
+    }
+    add_part(out, "residual", op->kind != TN_OP_MERGE && tn_op_residual(op) != TN_NONE);
     tn_buffer_printf(&out->text, "\n");
 }
 

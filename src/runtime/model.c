@@ -98,6 +98,7 @@ static tine_status load(tine_model *model, const char *path, const tine_load_opt
         .vocabulary = placement->info.vocabulary_size,
         .context = placement->info.context,
         .page_tokens = placement->info.page_tokens,
+        .takes_snapshots = placement->info.kv_bytes_per_sequence > 0,
     };
     const tn_roster_options roster = {
         .slots = placement->info.max_sequences,

@@ -100,7 +100,35 @@ static tine_status refuse_media(const tn_json *request, tine_error *error) {
     return TINE_OK;
 }
 
-static tine_status encode_chat(tn_tokens *ids, tn_buffer *text, const tine_tokenizer *tokenizer,
+/* Counts tokens back from the end, a stretch at a time. A cut through a token adds to the count, so
+ * a boundary errs towards the start, where a snapshot is still of use. */
+static tine_status place_boundaries(tn_marks *out, size_t token_count, const tn_tokenizer *tokenizer,
+                                    const tn_chat_prompt *chat, tine_error *error) {
+    _Static_assert(TN_CHAT_BOUNDARIES < TN_MOST_MARKS, "the prompt's end is a mark too");
+    tn_tokens after = {0};
+    tine_status status = TINE_OK;
+    size_t end = chat->text.length;
+    for (size_t placed = 0; placed < chat->boundary_count && status == TINE_OK; placed++) {
+        size_t start = 0;
+        size_t next = 0;
+        for (size_t i = 0; i < chat->boundary_count; i++) {
+            if (chat->boundaries[i] > start && (chat->boundaries[i] < end || placed == 0)) {
+                start = chat->boundaries[i];
+                next = i;
+            }
+        }
+        const tn_encode_input stretch = {{chat->text.data + start, end - start},
+                                         (const uint8_t *)chat->from_message.data + start, false};
+        status = tn_tokenizer_encode(&after, tokenizer, &stretch, error);
+        out->positions[next] = (int32_t)(token_count - TN_MIN(after.count, token_count));
+        end = start;
+    }
+    out->count = (int32_t)chat->boundary_count;
+    free(after.ids);
+    return status;
+}
+
+static tine_status encode_chat(tn_tokens *ids, tn_buffer *text, tn_marks *boundaries, const tine_tokenizer *tokenizer,
                                const tine_prompt *prompt, tine_error *error) {
     tn_arena arena = {0};
     tn_chat_prompt rendered = {0};
@@ -119,6 +147,9 @@ static tine_status encode_chat(tn_tokens *ids, tn_buffer *text, const tine_token
                                        (const uint8_t *)rendered.from_message.data, false};
         status = tn_tokenizer_encode(ids, tokenizer->tokens, &input, error);
     }
+    if (status == TINE_OK && boundaries) {
+        status = place_boundaries(boundaries, ids->count, tokenizer->tokens, &rendered, error);
+    }
     if (text) {
         *text = rendered.text;
     } else {
@@ -129,7 +160,7 @@ static tine_status encode_chat(tn_tokens *ids, tn_buffer *text, const tine_token
     return status;
 }
 
-tine_status tn_prompt_encode(tn_tokens *ids, tn_buffer *text, const tine_tokenizer *tokenizer,
+tine_status tn_prompt_encode(tn_tokens *ids, tn_buffer *text, tn_marks *boundaries, const tine_tokenizer *tokenizer,
                              const tine_prompt *prompt, tine_error *error) {
     if (!!prompt->messages + !!prompt->chat_json + !!prompt->text + !!prompt->tokens != 1) {
         return TN_FAIL(error, TINE_INVALID_ARGUMENT,
@@ -144,7 +175,7 @@ tine_status tn_prompt_encode(tn_tokens *ids, tn_buffer *text, const tine_tokeniz
         return TINE_OK;
     }
     if (tn_prompt_is_chat(prompt)) {
-        return encode_chat(ids, text, tokenizer, prompt, error);
+        return encode_chat(ids, text, boundaries, tokenizer, prompt, error);
     }
     const tn_encode_input input = {{prompt->text, prompt->text_length}, .post_process = true};
     if (text) {
@@ -192,7 +223,7 @@ tine_status tine_tokenize(tine_encoding *out, const tine_tokenizer *tokenizer,
                           const tine_prompt *prompt, tine_error *error) {
     tn_tokens ids = {0};
     tn_buffer text = {0};
-    tine_status status = tn_prompt_encode(&ids, &text, tokenizer, prompt, error);
+    tine_status status = tn_prompt_encode(&ids, &text, NULL, tokenizer, prompt, error);
     for (size_t i = 0; status == TINE_OK && prompt->tokens && i < ids.count; i++) {
         status =
             tn_check_token(ids.ids[i], tn_tokenizer_size(tokenizer->tokens), "the prompt", error);

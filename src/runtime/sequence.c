@@ -35,10 +35,18 @@ static tine_status take_prompt(tn_sequence *sequence, const tn_tokens *prompt,
     TN_TRY(tn_transcript_reserve(own, length, rules->page_tokens, error));
     memcpy(own->tokens, prompt->ids, count * sizeof(int32_t));
     own->token_count = sequence->setup.prompt_count = sequence->answer.prompt_tokens = count;
-    sequence->marks = (tn_marks){{count - 1}, 1};
     sequence->answer.max_tokens = length - count;
     sequence->scored = request->prompt_logprobs ? 1 : count;
     return TINE_OK;
+}
+
+/* The first mark is for a repeat of the prompt, which must compute its last row again. */
+static void mark_prompt(tn_sequence *sequence, const tn_marks *boundaries) {
+    tn_marks *marks = &sequence->marks;
+    *marks = (tn_marks){{sequence->answer.prompt_tokens - 1}, 1};
+    for (int32_t i = 0; i < boundaries->count; i++) {
+        marks->positions[marks->count++] = boundaries->positions[i];
+    }
 }
 
 static tine_status take_sampling(tn_sequence *sequence, const tine_request *request,
@@ -113,9 +121,11 @@ static tine_status take_request(tn_sequence *sequence, const tine_request *reque
     TN_TRY(take_sampling(sequence, request, rules, error));
     TN_TRY(take_endings(sequence, request, rules, error));
     if (series->index == 0) {
-        TN_TRY(tn_prompt_encode(&series->prompt, NULL, rules->tokenizer, &request->prompt, error));
+        tn_marks *boundaries = rules->takes_snapshots ? &series->boundaries : NULL;
+        TN_TRY(tn_prompt_encode(&series->prompt, NULL, boundaries, rules->tokenizer, &request->prompt, error));
     }
     TN_TRY(take_prompt(sequence, &series->prompt, request, rules, error));
+    mark_prompt(sequence, &series->boundaries);
     tn_answer *answer = &sequence->answer;
     if (request->prompt_logprobs) {
         answer->logprobs = TN_MAX(answer->logprobs, 0);
@@ -170,7 +180,7 @@ tine_status tn_sequence_on(tn_sequence **out, tn_transcript *transcript, int32_t
     sequence->transcript = transcript;
     sequence->setup.prompt_count = prompt_count;
     sequence->scored = sequence->answer.prompt_tokens = transcript->token_count;
-    sequence->marks = (tn_marks){{transcript->token_count - 1}, 1};
+    mark_prompt(sequence, &(tn_marks){0});
     sequence->answer.max_tokens = 1;
     const tine_status status = take_sampling(sequence, &whole, rules, error);
     if (status != TINE_OK) {

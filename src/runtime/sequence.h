@@ -41,12 +41,14 @@ typedef struct tn_sequence_rules {
     int32_t vocabulary;
     int32_t context;
     int32_t page_tokens;
+    bool takes_snapshots;
 } tn_sequence_rules;
 
 /* The sequences that are made of one request, in turn. Start from {0}. */
 typedef struct tn_sequence_series {
     size_t index;     /* of the one to make, which is added to the request's seed */
     tn_tokens prompt; /* tokenised for the first; the caller frees it, also after a failure */
+    tn_marks boundaries; /* of its messages */
 } tn_sequence_series;
 
 /* Checks and copies a request. The caller is the one holder. */

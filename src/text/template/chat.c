@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
-#include "text/template/request.h"
+#include "text/template/boundaries.h"
 
 #define EXTRA_TEMPLATES "additional_chat_templates"
 
@@ -247,6 +247,7 @@ tine_status tn_chat_render(tn_chat_prompt *out, const tn_chat *chat, const tn_js
     if (status == TINE_OK) {
         *out = (tn_chat_prompt){.text = vm.text, .from_message = vm.origins};
         vm.text = vm.origins = (tn_buffer){0};
+        tn_chat_find_boundaries(out);
     } else if (vm.line > 0) {
         tn_error_prefix(error, "the chat template in %s", chosen->file);
     }

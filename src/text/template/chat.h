@@ -18,10 +18,17 @@ bool tn_chat_has_template(const tn_chat *chat);
 /* The text of "eos_token", "bos_token", ...; empty if the checkpoint names none. */
 tn_str tn_chat_special_token(const tn_chat *chat, const char *name);
 
+#define TN_CHAT_BOUNDARIES 15
+
 /* Start from {0}; free both buffers, also after a failure. */
 typedef struct tn_chat_prompt {
     tn_buffer text;
     tn_buffer from_message; /* a byte for each of `text`: 1 if it came from the request, else 0 */
+    /* Offsets in `text` between messages, where a later chat may go another way: after the system's
+     * messages and the tools, after the last message, after the last of the user's, and then from
+     * the last back. */
+    size_t boundaries[TN_CHAT_BOUNDARIES];
+    size_t boundary_count;
 } tn_chat_prompt;
 
 /* `request` is a chat-completions request: "messages", and optionally "tools",

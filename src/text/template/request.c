@@ -1,6 +1,7 @@
 /* Checks a request and turns it into a template's variables. */
 #include "text/template/request.h"
 
+#include "text/template/boundaries.h"
 #include "text/template/string_ops.h"
 
 /* The steps that a request earns. Some templates scan all later messages for each message. */
@@ -17,7 +18,7 @@ typedef struct job {
 } job;
 
 /* These count as the template's own text, so that '<|' + role + '|>' makes a control token. */
-static const struct {
+static const struct known_role {
     const char *name;
     tn_chat_turn turn;
 } known_roles[] = {
@@ -27,34 +28,34 @@ static const struct {
 };
 
 static tn_py from_request(tn_py value) {
-    value.from_request = true;
+    value.from_request = ORIGIN_REQUEST;
     return value;
 }
 
-static tn_py convert(tn_vm *vm, const tn_json *json);
+static tn_py convert(tn_vm *vm, const tn_json *json, uint8_t origin);
 
-static tn_py convert_array(tn_vm *vm, const tn_json *array) {
+static tn_py convert_array(tn_vm *vm, const tn_json *array, uint8_t origin) {
     tn_py *items = tn_vm_alloc(vm, array->count, sizeof *items);
     for (uint32_t i = 0; i < array->count; i++) {
-        items[i] = convert(vm, &array->items[i]);
+        items[i] = convert(vm, &array->items[i], origin);
     }
     return tn_py_array(PY_LIST, items, array->count);
 }
 
-static void copy_member(tn_vm *vm, tn_py dict, const tn_json *object, uint32_t index) {
+static void copy_member(tn_vm *vm, tn_py dict, const tn_json *object, uint32_t index, uint8_t origin) {
     tn_py_dict_set(vm, dict.dict, from_request(tn_py_string(object->keys[index])),
-                   convert(vm, &object->items[index]));
+                   convert(vm, &object->items[index], origin));
 }
 
-static tn_py convert_object(tn_vm *vm, const tn_json *object) {
+static tn_py convert_object(tn_vm *vm, const tn_json *object, uint8_t origin) {
     const tn_py dict = tn_py_new_dict(vm, object->count);
     for (uint32_t i = 0; i < object->count; i++) {
-        copy_member(vm, dict, object, i);
+        copy_member(vm, dict, object, i, origin);
     }
     return dict;
 }
 
-static tn_py convert(tn_vm *vm, const tn_json *json) {
+static tn_py convert(tn_vm *vm, const tn_json *json, uint8_t origin) {
     tn_vm_descend(vm);
     tn_vm_allow(vm, STEPS_PER_VALUE);
     tn_py value = tn_py_none();
@@ -63,9 +64,9 @@ static tn_py convert(tn_vm *vm, const tn_json *json) {
         value = tn_py_string(json->string);
         value.kind = json->kind == TN_JSON_STRING ? PY_STRING : PY_BIG_INT;
     } else if (json->kind == TN_JSON_OBJECT) {
-        value = convert_object(vm, json);
+        value = convert_object(vm, json, origin);
     } else if (json->kind == TN_JSON_ARRAY) {
-        value = convert_array(vm, json);
+        value = convert_array(vm, json, origin);
     } else if (json->kind == TN_JSON_INTEGER) {
         value = tn_py_int(json->integer);
     } else if (json->kind == TN_JSON_REAL) {
@@ -73,7 +74,8 @@ static tn_py convert(tn_vm *vm, const tn_json *json) {
     } else if (json->kind == TN_JSON_BOOLEAN) {
         value = tn_py_bool(json->boolean);
     }
-    return from_request(value);
+    value.from_request = origin;
+    return value;
 }
 
 /* PY_ABSENT if it is not there, or `owner` is no dict. */
@@ -126,7 +128,7 @@ static void parse_arguments(tn_vm *vm, job *work, tn_py call) {
     }
     /* A model may have written anything there, and some templates can print it as it is. */
     if (status == TINE_OK && parsed->kind == TN_JSON_OBJECT) {
-        set(vm, function, "arguments", convert(vm, parsed));
+        set(vm, function, "arguments", convert(vm, parsed, ORIGIN_REQUEST));
     }
 }
 
@@ -213,21 +215,23 @@ static void copy_if_lacking(tn_vm *vm, tn_py message, const char *wanted, const 
     }
 }
 
-static tn_chat_turn prepare_role(tn_vm *vm, tn_py message, const tn_json *role, uint32_t index) {
+/* NULL if it is not a known one. */
+static const struct known_role *find_role(tn_vm *vm, const tn_json *role, uint32_t index) {
     if (!tn_json_is(role, TN_JSON_STRING)) {
         tn_vm_fail(vm, "messages[%u].role: expected a string, found %s", index, describe(role));
     }
     for (size_t i = 0; i < TN_COUNT(known_roles); i++) {
         if (tn_str_is(role->string, known_roles[i].name)) {
-            set(vm, message, "role", tn_py_word(known_roles[i].name));
-            return known_roles[i].turn;
+            return &known_roles[i];
         }
     }
-    return TURN_USER;
+    return NULL;
 }
 
 static tn_py prepare_message(tn_vm *vm, job *work, const tn_json *json, uint32_t index) {
     const tn_chat_habits *habits = &work->renderer->habits;
+    const struct known_role *role = find_role(vm, tn_json_get(json, "role"), index);
+    tn_chat_turn turn = role ? role->turn : TURN_USER;
     const tn_py message = from_request(tn_py_new_dict(vm, json->count));
     for (uint32_t i = 0; i < json->count; i++) {
         /* Clients send null or [] for no calls, but templates ask only whether the key is there. */
@@ -235,10 +239,12 @@ static tn_py prepare_message(tn_vm *vm, job *work, const tn_json *json, uint32_t
         const bool empty =
             value->kind == TN_JSON_NULL || (value->kind == TN_JSON_ARRAY && value->count == 0);
         if (!empty || !tn_str_is(json->keys[i], "tool_calls")) {
-            copy_member(vm, message, json, i);
+            copy_member(vm, message, json, i, tn_message_origin(index, turn));
         }
     }
-    tn_chat_turn turn = prepare_role(vm, message, tn_json_get(json, "role"), index);
+    if (role) {
+        set(vm, message, "role", tn_py_word(role->name));
+    }
     const tn_py calls = get(vm, message, "tool_calls");
     if (calls.kind != PY_ABSENT) {
         prepare_calls(vm, work, calls, index);
@@ -276,7 +282,7 @@ static void add_keywords(tn_vm *vm, tn_py variables, const tn_json *keywords) {
                 tn_vm_fail(vm, "chat_template_kwargs.%s: this cannot be set here", reserved[i]);
             }
         }
-        copy_member(vm, variables, keywords, k);
+        copy_member(vm, variables, keywords, k, ORIGIN_REQUEST);
     }
 }
 
@@ -295,7 +301,7 @@ static void render(tn_vm *vm, void *argument) {
     }
     set(vm, variables, "messages", prepare_messages(vm, work));
     const tn_json *tools = get_objects(vm, work->request, "tools");
-    set(vm, variables, "tools", tools ? convert(vm, tools) : tn_py_none());
+    set(vm, variables, "tools", tools ? convert(vm, tools, ORIGIN_REQUEST) : tn_py_none());
     set(vm, variables, "documents", tn_py_none());
     const tn_json *prompts = get_field(vm, work->request, "add_generation_prompt", TN_JSON_BOOLEAN);
     set(vm, variables, "add_generation_prompt", tn_py_bool(!prompts || prompts->boolean));

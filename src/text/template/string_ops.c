@@ -11,7 +11,12 @@ void tn_py_copy_origins(char *out, tn_py string) {
 
 bool tn_py_is_from_request(tn_py value) {
     if (value.kind == PY_STRING && value.store) {
-        return memchr(value.data + value.store->capacity, true, value.length) != NULL;
+        for (size_t at = 0; at < value.length; at++) {
+            if (tn_py_origin(value, at)) {
+                return true;
+            }
+        }
+        return false;
     }
     return value.from_request;
 }

@@ -42,7 +42,7 @@ typedef struct tn_py_store {
 
 typedef struct tn_py {
     uint8_t kind;
-    bool from_request; /* of a string, only if it has no store */
+    uint8_t from_request; /* its origin, or 0; of a string, only if it has no store */
     bool markup;       /* a string marked `safe`, which escapes what is added to it */
     uint32_t length;   /* in bytes or items */
     union {

@@ -122,7 +122,7 @@ void tn_vm_check_length(tn_vm *vm, size_t length) {
     }
 }
 
-char *tn_vm_write(tn_vm *vm, tn_str text, bool from_request) {
+char *tn_vm_write(tn_vm *vm, tn_str text, uint8_t from_request) {
     tn_vm_check_length(vm, vm->text.length + text.length);
     tn_vm_scan(vm, text.length);
     tn_buffer_append(&vm->text, text);

@@ -109,7 +109,7 @@ static inline void tn_vm_note_change(tn_vm *vm, size_t birth) {
 void tn_vm_check_length(tn_vm *vm, size_t length);
 
 /* Appends to the output, and returns the origins of the new bytes. */
-char *tn_vm_write(tn_vm *vm, tn_str text, bool from_request);
+char *tn_vm_write(tn_vm *vm, tn_str text, uint8_t from_request);
 void tn_vm_put(tn_vm *vm, const char *text, bool from_request);
 void tn_vm_put_code(tn_vm *vm, int32_t code_point, bool from_request);
 
