@@ -147,8 +147,12 @@ tine_status tn_engine_commit(tn_engine *engine, tn_store store, int32_t count, t
     return TINE_OK;
 }
 
+tn_shape tn_engine_shape_of(const tn_engine *engine, const tn_step *step) {
+    return tn_shape_of(step, engine->program, &engine->limits, engine->backend->page_tokens);
+}
+
 tine_status tn_engine_submit(tn_engine *engine, const tn_step *step, tine_error *error) {
-    const tn_shape shape = tn_shape_of(step, &engine->limits, engine->backend->page_tokens);
+    const tn_shape shape = tn_engine_shape_of(engine, step);
     return engine->backend->submit(engine->device, plan_for(engine, &shape), step, error);
 }
 

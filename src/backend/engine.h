@@ -51,6 +51,7 @@ void tn_engine_set_chooser(tn_engine *engine, tn_chooser chooser);
 size_t tn_item_bytes(const tn_backend *backend, const tn_program *program, tn_store store);
 
 tine_status tn_engine_commit(tn_engine *engine, tn_store store, int32_t count, tine_error *error);
+tn_shape tn_engine_shape_of(const tn_engine *engine, const tn_step *step);
 tine_status tn_engine_submit(tn_engine *engine, const tn_step *step, tine_error *error);
 
 #endif

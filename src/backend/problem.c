@@ -5,10 +5,9 @@
 
 enum {
     SMALLEST_CONTEXT = 256,
-    REMEMBERED_OPS = 32,
 };
 
-static int32_t bucket(int32_t size) {
+int32_t tn_bucket(int32_t size) {
     int32_t power = size > 0;
     while (power < size) {
         power *= 2;
@@ -17,15 +16,15 @@ static int32_t bucket(int32_t size) {
 }
 
 static int32_t context_bucket(int32_t length, int32_t limit) {
-    return bucket(TN_MIN(TN_MAX(length, SMALLEST_CONTEXT), limit));
+    return tn_bucket(TN_MIN(TN_MAX(length, SMALLEST_CONTEXT), limit));
 }
 
 tn_limits tn_round_limits(const tn_limits *limits) {
     tn_limits rounded = *limits;
-    rounded.tokens = bucket(limits->tokens);
-    rounded.sequences = bucket(limits->sequences);
-    rounded.outputs = bucket(limits->outputs);
-    rounded.context = bucket(limits->context);
+    rounded.tokens = tn_bucket(limits->tokens);
+    rounded.sequences = tn_bucket(limits->sequences);
+    rounded.outputs = tn_bucket(limits->outputs);
+    rounded.context = tn_bucket(limits->context);
     return rounded;
 }
 
@@ -33,18 +32,24 @@ static bool is_lone_decode(const tn_shape *shape) {
     return shape->decode && shape->sequences == 1;
 }
 
-tn_shape tn_shape_of(const tn_step *step, const tn_limits *limits, int32_t page_tokens) {
+/* Window pages are reused as the window moves, so they are taken to be in no order. */
+bool tn_is_fragmented(const tn_shape *shape, tn_store store) {
+    return store == TN_STORE_WINDOW_PAGES ? !is_lone_decode(shape) : shape->fragmented;
+}
+
+tn_shape tn_shape_of(const tn_step *step, const tn_program *program, const tn_limits *limits, int32_t page_tokens) {
     tn_shape shape = {
-        .tokens = bucket(step->token_count),
-        .sequences = bucket(step->sequence_count),
-        .outputs = bucket(step->output_count),
+        .tokens = tn_bucket(step->token_count),
+        .sequences = tn_bucket(step->sequence_count),
+        .outputs = tn_bucket(step->output_count),
         .decode = step->token_count == step->sequence_count,
     };
+    const bool order_counts = program->store_widths[TN_STORE_PAGES] > 0 && !is_lone_decode(&shape);
     int32_t longest = 0;
     for (int32_t i = 0; i < step->sequence_count; i++) {
         const tn_step_sequence *sequence = &step->sequences[i];
         const int32_t length = sequence->position + sequence->row_count;
-        const int32_t pages = is_lone_decode(&shape) ? 0 : TN_DIVIDE_UP(length, page_tokens);
+        const int32_t pages = order_counts ? TN_DIVIDE_UP(length, page_tokens) : 0;
         longest = TN_MAX(longest, length);
         for (int32_t page = 1; page < pages && !shape.fragmented; page++) {
             shape.fragmented = sequence->pages[page] != sequence->pages[page - 1] + 1;
@@ -56,7 +61,7 @@ tn_shape tn_shape_of(const tn_step *step, const tn_limits *limits, int32_t page_
 
 tn_shape tn_shape_of_rows(int32_t rows, const tn_limits *limits) {
     rows = TN_MAX(TN_MIN(rows, TN_MIN(limits->tokens, limits->context)), 1);
-    return (tn_shape){bucket(rows), 1, 1, context_bucket(rows, limits->context),
+    return (tn_shape){tn_bucket(rows), 1, 1, context_bucket(rows, limits->context),
                       .decode = rows == 1};
 }
 
@@ -92,8 +97,7 @@ tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_sh
         problem.soft_cap = op->attention.soft_cap != 0;
         problem.sinks = op->attention.sinks != TN_NONE;
         problem.shares_kv = op->attention.source == TN_KV_SHARED;
-        /* Window pages are reused as the window moves, so they are taken to be in no order. */
-        problem.fragmented = window ? !is_lone_decode(shape) : shape->fragmented;
+        problem.fragmented = tn_is_fragmented(shape, tn_attention_store(&op->attention));
     } else if (op->kind == TN_OP_EXPERTS) {
         const tn_experts *experts = &op->experts;
         problem.format = program->weights[experts->up].format;
@@ -171,22 +175,27 @@ static bool can_occur(const tn_shape *shape) {
            shape->tokens <= (int64_t)shape->sequences * shape->context;
 }
 
-tine_status tn_visit_problems(const tn_program *program, const tn_limits *limits,
-                              tn_problem_visitor visit, void *user, tine_error *error) {
+/* Ops that pose one problem at the largest shape pose the same ones over all shapes. Layers repeat,
+ * so a twin is mostly close by. */
+static bool has_earlier_twin(const tn_program *program, const tn_op *op, const tn_limits *limits) {
     const tn_shape largest = {limits->tokens, limits->sequences, limits->outputs,
                               .context = limits->context};
-    tn_problem seen[REMEMBERED_OPS]; /* layers repeat, so most ops add nothing */
-    size_t seen_count = 0;
-    for (const tn_op *op = program->ops; op < program->ops + program->op_count; op++) {
-        const tn_problem signature = tn_problem_of(program, op, &largest);
-        bool repeated = false;
-        for (size_t i = 0; i < TN_MIN(seen_count, REMEMBERED_OPS); i++) {
-            repeated = repeated || tn_is_same_problem(&seen[i], &signature);
+    const tn_problem own = tn_problem_of(program, op, &largest);
+    for (const tn_op *other = op; other != program->ops;) {
+        const tn_problem problem = tn_problem_of(program, --other, &largest);
+        if (tn_is_same_problem(&problem, &own)) {
+            return true;
         }
-        if (repeated) {
+    }
+    return false;
+}
+
+tine_status tn_visit_problems(const tn_program *program, const tn_limits *limits,
+                              tn_problem_visitor visit, void *user, tine_error *error) {
+    for (const tn_op *op = program->ops; op < program->ops + program->op_count; op++) {
+        if (has_earlier_twin(program, op, limits)) {
             continue;
         }
-        seen[seen_count++ % REMEMBERED_OPS] = signature;
         tn_posing posing = {
             .op = op,
             .shape = {1, 1, 1, .context = context_bucket(1, limits->context), .decode = 1}};

@@ -6,13 +6,18 @@
 
 #include "backend/backend.h"
 
+/* The size rounded up to a power of two, or 0. */
+int32_t tn_bucket(int32_t size);
 tn_limits tn_round_limits(const tn_limits *limits);
 
 /* These take rounded limits. */
-tn_shape tn_shape_of(const tn_step *step, const tn_limits *limits, int32_t page_tokens);
+tn_shape tn_shape_of(const tn_step *step, const tn_program *program, const tn_limits *limits, int32_t page_tokens);
 /* Of a step in which one new sequence has `rows` tokens, or as many as it can. */
 tn_shape tn_shape_of_rows(int32_t rows, const tn_limits *limits);
 tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_shape *shape);
+
+/* Whether a store's pages are taken to be out of order in steps of that shape. */
+bool tn_is_fragmented(const tn_shape *shape, tn_store store);
 
 static inline bool tn_is_same_problem(const tn_problem *a, const tn_problem *b) {
     return a->rows == b->rows && memcmp(a, b, sizeof *a) == 0;

@@ -7,6 +7,15 @@ static double pairs_within(double length, int32_t window) {
     return full * (full + 1) / 2 + (length - full) * full;
 }
 
+tn_work tn_experts_work(const tn_program *program, const tn_experts *experts, double rows,
+                        double reached) {
+    const tn_weight *up = &program->weights[experts->up];
+    const double share = 1.5 / up->matrices; /* of `up`, for one expert with its `down` */
+    const double routes = rows * (experts->top_k + experts->shared);
+    return (tn_work){.bytes = (reached + experts->shared) * share * (double)tn_weight_bytes(up),
+                     .operations = routes * 2 * share * up->rows * up->columns};
+}
+
 void tn_add_work(tn_work *total, const tn_engine *engine, const tn_op *op, double sequences,
                  double rows, double depth) {
     if (op->kind == TN_OP_LINEAR) {
@@ -23,15 +32,12 @@ void tn_add_work(tn_work *total, const tn_engine *engine, const tn_op *op, doubl
         total->operations += sequences * pairs * 4 * attention->heads * attention->head_size;
     } else if (op->kind == TN_OP_EXPERTS) {
         const tn_experts *experts = &op->experts;
-        const tn_weight *up = &engine->program->weights[experts->up];
         const double missed = 1 - (double)experts->top_k / TN_MAX(experts->routed, 1);
         /* As many as rows that pick evenly are expected to reach. */
-        const double reached =
-            experts->routed * (1 - pow(missed, sequences * rows)) + experts->shared;
-        const double share = 1.5 / up->matrices; /* of `up`, for one expert with its `down` */
-        total->bytes += reached * share * (double)tn_weight_bytes(up);
-        total->operations += 2 * share * up->rows * up->columns * sequences * rows *
-                             (experts->top_k + experts->shared);
+        const double reached = experts->routed * (1 - pow(missed, sequences * rows));
+        const tn_work work = tn_experts_work(engine->program, experts, sequences * rows, reached);
+        total->bytes += work.bytes;
+        total->operations += work.operations;
     } else if (op->kind == TN_OP_DELTA) {
         const tn_delta *delta = &op->delta;
         const double numbers = (double)delta->value_heads * delta->key_size * delta->value_size;

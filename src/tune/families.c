@@ -9,6 +9,12 @@ static void write_flag(tn_buffer *out, const char *name, bool set) {
     tn_buffer_printf(out, "%s%s", set ? " " : "", set ? name : "");
 }
 
+static void write_epilogue(tn_buffer *out, const tn_problem *problem) {
+    write_flag(out, "bias", problem->bias);
+    write_flag(out, tn_activation_name((tn_activation)problem->activation),
+               problem->activation != TN_ACTIVATION_NONE);
+}
+
 /* Small batches are the commonest, then the largest batch and the full chunk, where a busy engine
  * and a long prompt spend their time. */
 static double row_frequency(const tn_problem *problem, const tn_limits *limits) {
@@ -30,13 +36,33 @@ static void write_linear_key(tn_buffer *out, const tn_backend *backend, const tn
     tn_buffer_printf(out, " in=%d out=%d format=%s", problem->in, problem->out,
                      tn_format_name((tn_format)problem->format));
     write_flag(out, tn_norm_name((tn_norm_kind)problem->norm), problem->norm != TN_NORM_NONE);
-    write_flag(out, "bias", problem->bias);
-    write_flag(out, tn_activation_name((tn_activation)problem->activation),
-               problem->activation != TN_ACTIVATION_NONE);
+    write_flag(out, "precise_input", problem->precise_input && problem->norm == TN_NORM_NONE);
+    write_epilogue(out, problem);
     write_flag(out, "residual", problem->residual);
     write_flag(out, "gathers", problem->gathers);
     write_flag(out, "logits", problem->precise && !problem->residual);
     tn_buffer_printf(out, " rows=%d", problem->rows);
+}
+
+static bool is_lone_experts(const tn_problem *problem) {
+    return problem->op == TN_OP_EXPERTS && problem->rows == 1;
+}
+
+static bool is_routing(const tn_problem *problem) {
+    return problem->op == TN_OP_EXPERTS && problem->rows > 1;
+}
+
+/* Rows are a power of two, so with `top_k` the rounded routes tell them apart. */
+static void write_experts_key(tn_buffer *out, const tn_backend *backend,
+                              const tn_problem *problem) {
+    (void)backend;
+    tn_buffer_printf(out, " experts=%d top_k=%d width=%d inner=%d format=%s", problem->experts,
+                     problem->top_k, problem->in, problem->inner,
+                     tn_format_name((tn_format)problem->format));
+    write_epilogue(out, problem);
+    if (is_routing(problem)) {
+        tn_buffer_printf(out, " routes=%d", tn_bucket((int32_t)tn_routes_of(problem)));
+    }
 }
 
 static bool is_decode_attention(const tn_problem *problem) {
@@ -53,10 +79,13 @@ static bool is_batched_prefill(const tn_problem *problem) {
 
 static void write_attention_key(tn_buffer *out, const tn_backend *backend,
                                 const tn_problem *problem) {
-    tn_buffer_printf(out, " heads=%d kv_heads=%d head_size=%d page=%d kv_bits=%d", problem->heads,
+    tn_buffer_printf(out, " in=%d heads=%d kv_heads=%d head_size=%d page=%d kv_bits=%d", problem->in, problem->heads,
                      problem->kv_heads, problem->head_size, backend->page_tokens,
                      8 * backend->kv_number_bytes);
     write_flag(out, "windowed", problem->windowed);
+    write_flag(out, "soft_cap", problem->soft_cap);
+    write_flag(out, "sinks", problem->sinks);
+    write_flag(out, "shares_kv", problem->shares_kv);
     if (!is_decode_attention(problem)) {
         write_flag(out, "causal", problem->causal);
         write_flag(out, "fragmented", problem->fragmented);
@@ -65,21 +94,26 @@ static void write_attention_key(tn_buffer *out, const tn_backend *backend,
     tn_buffer_printf(out, " context=%d", problem->context);
 }
 
-/* A batch's pages interleave as it grows, while a lone prompt's mostly do not. */
+/* A batch's pages interleave as it grows, while a lone prompt's mostly do not. Window pages
+ * have only the one layout. */
 static double attention_frequency(const tn_problem *problem, const tn_limits *limits) {
     const double shortness = fmin(USUAL_CONTEXT / problem->context, 1);
     const double company = problem->decode ? 1 : problem->sequences;
-    const double layout = problem->fragmented == (problem->sequences > 1) ? 1 : 0.25;
+    const bool usual = problem->windowed || problem->fragmented == (problem->sequences > 1);
+    const double layout = usual ? 1 : 0.25;
     return row_frequency(problem, limits) * shortness * shortness * layout / (company * company);
 }
 
 #define LINEAR write_linear_key, row_frequency, tn_stage_linear, tn_linear_work
+#define EXPERTS write_experts_key, row_frequency, tn_stage_experts, tn_routed_work
 #define ATTENTION write_attention_key, attention_frequency, tn_stage_attention, tn_attention_work
 
 const tn_kernel_family tn_kernel_families[] = {
     {"decode_attention", is_decode_attention, ATTENTION},
     {"batched_decode", is_batched_decode, ATTENTION},
     {"batched_prefill", is_batched_prefill, ATTENTION},
+    {"experts", is_lone_experts, EXPERTS},
+    {"routing", is_routing, EXPERTS},
     {"gate_up", is_gate_up, LINEAR},
     {"linear", is_linear, LINEAR},
     {0},

@@ -53,6 +53,7 @@ static tine_status add_key(const tn_posing *posing, void *user, tine_error *erro
         return TINE_OK;
     }
     tn_key key = {.family = list->family, .posing = *posing, .candidate_count = count};
+    key.posing.shape = tn_staged_shape(engine, posing);
     key.missing = true;
     key.chosen = key.fallback = tn_best_estimated(choices, count, engine->device);
     key.estimate = tn_estimate(&choices[key.fallback], engine->device);

@@ -16,6 +16,10 @@ enum {
 #define TOLERANCE 0.02
 /* A candidate whose best run is this much slower than the leader's is not timed further. */
 #define LAGGARD 1.25
+/* One that is this many times slower than the fallback, as unsorted experts are on a whole prompt,
+ * is not waited for: if a start has no time for it, or if a run takes that many seconds. */
+#define HOPELESS 4.0
+#define LONG_RUN_SECONDS 0.25
 /* A run may be this many times as long as it should be before its problem is sliced. */
 #define SLICE_BEYOND 2.0
 /* An op that takes more of a run than this owes too little to its neighbours for them to count. */
@@ -46,6 +50,8 @@ typedef struct race {
     int32_t ops_a_run;
     int32_t next_op;
     int32_t next_column;
+    int32_t next_turn; /* of the routes */
+    int32_t ops_in_turn;
     double run_cost; /* by the host's clock: the fallback's last run, or what was expected of it */
     bool late;
 } race;
@@ -63,12 +69,14 @@ double tn_quantile(double *times, int32_t count, double fraction) {
     return below + (times[(int32_t)ceil(place)] - below) * (place - floor(place));
 }
 
-tine_status tn_track_fill_pages(tn_track *track, int32_t pages, tine_error *error) {
+tine_status tn_track_fill(tn_track *track, const int32_t items[TN_STORE_COUNT], tine_error *error) {
     tn_engine *engine = track->engine;
-    if (pages > track->filled_pages) {
-        TN_TRY(tn_engine_commit(engine, TN_STORE_PAGES, pages, error));
-        TN_TRY(engine->backend->fill_store(engine->device, TN_STORE_PAGES, pages, error));
-        track->filled_pages = pages;
+    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+        if (items[store] > track->filled[store]) {
+            TN_TRY(tn_engine_commit(engine, store, items[store], error));
+            TN_TRY(engine->backend->fill_store(engine->device, store, items[store], error));
+            track->filled[store] = items[store];
+        }
     }
     return TINE_OK;
 }
@@ -89,25 +97,23 @@ static tine_status run_ops(double *seconds, const race *heat, int32_t candidate,
         heat->lineup[i] = contested ? heat->choices[candidate] : stage->choices[i];
         uses += contested;
     }
-    const tn_trial trial = {
+    tn_trial trial = {
         .ops = stage->ops + first,
         .op_count = count,
         .choices = heat->lineup,
-        .shape = &heat->request.posing->shape,
+        .shape = &stage->shape,
         .step = &stage->step,
-        .store_widths = {stage->kv_width},
         .first_column = heat->next_column,
         .columns = stage->columns,
     };
+    memcpy(trial.store_widths, stage->store_widths, sizeof trial.store_widths);
     TN_TRY(engine->backend->run_trial(seconds, engine->device, &trial, error));
     *seconds = fmax(*seconds * stage->scale / uses, LEAST_SECONDS);
     return TINE_OK;
 }
 
 static int32_t rows_of(const race *heat, int32_t value) {
-    const tn_step *step = &heat->alone.step;
-    return heat->track->engine->program->values[value].per_output ? step->output_count
-                                                                  : step->token_count;
+    return tn_rows_of(&heat->alone, heat->track->engine->program, value);
 }
 
 static tine_status fill(const race *heat, int32_t value, uint64_t seed, tine_error *error) {
@@ -117,14 +123,23 @@ static tine_status fill(const race *heat, int32_t value, uint64_t seed, tine_err
                                                           rows_of(heat, value), seed, error);
 }
 
+static tine_status route(race *heat, tine_error *error) {
+    const tn_engine *engine = heat->track->engine;
+    const tn_routes *routes = &heat->stage->routes;
+    heat->ops_in_turn = 0;
+    return routes->rows == 0
+               ? TINE_OK
+               : engine->backend->write_value(engine->device, routes->experts->scores, routes->rows,
+                                              tn_scores_of_turn(routes, heat->next_turn++), error);
+}
+
 /* The output starts different for each candidate, so that one which writes nothing is wrong. */
-static tine_status compute(float *out, const race *heat, int32_t candidate, tine_error *error) {
+static tine_status compute(float *out, double *seconds, const race *heat, int32_t candidate, tine_error *error) {
     const tn_engine *engine = heat->track->engine;
     const tn_op *op = heat->alone.ops;
-    double seconds = 0;
     TN_TRY(fill(heat, op->output, POISON_SEED + candidate, error));
     TN_TRY(fill(heat, tn_op_residual(op), RESIDUAL_SEED, error));
-    TN_TRY(run_ops(&seconds, heat, candidate, 0, 1, error));
+    TN_TRY(run_ops(seconds, heat, candidate, 0, 1, error));
     const int32_t rows = rows_of(heat, op->output);
     for (int32_t i = 0; i < TN_MIN(rows, CHECKED_ROWS); i++) {
         const int32_t row = rows <= CHECKED_ROWS ? i : (rows - 1) * i / (CHECKED_ROWS - 1);
@@ -164,40 +179,62 @@ static void disqualify(race *heat, int32_t candidate, tine_verdict verdict, cons
             heat->key->candidates[candidate].name, cause);
 }
 
+static tine_status set_inputs(race *heat, tine_error *error) {
+    TN_TRY(tn_track_fill(heat->track, heat->alone.items, error));
+    TN_TRY(fill(heat, heat->alone.ops->input, INPUT_SEED, error));
+    return route(heat, error);
+}
+
+static bool is_affordable(const race *heat, const tn_choice *choice) {
+    const tn_track *track = heat->track;
+    const double slowness = tn_estimate(choice, track->engine->device) / heat->key->estimate;
+    const int32_t runs = 1 + track->warmup_runs + ROUNDS_BEFORE_DROPPING;
+    const double waiting = slowness > HOPELESS ? runs * slowness * heat->run_cost : 0;
+    return choice->kernel->setup_seconds + waiting <= (track->deadline - track->clock()) / 2;
+}
+
 static tine_status check_all(race *heat, tine_error *error) {
     const tn_key *key = heat->key;
-    TN_TRY(tn_track_fill_pages(heat->track, heat->alone.pages, error));
-    TN_TRY(fill(heat, heat->alone.ops->input, INPUT_SEED, error));
-    TN_TRY(compute(heat->expected, heat, key->fallback, error));
+    TN_TRY(set_inputs(heat, error));
+    double usual = 0;
+    TN_TRY(compute(heat->expected, &usual, heat, key->fallback, error));
     for (int32_t i = 0; i < key->candidate_count && has_time_for(heat, heat->run_cost); i++) {
         tine_error cause;
-        const double left = heat->track->deadline - heat->track->clock();
+        double seconds = 0;
         if (i == key->fallback) {
             continue;
         }
         const tn_kernel *kernel = heat->choices[i].kernel;
         if (kernel == heat->track->unusable) {
             heat->runners[i] = (runner){TINE_VERDICT_FAILED, .dropped = true};
-        } else if (kernel->setup_seconds > left / 2) {
+        } else if (!is_affordable(heat, &heat->choices[i])) {
             heat->runners[i].dropped = true;
-        } else if (compute(heat->actual, heat, i, &cause) != TINE_OK) {
+        } else if (compute(heat->actual, &seconds, heat, i, &cause) != TINE_OK) {
             disqualify(heat, i, TINE_VERDICT_FAILED, cause.message);
             heat->track->unusable = tn_has_costly_setup(kernel) ? kernel : heat->track->unusable;
         } else if (!agrees(heat)) {
             disqualify(heat, i, TINE_VERDICT_WRONG, "its output differs from the fallback's");
+        } else if (kernel->setup_seconds == 0 && seconds > HOPELESS * usual &&
+                   seconds * heat->alone.share > LONG_RUN_SECONDS) {
+            heat->runners[i] =
+                (runner){TINE_VERDICT_TIMED, .dropped = true, .run_count = 1, .times = {seconds}};
         }
     }
     return TINE_OK;
 }
 
-/* To the next layers' weights and the next slice, so no candidate finds them cached by another. */
-static void move_on(race *heat) {
-    const int32_t columns = heat->stage->columns;
-    heat->next_op = (heat->next_op + heat->ops_a_run) % heat->stage->cycle;
-    heat->next_column += columns;
-    if (heat->next_column + columns > heat->key->posing.problem.out) {
+/* To the next layers' weights and the next slice, and to other experts before a layer comes again,
+ * so no candidate finds them cached by another. */
+static tine_status move_on(race *heat, tine_error *error) {
+    const tn_stage *stage = heat->stage;
+    heat->next_op = (heat->next_op + heat->ops_a_run) % stage->cycle;
+    heat->next_column += stage->columns;
+    if (heat->next_column + stage->columns > heat->key->posing.problem.out) {
         heat->next_column = 0;
     }
+    heat->ops_in_turn += heat->ops_a_run;
+    const bool repeats = heat->ops_in_turn + heat->ops_a_run > stage->cycle;
+    return repeats && tn_routes_can_move(&stage->routes) ? route(heat, error) : TINE_OK;
 }
 
 static tine_status run_once(race *heat, int32_t candidate, bool timed, tine_error *error) {
@@ -207,7 +244,6 @@ static tine_status run_once(race *heat, int32_t candidate, bool timed, tine_erro
     tine_error cause;
     const tine_status status =
         run_ops(&seconds, heat, candidate, heat->next_op, heat->ops_a_run, &cause);
-    move_on(heat);
     if (status != TINE_OK && candidate == heat->key->fallback) {
         return TN_FAIL(error, status, "%s", cause.message);
     }
@@ -219,7 +255,7 @@ static tine_status run_once(race *heat, int32_t candidate, bool timed, tine_erro
     }
     heat->run_cost =
         candidate == heat->key->fallback ? heat->track->clock() - start : heat->run_cost;
-    return TINE_OK;
+    return move_on(heat, error);
 }
 
 /* Rounds start with each candidate in turn, so that none always follows the same one. */
@@ -309,10 +345,10 @@ static tine_status run_among_layers(race *heat, tine_error *error) {
     }
     heat->stage = &heat->among_layers;
     heat->next_op = heat->next_column = 0;
-    TN_TRY(tn_track_fill_pages(heat->track, heat->stage->pages, error));
+    TN_TRY(tn_track_fill(heat->track, heat->stage->items, error));
     if (run_ops(&(double){0}, heat, key->fallback, 0, heat->stage->cycle, NULL) != TINE_OK) {
         heat->stage = &heat->alone; /* another key's stored choice may be what fails */
-        return TINE_OK;
+        return set_inputs(heat, error);
     }
     heat->ops_a_run = heat->stage->cycle;
     heat->alone_seconds = quantile_since(&heat->runners[key->fallback], 0, 0.5);
@@ -338,7 +374,7 @@ static tine_status run_again(race *again, int32_t winner, tine_error *error) {
     if (!again->lineup) {
         return TN_FAIL_MEMORY(error);
     }
-    TN_TRY(tn_track_fill_pages(again->track, again->stage->pages, error));
+    TN_TRY(tn_track_fill(again->track, again->stage->items, error));
     return run_rounds(again, error);
 }
 
@@ -374,7 +410,7 @@ static tine_status loses_elsewhere(bool *loses, race *heat, int32_t winner, tine
     const int32_t longer = TN_MIN(LONGER_CONTEXT, heat->track->engine->limits.context);
     *loses = false;
     if (posing->shape.decode && posing->problem.context > 0) {
-        TN_TRY(loses_at(loses, heat, winner, context / 2 + 1, error));
+        TN_TRY(loses_at(loses, heat, winner, posing->problem.context / 2 + 1, error));
         return *loses ? TINE_OK : loses_at(loses, heat, winner, context, error);
     }
     return heat->stage->choices && longer > context ? loses_at(loses, heat, winner, longer, error)
@@ -457,7 +493,7 @@ static tine_status set_stages(race *heat, tine_error *error) {
         .posing = &key->posing,
         .share = fmin(SLICE_BEYOND * track->run_seconds / key->estimate, 1),
         .threads = track->threads,
-        .kv_bytes = track->kv_bytes,
+        .store_bytes = track->store_bytes,
     };
     heat->stage = &heat->alone;
     TN_TRY(key->family->stage(&heat->alone, &heat->request, error));

@@ -16,9 +16,9 @@ typedef struct tn_track {
     int32_t timed_runs;
     double margin;      /* as a fraction */
     double run_seconds; /* how long one timed run should be */
-    size_t kv_bytes;    /* that trials may touch */
+    size_t store_bytes; /* that trials may touch, of each store */
     double deadline;    /* by `clock`; may be INFINITY */
-    int32_t filled_pages;
+    int32_t filled[TN_STORE_COUNT];
     const tn_kernel *unusable; /* it has a costly setup and has failed, so it is not tried again */
 } tn_track;
 
@@ -31,8 +31,8 @@ static inline bool tn_has_costly_setup(const tn_kernel *kernel) {
  * warning; only the fallback's, the device's or a lack of memory is an error. */
 tine_status tn_race(tn_key *key, tn_track *track, tine_error *error);
 
-/* Commits the first pages and fills them with random numbers, unless that is done already. */
-tine_status tn_track_fill_pages(tn_track *track, int32_t pages, tine_error *error);
+/* Commits each store's first items and fills them with random numbers, unless that is done. */
+tine_status tn_track_fill(tn_track *track, const int32_t items[TN_STORE_COUNT], tine_error *error);
 
 /* Sorts the times, and gives the one that is `fraction` of the way up. */
 double tn_quantile(double *times, int32_t count, double fraction);

@@ -4,7 +4,8 @@
 
 #include "backend/problem.h"
 #include "backend/work.h"
-#include "base/memory.h"
+#include "tune/cast.h"
+#include "tune/routes.h"
 
 /* Free `arena`, also after a failure. */
 typedef struct tn_stage {
@@ -12,10 +13,12 @@ typedef struct tn_stage {
     tn_op *ops; /* the cycle twice over, so that any run of up to `cycle` ops lies in a row */
     int32_t cycle;
     tn_choice *choices; /* by op, if the ops pose other problems too; else NULL */
+    tn_shape shape;
     tn_step step;
-    int32_t kv_width; /* these two as in tn_trial */
-    int32_t columns;
-    int32_t pages; /* real pages that must hold random numbers */
+    int32_t store_widths[TN_STORE_COUNT]; /* as in tn_trial; 0 where no op uses the store */
+    int32_t items[TN_STORE_COUNT];        /* real ones, which must hold random numbers */
+    int32_t columns;                      /* as in tn_trial */
+    tn_routes routes; /* of experts ops that run without their router; else it has no rows */
     double share;  /* of the problem's work that a trial does */
     double scale;  /* from a trial's time to the problem's, where the back end does not see to it */
 } tn_stage;
@@ -26,11 +29,20 @@ typedef struct tn_stage_request {
     int32_t length; /* of each sequence; 0: the middle of the lengths that the shape stands for */
     double share;   /* of the work that is worth doing to time it, at most 1 */
     int32_t threads;
-    size_t kv_bytes; /* that a trial may touch */
+    size_t store_bytes; /* that a trial may touch, of each store */
 } tn_stage_request;
+
+static inline int32_t tn_rows_of(const tn_stage *stage, const tn_program *program, int32_t value) {
+    return program->values[value].per_output ? stage->step.output_count : stage->step.token_count;
+}
+
+/* The shape to time a problem at. One whose context is capped by a window stands for all longer
+ * sequences too, so its window is filled. */
+tn_shape tn_staged_shape(const tn_engine *engine, const tn_posing *posing);
 
 /* TINE_UNSUPPORTED: the problem cannot be staged within the request. */
 tine_status tn_stage_linear(tn_stage *out, const tn_stage_request *request, tine_error *error);
+tine_status tn_stage_experts(tn_stage *out, const tn_stage_request *request, tine_error *error);
 tine_status tn_stage_attention(tn_stage *out, const tn_stage_request *request, tine_error *error);
 
 /* The first layers of a real decode step, which take about `seconds`, with the choices made so far.
@@ -40,10 +52,7 @@ tine_status tn_stage_layers(tn_stage *out, const tn_stage_request *request, doub
 
 /* The work of one op on the step that stands for its problem, at full size. */
 tn_work tn_linear_work(const tn_engine *engine, const tn_posing *posing);
+tn_work tn_routed_work(const tn_engine *engine, const tn_posing *posing);
 tn_work tn_attention_work(const tn_engine *engine, const tn_posing *posing);
-
-/* A step of like sequences on consecutive pages from 0, with seeded tokens and logits for each. */
-bool tn_plain_step(tn_step *out, tn_arena *arena, const tn_engine *engine, int32_t sequences,
-                   int32_t rows, int32_t depth);
 
 #endif

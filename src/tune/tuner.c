@@ -7,8 +7,8 @@
 /* A start takes short runs and little memory. Without a budget there is time for steadier ones. */
 #define STARTUP_RUN_SECONDS 0.4e-3
 #define THOROUGH_RUN_SECONDS 1e-3
-#define STARTUP_KV_BYTES ((size_t)64 << 20)
-#define THOROUGH_KV_BYTES ((size_t)512 << 20)
+#define STARTUP_STORE_BYTES ((size_t)64 << 20)
+#define THOROUGH_STORE_BYTES ((size_t)512 << 20)
 /* Of a start's budget. The rest is for a run that overstays, and for saving. */
 #define RACING_SHARE 0.85
 #define STARTUP_LOCK_SECONDS 0.2
@@ -144,7 +144,7 @@ static tine_status measure_missing(tn_tuner *tuner, double end, const tn_listene
         }
     }
     qsort(queue, count, sizeof *queue, by_family_then_cost);
-    tuner->track.filled_pages = 0;
+    memset(tuner->track.filled, 0, sizeof tuner->track.filled);
     tine_status status = race_in_order(&tuner->track, queue, count, end, progress, error);
     if (status == TINE_OK && tuner->thorough && tuner->track.engine->backend->overlaps) {
         status = tn_audit_winners(keys, &tuner->track, progress, error);
@@ -196,7 +196,7 @@ tine_status tn_tuner_open(tn_tuner **out, tn_engine *engine, const tine_load_opt
         .timed_runs = options->timed_runs,
         .margin = options->margin_basis_points / 1e4,
         .run_seconds = STARTUP_RUN_SECONDS,
-        .kv_bytes = STARTUP_KV_BYTES,
+        .store_bytes = STARTUP_STORE_BYTES,
     };
     const char *folder = options->profile_folder;
     TN_TRY(tn_keys_list(&tuner->keys, engine, error));
@@ -233,7 +233,7 @@ tine_status tn_tuner_start(tn_tuner *tuner, const tine_load_options *options, ti
 tine_status tn_tuner_measure_all(tn_tuner *tuner, const tn_listener *progress, tine_error *error) {
     tuner->thorough = true;
     tuner->track.run_seconds = THOROUGH_RUN_SECONDS;
-    tuner->track.kv_bytes = THOROUGH_KV_BYTES;
+    tuner->track.store_bytes = THOROUGH_STORE_BYTES;
     for (size_t i = 0; i < tuner->keys.count; i++) {
         tuner->keys.items[i].missing = true;
     }

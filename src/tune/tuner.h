@@ -17,10 +17,10 @@ tine_status tn_tuner_open(tn_tuner **out, tn_engine *engine, const tine_load_opt
 tine_status tn_tuner_start(tn_tuner *tuner, const tine_load_options *options, tine_error *error);
 void tn_tuner_free(tn_tuner *tuner);
 
-/* With no budget. It overwrites KV pages. */
+/* With no budget. It overwrites the stores. */
 tine_status tn_tuner_measure_all(tn_tuner *tuner, const tn_listener *progress, tine_error *error);
 
-/* With `timing`, which may cancel, it also times whole steps, and so overwrites KV pages. */
+/* With `timing`, which may cancel, it also times whole steps, and so overwrites the stores. */
 tine_status tn_tuner_report(tine_tuning_report **out, tn_tuner *tuner, const tn_listener *timing,
                             tine_error *error);
 

@@ -17,36 +17,68 @@ typedef struct rehearsal {
     tn_track *track;
     const tn_listener *progress;
     tn_arena arena;
-    tn_step step;       /* has no tokens if there are too few pages for it */
+    tn_step step;       /* has no tokens if there are too few items for it */
     tn_choice *choices; /* by op, as the engine's chooser has them */
     double times[2][MOST_TURNS];
     int32_t turns;
 } rehearsal;
 
-/* Limits are rounded up, so only half of the context is sure to be within the model's. */
-static tine_step_timing decode_of(const tn_engine *engine, int32_t sequences) {
-    const int64_t pages = TN_MAX(engine->limits.items[TN_STORE_PAGES] / sequences, 1);
-    const int64_t room = TN_MIN(pages * engine->backend->page_tokens, engine->limits.context / 2);
-    return (tine_step_timing){sequences, 1, .depth = (int32_t)TN_MIN(STEP_DEPTH, room - 1)};
+static tn_cast cast_for(const tine_step_timing *sizes) {
+    return tn_plain_cast(sizes->sequences, sizes->tokens, sizes->depth);
+}
+
+static bool fits(const tn_engine *engine, const tine_step_timing *sizes) {
+    bool fitting = true;
+    for (tn_store store = 0; fitting && store < TN_STORE_COUNT; store++) {
+        fitting = tn_items_wanted(engine, cast_for(sizes), store) <= engine->limits.items[store];
+    }
+    return fitting;
+}
+
+/* Limits are rounded up. So only half of the context is sure to be within the model's, and the
+ * stores may not hold a whole bucket of sequences, or of a prompt's rows. */
+static tine_step_timing decode_of(const tn_engine *engine, int32_t batch) {
+    const int32_t page_tokens = engine->backend->page_tokens;
+    tine_step_timing sizes = {batch, 1, .depth = 0};
+    while (sizes.sequences - 1 > batch / 2 && !fits(engine, &sizes)) {
+        sizes.sequences--;
+    }
+    sizes.depth = TN_MIN(STEP_DEPTH, engine->limits.context / 2 - 1);
+    while (sizes.depth >= page_tokens && !fits(engine, &sizes)) {
+        sizes.depth -= sizes.depth % page_tokens + 1;
+    }
+    return sizes;
+}
+
+static tine_step_timing prefill_of(const tn_engine *engine) {
+    const int32_t page_tokens = engine->backend->page_tokens;
+    tine_step_timing sizes = {1, TN_MIN(engine->limits.tokens, engine->limits.context / 2),
+                              .depth = 0};
+    while (sizes.tokens > page_tokens && !fits(engine, &sizes)) {
+        sizes.tokens -= page_tokens;
+    }
+    return sizes;
 }
 
 static tine_status set_step(rehearsal *run, const tine_step_timing *sizes, tine_error *error) {
-    const tn_engine *engine = run->track->engine;
-    const int32_t page_tokens = engine->backend->page_tokens;
-    const int32_t pages =
-        sizes->sequences * TN_DIVIDE_UP(sizes->depth + sizes->tokens, page_tokens);
-    if (pages > engine->limits.items[TN_STORE_PAGES] ||
-        tn_engine_commit(run->track->engine, TN_STORE_PAGES, pages, NULL) == TINE_OUT_OF_MEMORY) {
+    tn_engine *engine = run->track->engine;
+    if (!fits(engine, sizes)) {
         return TINE_OK;
     }
+    int32_t items[TN_STORE_COUNT];
+    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+        items[store] = tn_items_wanted(engine, cast_for(sizes), store);
+        if (tn_engine_commit(engine, store, items[store], NULL) == TINE_OUT_OF_MEMORY) {
+            return TINE_OK;
+        }
+    }
     run->choices = tn_arena_alloc(&run->arena, engine->program->op_count, sizeof *run->choices);
-    if (!run->choices || !tn_plain_step(&run->step, &run->arena, engine, sizes->sequences,
-                                        sizes->tokens, sizes->depth)) {
+    if (!run->choices || !tn_plain_step(&run->step, &run->arena, engine, cast_for(sizes))) {
         return TN_FAIL_MEMORY(error);
     }
-    const tn_shape shape = tn_shape_of(&run->step, &engine->limits, page_tokens);
+    const tn_shape shape = tn_engine_shape_of(engine, &run->step);
     tn_engine_resolve(run->choices, engine, &shape);
-    return tn_track_fill_pages(run->track, pages, error);
+    return tn_track_fill(run->track, items, error);
 }
 
 /* The last of a few runs, as the first one resolves the plan and may compile it. */
@@ -121,7 +153,7 @@ tine_status tn_time_whole_steps(tine_step_timing out[TN_TIMED_STEPS], size_t *co
     const tine_step_timing wanted[TN_TIMED_STEPS] = {
         decode_of(track->engine, 1),
         decode_of(track->engine, limits->sequences),
-        {1, TN_MIN(limits->tokens, limits->context / 2), .depth = 0},
+        prefill_of(track->engine),
     };
     tine_status status = TINE_OK;
     for (size_t i = 0; i < TN_TIMED_STEPS && status == TINE_OK; i++) {

@@ -4,12 +4,15 @@
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "support/unit.h"
+#include "tune/step_rules.h"
 
 fake_world fake;
 
+static device_state held;
+
 /* What the last trial left in its output. */
 static struct {
-    const tn_program *program;
     uint64_t fill_seed;
     fake_fault fault;
     int kernel;
@@ -18,6 +21,7 @@ static struct {
 
 void fake_reset(void) {
     fake_backend.overlaps = false;
+    fake_backend.page_tokens = 64;
     fake_product.setup_seconds = 0;
     fake = (fake_world){
         .name = "fake",
@@ -25,7 +29,7 @@ void fake_reset(void) {
         .estimate = 1e-4,
         .attention_slowdown = 1,
         .output_scale = 1,
-        .kernels = {{.seconds = 100e-6}, {.seconds = 80e-6}, {.seconds = 110e-6}},
+        .kernels = {{.seconds = 100e-6, .slowness = 1}, {.seconds = 80e-6, .slowness = 2}, {.seconds = 110e-6, .slowness = 3}},
         .narrowest_slice = INT32_MAX,
     };
 }
@@ -54,17 +58,18 @@ static int configs(tn_config out[TN_MAX_CONFIGS], const void *device, const tn_k
 
 static double estimate(const void *device, const tn_choice *choice) {
     (void)device;
-    return fake.estimate * (1 + kernel_of(choice));
+    return fake.estimate * fake.kernels[kernel_of(choice)].slowness;
 }
 
 static tine_status launch(void *device, const tn_op *op, const tn_choice *choice,
                           tine_error *error) {
     (void)device;
+    (void)op;
     fake_kernel *kernel = &fake.kernels[kernel_of(choice)];
     if (kernel->fault == FAKE_FAILS) {
         return TN_FAIL(error, TINE_DEVICE_ERROR, "it would not launch");
     }
-    if (op->kind == TN_OP_LINEAR || op->kind == TN_OP_ATTENTION) {
+    if (choice->kernel->configs) {
         kernel->launches++;
         fake.now += kernel->seconds + kernel->burden;
     }
@@ -97,7 +102,13 @@ static tine_status run_layers(double *seconds, const tn_trial *trial, tine_error
 static tine_status run_trial(double *seconds, void *device, const tn_trial *trial,
                              tine_error *error) {
     (void)device;
+    check_trial(&held, trial);
+    if (fake.on_trial) {
+        fake.on_trial(trial, held.scores, fake.user);
+    }
     if (trial->ops->kind == TN_OP_EMBED) {
+        fake.layer_trials++;
+        held.scored_rows = 0;
         return run_layers(seconds, trial, error);
     }
     const int index = kernel_of(trial->choices);
@@ -110,7 +121,7 @@ static tine_status run_trial(double *seconds, void *device, const tn_trial *tria
         fake.weights_met |= (uint64_t)1 << trial->ops[i].linear.weight;
     }
     *seconds = (seconds_on(kernel, trial->step) + kernel->jitter * (kernel->trials++ % 5)) *
-               trial->op_count * (is_linear ? 1 : fake.attention_slowdown);
+               trial->op_count * (trial->ops->kind == TN_OP_ATTENTION ? fake.attention_slowdown : 1);
     fake.now +=
         *seconds * (trial->columns ? (double)trial->columns / trial->choices->problem.out : 1);
     fake.narrowest_slice =
@@ -126,10 +137,28 @@ static tine_status run_trial(double *seconds, void *device, const tn_trial *tria
 static tine_status fill_value(void *device, int32_t value, int32_t rows, uint64_t seed,
                               tine_error *error) {
     (void)device;
-    (void)value;
-    (void)rows;
     (void)error;
+    check_rows(&held, value, rows);
+    if (held.program->values[value].buffer == held.program->values[held.scored_value].buffer) {
+        held.scored_rows = 0;
+    }
     last.fill_seed = seed;
+    return TINE_OK;
+}
+
+static tine_status write_value(void *device, int32_t value, int32_t rows, const float *numbers,
+                               tine_error *error) {
+    (void)device;
+    (void)error;
+    check_rows(&held, value, rows);
+    require(held.program->values[value].precise);
+    const size_t bytes = (size_t)rows * held.program->values[value].width * sizeof *numbers;
+    free(held.scores);
+    held.scores = malloc(bytes);
+    require(held.scores);
+    memcpy(held.scores, numbers, bytes);
+    held.scored_value = value;
+    held.scored_rows = rows;
     return TINE_OK;
 }
 
@@ -138,22 +167,31 @@ static tine_status read_value(float *out, void *device, int32_t value, int32_t f
                               int32_t rows, tine_error *error) {
     (void)device;
     (void)error;
-    const int32_t count = rows * last.program->values[value].width;
+    check_rows(&held, value, first_row + rows);
+    const int32_t count = rows * held.program->values[value].width;
     const tn_seeded seeded = {last.fault == FAKE_WRITES_NOTHING ? last.fill_seed : 1000, 0, 1};
     for (int32_t i = 0; i < count; i++) {
         out[i] = tn_seeded_value(seeded, (uint64_t)first_row * count + i) * fake.output_scale *
                  (1 + 0.004f * (float)last.kernel);
     }
-    out[7] += last.fault == FAKE_WRONG_ELEMENT ? fake.output_scale / 4 : 0;
-    out[7] = last.fault == FAKE_NOT_A_NUMBER ? NAN : out[7];
+    out[count / 2] += last.fault == FAKE_WRONG_ELEMENT ? fake.output_scale / 4 : 0;
+    out[count / 2] = last.fault == FAKE_NOT_A_NUMBER ? NAN : out[count / 2];
     return TINE_OK;
 }
 
-static tine_status fill_store(void *device, tn_store store, int32_t pages, tine_error *error) {
-    (void)store;
+static tine_status commit(void *device, tn_store store, int32_t count, tine_error *error) {
     (void)device;
-    (void)pages;
     (void)error;
+    require(count > held.committed[store] && count <= held.limits.items[store]);
+    held.committed[store] = count;
+    return TINE_OK;
+}
+
+static tine_status fill_store(void *device, tn_store store, int32_t count, tine_error *error) {
+    (void)device;
+    (void)error;
+    require(count <= held.committed[store]);
+    held.filled[store] = TN_MAX(held.filled[store], count);
     return TINE_OK;
 }
 
@@ -166,6 +204,8 @@ static tine_status open_device(void **device, const tn_device_options *options, 
 
 static void close_device(void *device) {
     (void)device;
+    free(held.scores);
+    held = (device_state){0};
 }
 
 static void describe(tn_device_info *out, void *device) {
@@ -177,17 +217,17 @@ static void describe(tn_device_info *out, void *device) {
 static tine_status prepare(void *device, const tn_program *program, const tn_limits *limits,
                            size_t scratch_bytes, tine_error *error) {
     (void)device;
-    (void)limits;
     (void)scratch_bytes;
     (void)error;
-    last.program = program;
+    held = (device_state){program, *limits, .page_tokens = fake_backend.page_tokens};
     return TINE_OK;
 }
 
 static tine_status submit(void *device, const tn_plan *plan, const tn_step *step,
                           tine_error *error) {
-    (void)step;
-    return tn_plan_launch(device, last.program, plan, error);
+    check_whole_step(&held, plan, step);
+    held.scored_rows = 0;
+    return tn_plan_launch(device, held.program, plan, error);
 }
 
 static tine_status collect(const tn_sample **out, void *device, tine_error *error) {
@@ -212,6 +252,10 @@ static const tn_kernel *const kernels[] = {
     &fake_product,
     &(const tn_kernel){
         "attend", TN_OP_ATTENTION, {"kind"}, NULL, configs, estimate, .launch = launch},
+    &(const tn_kernel){"mix", TN_OP_EXPERTS, {"kind"}, NULL, configs, estimate, .launch = launch},
+    &(const tn_kernel){"delta", TN_OP_DELTA, .launch = launch},
+    &(const tn_kernel){"merge", TN_OP_MERGE, .launch = launch},
+    &(const tn_kernel){"gate", TN_OP_GATE, .launch = launch},
     &(const tn_kernel){"sample", TN_OP_SAMPLE, .launch = launch},
     NULL,
 };
@@ -225,10 +269,12 @@ tn_backend fake_backend = {
     .close = close_device,
     .describe = describe,
     .prepare = prepare,
+    .commit = commit,
     .submit = submit,
     .collect = collect,
     .measure_ceilings = measure_ceilings,
     .fill_value = fill_value,
+    .write_value = write_value,
     .fill_store = fill_store,
     .read_value = read_value,
     .run_trial = run_trial,

@@ -1,5 +1,5 @@
 /* A back end that computes nothing, whose kernels take the time that a test says, on a clock that
- * only they move. */
+ * only they move. It fails the test if it is used against the rules. */
 #ifndef TN_TESTS_FAKE_DEVICE_H
 #define TN_TESTS_FAKE_DEVICE_H
 
@@ -26,6 +26,7 @@ typedef struct fake_kernel {
     double jitter;       /* its runs are, in turn, longer by 0 to 4 times this */
     double delay;        /* of the op after it, if that poses another problem */
     double burden;       /* added in a real step, which no trial shows */
+    double slowness;     /* by its estimate, as a multiple of USUAL's */
     int32_t slow_length; /* it takes twice as long on a sequence of just this many tokens */
     fake_fault fault;
     int trials;
@@ -38,7 +39,7 @@ typedef struct fake_world {
     double now;
     char name[32];
     char software[32];
-    double estimate; /* of USUAL; the others' are higher */
+    double estimate; /* of USUAL */
     double attention_slowdown;
     float output_scale;
     fake_kernel kernels[FAKE_KERNELS];
@@ -46,6 +47,10 @@ typedef struct fake_world {
     int32_t narrowest_slice;
     int32_t furthest_column;
     int longest_streak; /* of one kernel's trials in a row */
+    int layer_trials;
+    /* Sees each trial once it has passed the rules, with the scores that were written last. */
+    void (*on_trial)(const tn_trial *trial, const float *scores, void *user);
+    void *user;
 } fake_world;
 
 extern fake_world fake;

@@ -9,8 +9,7 @@
 #include "models/family.h"
 #include "support/scratch.h"
 #include "tune/fake_device.h"
-#include "tune/stage.h"
-#include "tune/tuner.h"
+#include "tune/state.h"
 
 enum {
     LAYERS = 4,
@@ -116,7 +115,10 @@ static int launches_in_a_step(bench *test, int kernel, int32_t rows, int32_t dep
     tine_error error;
     tn_arena arena = {0};
     tn_step step;
-    require(tn_plain_step(&step, &arena, &test->engine, 1, rows, depth));
+    const tn_cast roles = tn_plain_cast(1, rows, depth);
+    const int32_t items[TN_STORE_COUNT] = {tn_items_wanted(&test->engine, roles, TN_STORE_PAGES)};
+    require_ok(tn_track_fill(&test->tuner->track, items, &error));
+    require(tn_plain_step(&step, &arena, &test->engine, roles));
     fake.kernels[kernel].launches = 0;
     require_ok(tn_engine_submit(&test->engine, &step, &error));
     tn_arena_free(&arena);
@@ -249,7 +251,7 @@ static void a_wrong_or_failing_candidate_never_wins(void **state) {
     test->options.tuning = TINE_TUNING_STARTUP;
     for (size_t i = 0; i < TN_COUNT(faults) * TN_COUNT(scales); i++) {
         const fake_fault fault = faults[i / TN_COUNT(scales)];
-        fake.kernels[THIRD] = (fake_kernel){.seconds = 1e-6, .fault = fault};
+        fake.kernels[THIRD] = (fake_kernel){.seconds = 1e-6, .slowness = 3, .fault = fault};
         fake.output_scale = scales[i % TN_COUNT(scales)];
         start(test);
         expect_all(test, TINE_SOURCE_MEASURED, RIVAL);
@@ -257,6 +259,20 @@ static void a_wrong_or_failing_candidate_never_wins(void **state) {
         assert_int_equal(test->report->keys[0].candidates[THIRD].verdict,
                          fault == FAKE_FAILS ? TINE_VERDICT_FAILED : TINE_VERDICT_WRONG);
     }
+}
+
+static void a_hopeless_candidate_is_not_waited_for(void **state) {
+    bench *test = *state;
+    tine_error error;
+    fake.kernels[THIRD] = (fake_kernel){.seconds = 3, .slowness = 3 / fake.estimate};
+    test->options.tuning_seconds = 2;
+    start(test);
+    assert_true(test->seconds <= 2 && fake.kernels[THIRD].trials == 0);
+    expect_all(test, TINE_SOURCE_MEASURED, RIVAL);
+    require_ok(tn_tuner_measure_all(test->tuner, NULL, &error));
+    refresh_report(test, false);
+    assert_int_equal(fake.kernels[THIRD].trials, test->report->key_count);
+    assert_true(test->report->keys[0].candidates[THIRD].seconds == 3);
 }
 
 static void a_stored_choice_that_breaks_gives_way(void **state) {
@@ -534,6 +550,7 @@ int main(void) {
         CASE(a_short_budget_goes_to_the_costliest_keys),
         CASE(the_fallback_stays_within_the_margin_and_the_noise),
         CASE(a_wrong_or_failing_candidate_never_wins),
+        CASE(a_hopeless_candidate_is_not_waited_for),
         CASE(a_stored_choice_that_breaks_gives_way),
         CASE(runs_are_interleaved_rotated_and_sliced),
         CASE(where_kernels_overlap_the_step_decides),
