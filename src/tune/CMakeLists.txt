@@ -10,6 +10,6 @@ add_custom_command(OUTPUT kernel_build.c
   VERBATIM)
 
 tine_add_part(tune
-  SOURCES cast.c families.c keys.c profile.c race.c report.c routes.c stage.c tuner.c
-    whole_steps.c ${CMAKE_CURRENT_BINARY_DIR}/kernel_build.c
+  SOURCES cast.c compare.c families.c keys.c profile.c race.c report.c routes.c stage.c
+    tuner.c whole_steps.c ${CMAKE_CURRENT_BINARY_DIR}/kernel_build.c
   LIBRARIES PkgConfig::XXHASH)

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "tune/compare.h"
+
 enum {
     CHECKED_ROWS = 4,
     INPUT_SEED = 1,
@@ -12,8 +14,6 @@ enum {
     LONGER_CONTEXT = 1024, /* than the shortest, at which a product is first timed */
 };
 
-/* Of a row's size. Sound kernels differ by a few roundings to bfloat16, each up to 0.004. */
-#define TOLERANCE 0.02
 /* A candidate whose best run is this much slower than the leader's is not timed further. */
 #define LAGGARD 1.25
 /* One that is this many times slower than the fallback, as unsorted experts are on a whole prompt,
@@ -55,19 +55,6 @@ typedef struct race {
     double run_cost; /* by the host's clock: the fallback's last run, or what was expected of it */
     bool late;
 } race;
-
-static int ascending(const void *left, const void *right) {
-    const double a = *(const double *)left;
-    const double b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-double tn_quantile(double *times, int32_t count, double fraction) {
-    qsort(times, count, sizeof *times, ascending);
-    const double place = fraction * (count - 1);
-    const double below = times[(int32_t)place];
-    return below + (times[(int32_t)ceil(place)] - below) * (place - floor(place));
-}
 
 tine_status tn_track_fill(tn_track *track, const int32_t items[TN_STORE_COUNT], tine_error *error) {
     tn_engine *engine = track->engine;
@@ -154,20 +141,7 @@ static bool agrees(const race *heat) {
     const size_t columns = heat->alone.columns ? (size_t)heat->alone.columns : width;
     bool close = true;
     for (size_t start = 0; start < CHECKED_ROWS * width; start += width) {
-        double size = 0;
-        double largest = 0;
-        double distance = 0;
-        double worst = 0;
-        for (size_t i = start; i < start + columns; i++) {
-            const double difference = fabsf(heat->actual[i] - heat->expected[i]);
-            const double magnitude = fabsf(heat->expected[i]);
-            size += magnitude * magnitude;
-            largest = TN_MAX(largest, magnitude);
-            distance += difference * difference;
-            worst = TN_MAX(worst, difference);
-        }
-        close =
-            close && distance <= TOLERANCE * TOLERANCE * size && worst <= 2 * TOLERANCE * largest;
+        close = close && tn_rows_agree(heat->actual + start, heat->expected + start, columns);
     }
     return close;
 }

@@ -34,7 +34,4 @@ tine_status tn_race(tn_key *key, tn_track *track, tine_error *error);
 /* Commits each store's first items and fills them with random numbers, unless that is done. */
 tine_status tn_track_fill(tn_track *track, const int32_t items[TN_STORE_COUNT], tine_error *error);
 
-/* Sorts the times, and gives the one that is `fraction` of the way up. */
-double tn_quantile(double *times, int32_t count, double fraction);
-
 #endif

@@ -1,6 +1,8 @@
 /* Whole steps, timed under two sets of choices in turn. */
 #include "tune/whole_steps.h"
 
+#include "tune/compare.h"
+
 enum {
     STEP_DEPTH = 512,
     FEWEST_TURNS = 4,

@@ -290,17 +290,18 @@ TEST(few_rows_meet_cold_experts_and_the_limit_counts_those) {
         int32_t rows;
         const char *family;
         const char *key;
+        int32_t cold_steps; /* real steps that read as much as passes before an expert comes again */
     } cases[] = {
-        {1, "experts", EXPERTS_KEY},
-        {2, "routing", EXPERTS_KEY " routes=32"},
-        {8, "routing", EXPERTS_KEY " routes=128"},
+        {1, "experts", EXPERTS_KEY, 8},
+        {2, "routing", EXPERTS_KEY " routes=32", 4},
+        {8, "routing", EXPERTS_KEY " routes=128", 1},
     };
     static traffic seen;
     for (size_t i = 0; i < TN_COUNT(cases); i++) {
         session test;
         watch_experts(&test, &seen, cases[i].rows, 3e-4);
         assert_true(seen.reached >= 4 * cases[i].rows + 4);
-        assert_true(seen.soonest >= (int64_t)LAYERS * 128 / 2);
+        assert_true(seen.soonest >= (int64_t)cases[i].cold_steps * LAYERS * seen.reached);
         const tine_tuning_key *key = key_named(&test, cases[i].family, cases[i].key);
         assert_int_equal(key->chosen, RIVAL);
         assert_int_equal(llround(key->limit_seconds * 1e10), (seen.reached + 1) * EXPERT_NUMBERS * 2);
