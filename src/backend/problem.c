@@ -37,7 +37,8 @@ bool tn_is_fragmented(const tn_shape *shape, tn_store store) {
     return store == TN_STORE_WINDOW_PAGES ? !is_lone_decode(shape) : shape->fragmented;
 }
 
-tn_shape tn_shape_of(const tn_step *step, const tn_program *program, const tn_limits *limits, int32_t page_tokens) {
+tn_shape tn_shape_of(const tn_step *step, const tn_program *program, const tn_limits *limits,
+                     int32_t page_tokens) {
     tn_shape shape = {
         .tokens = tn_bucket(step->token_count),
         .sequences = tn_bucket(step->sequence_count),

@@ -11,7 +11,8 @@ int32_t tn_bucket(int32_t size);
 tn_limits tn_round_limits(const tn_limits *limits);
 
 /* These take rounded limits. */
-tn_shape tn_shape_of(const tn_step *step, const tn_program *program, const tn_limits *limits, int32_t page_tokens);
+tn_shape tn_shape_of(const tn_step *step, const tn_program *program, const tn_limits *limits,
+                     int32_t page_tokens);
 /* Of a step in which one new sequence has `rows` tokens, or as many as it can. */
 tn_shape tn_shape_of_rows(int32_t rows, const tn_limits *limits);
 tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_shape *shape);

@@ -15,7 +15,7 @@ void tn_add_work(tn_work *total, const tn_engine *engine, const tn_op *op, doubl
 
 /* Of `rows` that between them reach that many of the routed experts. */
 tn_work tn_experts_work(const tn_program *program, const tn_experts *experts, double rows,
- double reached);
+                        double reached);
 
 double tn_least_seconds(tn_work work, const tn_ceilings *ceilings);
 

@@ -56,7 +56,8 @@ bool tn_add_outputs(tn_step *step, tn_arena *arena, int32_t count, int32_t strid
         while (row >= owner->first_row + owner->row_count) {
             owner++;
         }
-        outputs[i] = (tn_step_output){row, -1, .position = owner->position + row - owner->first_row};
+        outputs[i] =
+            (tn_step_output){row, -1, .position = owner->position + row - owner->first_row};
     }
     step->outputs = outputs;
     step->output_count = count;

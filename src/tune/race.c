@@ -121,7 +121,8 @@ static tine_status route(race *heat, tine_error *error) {
 }
 
 /* The output starts different for each candidate, so that one which writes nothing is wrong. */
-static tine_status compute(float *out, double *seconds, const race *heat, int32_t candidate, tine_error *error) {
+static tine_status compute(float *out, double *seconds, const race *heat, int32_t candidate,
+                           tine_error *error) {
     const tn_engine *engine = heat->track->engine;
     const tn_op *op = heat->alone.ops;
     TN_TRY(fill(heat, op->output, POISON_SEED + candidate, error));

@@ -19,8 +19,8 @@ typedef struct tn_stage {
     int32_t items[TN_STORE_COUNT];        /* real ones, which must hold random numbers */
     int32_t columns;                      /* as in tn_trial */
     tn_routes routes; /* of experts ops that run without their router; else it has no rows */
-    double share;  /* of the problem's work that a trial does */
-    double scale;  /* from a trial's time to the problem's, where the back end does not see to it */
+    double share;     /* of the problem's work that a trial does */
+    double scale; /* from a trial's time to the problem's, where the back end does not see to it */
 } tn_stage;
 
 typedef struct tn_stage_request {

@@ -29,7 +29,9 @@ void fake_reset(void) {
         .estimate = 1e-4,
         .attention_slowdown = 1,
         .output_scale = 1,
-        .kernels = {{.seconds = 100e-6, .slowness = 1}, {.seconds = 80e-6, .slowness = 2}, {.seconds = 110e-6, .slowness = 3}},
+        .kernels = {{.seconds = 100e-6, .slowness = 1},
+                    {.seconds = 80e-6, .slowness = 2},
+                    {.seconds = 110e-6, .slowness = 3}},
         .narrowest_slice = INT32_MAX,
     };
 }
@@ -121,7 +123,8 @@ static tine_status run_trial(double *seconds, void *device, const tn_trial *tria
         fake.weights_met |= (uint64_t)1 << trial->ops[i].linear.weight;
     }
     *seconds = (seconds_on(kernel, trial->step) + kernel->jitter * (kernel->trials++ % 5)) *
-               trial->op_count * (trial->ops->kind == TN_OP_ATTENTION ? fake.attention_slowdown : 1);
+               trial->op_count *
+               (trial->ops->kind == TN_OP_ATTENTION ? fake.attention_slowdown : 1);
     fake.now +=
         *seconds * (trial->columns ? (double)trial->columns / trial->choices->problem.out : 1);
     fake.narrowest_slice =

@@ -207,9 +207,9 @@ typedef struct traffic {
     int32_t reached;
     int32_t busiest;
     int32_t trials;
-    int64_t clock;                         /* counts experts as they are read */
-    int64_t read_at[64][MOST_EXPERTS];     /* by `up` weight, or 0 */
-    int64_t soonest;                       /* that one was read again, in a timed run */
+    int64_t clock;                     /* counts experts as they are read */
+    int64_t read_at[64][MOST_EXPERTS]; /* by `up` weight, or 0 */
+    int64_t soonest;                   /* that one was read again, in a timed run */
 } traffic;
 
 static void count_picks(int32_t counts[MOST_EXPERTS], const tn_experts *experts,
@@ -252,7 +252,8 @@ static void note_traffic(const tn_trial *trial, const float *scores, void *user)
         for (int32_t expert = 0; expert < MOST_EXPERTS; expert++) {
             int64_t *read_at = &seen->read_at[op->experts.up][expert];
             if (counts[expert] > 0) {
-                seen->soonest = *read_at ? TN_MIN(seen->soonest, seen->clock - *read_at) : seen->soonest;
+                seen->soonest =
+                    *read_at ? TN_MIN(seen->soonest, seen->clock - *read_at) : seen->soonest;
                 *read_at = seen->clock;
             }
         }
@@ -290,7 +291,8 @@ TEST(few_rows_meet_cold_experts_and_the_limit_counts_those) {
         int32_t rows;
         const char *family;
         const char *key;
-        int32_t cold_steps; /* real steps that read as much as passes before an expert comes again */
+        int32_t
+            cold_steps; /* real steps that read as much as passes before an expert comes again */
     } cases[] = {
         {1, "experts", EXPERTS_KEY, 8},
         {2, "routing", EXPERTS_KEY " routes=32", 4},
@@ -304,7 +306,8 @@ TEST(few_rows_meet_cold_experts_and_the_limit_counts_those) {
         assert_true(seen.soonest >= (int64_t)cases[i].cold_steps * LAYERS * seen.reached);
         const tine_tuning_key *key = key_named(&test, cases[i].family, cases[i].key);
         assert_int_equal(key->chosen, RIVAL);
-        assert_int_equal(llround(key->limit_seconds * 1e10), (seen.reached + 1) * EXPERT_NUMBERS * 2);
+        assert_int_equal(llround(key->limit_seconds * 1e10),
+                         (seen.reached + 1) * EXPERT_NUMBERS * 2);
         end(&test);
     }
 }
