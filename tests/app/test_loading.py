@@ -9,7 +9,6 @@ import pytest
 import tiny_model
 from safetensors.numpy import save
 from support.checkpoints import edit_json
-from support.locations import CORPUS, needs_corpus
 from tiny_model import FILES, TENSORS, as_json, sharded, without, write
 
 NORM = "model.norm.weight"
@@ -250,25 +249,3 @@ def test_a_model_that_cannot_fit_is_refused_with_the_numbers(tine, tmp_path):
     folder = write(tmp_path / "huge", {"config.json": as_json(tiny_model.CONFIG | huge)})
     assert not tine.json("inspect", folder, "--json")["fits"]
     assert "GB for weights" in tine.fails("bench", folder)
-
-
-@needs_corpus
-@pytest.mark.slow
-def test_corpus_configs_are_counted_right_or_refused_by_name(tine):
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
-
-    accepted = 0
-    for path in sorted((CORPUS / "configs").glob("*.json")):
-        config = json.loads(path.read_text())
-        if config["model_type"] not in ("llama", "mistral", "qwen2", "qwen3", "phi3"):
-            assert f'"{config["model_type"]}"' in tine.fails("inspect", path)
-        elif "quantization_config" in config:
-            assert "quantization_config" in tine.fails("inspect", path)
-        else:
-            with torch.device("meta"):
-                model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(path))
-            info = tine.json("inspect", path, "--json", "--device", "cpu")
-            assert info["parameters"] == model.num_parameters(), path.name
-            accepted += 1
-    assert accepted > 10

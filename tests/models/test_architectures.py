@@ -1,14 +1,13 @@
 """The routed, hybrid and Gemma families against transformers, with every candidate of the experts
 and delta ops forced in turn."""
 
-import json
 import shutil
 
 import pytest
 from support import families
 from support.checkpoints import edit_json, edit_tensors, make_checkpoint
-from support.families import FULL, LINEAR, MXFP4, SLIDING, is_routed, wrapped
-from support.locations import CORPUS, needs_corpus
+from support.families import FULL, LINEAR, MXFP4, is_routed, wrapped
+from support.locations import needs_corpus
 from support.logits import DEVICES, Reference, Script, mixed_script, random_tokens, targets_of
 
 FEW_HEADS = {"num_attention_heads": 2, "num_key_value_heads": 1}
@@ -134,7 +133,9 @@ def test_another_spelling(tmp_path, name):
     reference_of(tmp_path, *SPELLINGS[name], length=50).check("ref")
 
 
-@pytest.mark.parametrize("name", ["qwen3_moe", "qwen3_next-wider-shared", "gemma3", "gemma4-routed", "gpt_oss"])
+@pytest.mark.parametrize(
+    "name", ["qwen3_moe", "qwen3_next-wider-shared", "gemma3", "gemma4-routed", "gpt_oss"]
+)
 def test_a_config_as_transformers_saves_it_now(tmp_path, name):
     from transformers import AutoConfig
 
@@ -164,7 +165,9 @@ def test_published_extras_are_passed_over(tmp_path, config, names):
 @pytest.mark.parametrize("widened", ["shared_expert.", "experts.3.up_proj"])
 def test_experts_in_mixed_formats(tmp_path, widened):
     def widen(tensors):
-        return tensors | {name: 1.01 * data.float() for name, data in tensors.items() if widened in name}
+        return tensors | {
+            name: 1.01 * data.float() for name, data in tensors.items() if widened in name
+        }
 
     edit_tensors(make_checkpoint(tmp_path, families.QWEN3_NEXT), widen)
     Reference(tmp_path, script_of(50)).check("ref")
@@ -187,12 +190,6 @@ def test_the_bounds_notice(tmp_path, config, change):
             reference.check(device)
 
 
-BENCHMARKED = {
-    "Qwen--Qwen3-30B-A3B": {},
-    "Qwen--Qwen3.5-35B-A3B": {"layer_types": [LINEAR, FULL]},
-    "google--gemma-4-26B-A4B": {"layer_types": [SLIDING, FULL]},
-    "openai--gpt-oss-20b": {"layer_types": [SLIDING, FULL]},
-}
 VOCABULARY = 2048
 
 
@@ -208,15 +205,13 @@ def benchmarked_script(prompt, batch):
 
 @needs_corpus
 @pytest.mark.slow
-@pytest.mark.parametrize("model", BENCHMARKED)
+@pytest.mark.parametrize("model", families.BENCHMARKED)
 def test_benchmarked_plans_at_real_widths(tmp_path, model):
     import torch
 
     targets_of("cuda")
-    config = json.loads((CORPUS / "configs" / f"{model}.json").read_text())
-    config = config.get("text_config", config) | BENCHMARKED[model]
-    config |= {"num_hidden_layers": 2, "vocab_size": VOCABULARY}
-    config |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    config = families.text_of(families.corpus_config(model)) | families.BENCHMARKED[model]
+    config |= {"vocab_size": VOCABULARY, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     device = "cuda" if torch.cuda.is_available() else "cpu"
     make_checkpoint(tmp_path, config, stacked=True, device=device)
     Reference(tmp_path, benchmarked_script(2048, 16), routed=True).check("cuda")

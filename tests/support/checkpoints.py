@@ -27,6 +27,10 @@ def random_values(noise, name, owner):
         return 0.3 * noise
     if name.endswith("A_log"):  # some heads forget within a token, and some hardly do
         return 2 * noise - 2
+    if name.endswith("conv1d.weight"):
+        # Large taps leave queries and keys mostly positive. Where their product is near zero, the
+        # norm after it magnifies any rounding, and two runs' errors there differ by chance alone.
+        return 2 * noise
     if name.endswith("sinks"):
         return 2 + noise
     if noise.dim() == 1:

@@ -1,6 +1,9 @@
 """Small configs of the routed, hybrid and Gemma families, with sizes that fill no tile."""
 
+import json
+
 from support.checkpoints import SMALL
+from support.locations import CORPUS
 
 SLIDING, FULL, LINEAR = "sliding_attention", "full_attention", "linear_attention"
 MXFP4 = {"quantization_config": {"quant_method": "mxfp4"}}
@@ -74,6 +77,14 @@ GPT_OSS = {
     "sliding_window": 37,
 }
 
+# Each with the fewest layers that have all its types of layer, and an experts op over every token.
+BENCHMARKED = {
+    "Qwen--Qwen3-30B-A3B": {"num_hidden_layers": 2},
+    "Qwen--Qwen3.5-35B-A3B": {"num_hidden_layers": 2, "layer_types": [LINEAR, FULL]},
+    "google--gemma-4-26B-A4B": {"num_hidden_layers": 2, "layer_types": [SLIDING, FULL]},
+    "openai--gpt-oss-20b": {"num_hidden_layers": 2, "layer_types": [SLIDING, FULL]},
+}
+
 TOWER = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
 QWEN_TOWER = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1}
 TOWERS = {
@@ -93,5 +104,13 @@ def wrapped(text):
     return {"model_type": family, "text_config": text, **TOWERS[family]}
 
 
+def text_of(config):
+    return config.get("text_config", config)
+
+
+def corpus_config(name):
+    return json.loads((CORPUS / "configs" / f"{name}.json").read_text())
+
+
 def is_routed(config):
-    return bool({"num_experts", "num_local_experts"} & set(config.get("text_config", config)))
+    return bool({"num_experts", "num_local_experts"} & set(text_of(config)))

@@ -94,7 +94,9 @@ def load_oracle(folder, dtype="float32"):
     torch.backends.cudnn.allow_tf32 = False
     folder = folder / DEQUANTISED if (folder / DEQUANTISED).is_dir() else folder
     config = AutoConfig.from_pretrained(folder)
-    loader = AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
+    loader = (
+        AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
+    )
     options = {"experts_implementation": "eager"}
     if config.model_type in ("gemma2", "gpt_oss"):  # sdpa leaves out soft caps and sinks
         options["attn_implementation"] = "eager"
