@@ -125,7 +125,8 @@ int32_t tn_add_self_attention(tn_loader *loader, int32_t stream, const tn_self_a
         attended = tn_build_gate(builder, attended, gate);
     }
     tn_linear out = tn_bind_linear(
-        loader, (tn_projection){queries, {{"self_attn.o_proj", .out = hidden}}, .bias = block->bias_out});
+        loader,
+        (tn_projection){queries, {{"self_attn.o_proj", .out = hidden}}, .bias = block->bias_out});
     out.residual = block->post_norm ? TN_NONE : stream;
     const int32_t projected = tn_add_projection_out(loader, attended, out);
     if (!block->post_norm) {
@@ -140,8 +141,9 @@ int32_t tn_add_feed_forward(tn_loader *loader, int32_t stream, tn_feed_forward b
     const int32_t hidden = loader->hidden_size;
     const int32_t inner = block.inner;
     const tn_projection joined = {hidden, .parts = {{"mlp.gate_up_proj", .out = 2 * inner}}};
-    const tn_projection apart = {
-        hidden, {{"mlp.gate_proj", .out = inner}, {"mlp.up_proj", .out = inner}}, .bias = block.bias};
+    const tn_projection apart = {hidden,
+                                 {{"mlp.gate_proj", .out = inner}, {"mlp.up_proj", .out = inner}},
+                                 .bias = block.bias};
     tn_linear up = tn_bind_linear(loader, block.joined ? joined : apart);
     up.norm = tn_bind_rms_norm(loader, block.norm, hidden);
     up.activation = block.activation;

@@ -48,7 +48,7 @@ typedef struct tn_feed_forward {
     int32_t inner;
     tn_activation activation;
     bool bias;
-    bool joined;     /* gate_up_proj */
+    bool joined;      /* gate_up_proj */
     bool no_residual; /* else the stream is added to it */
 } tn_feed_forward;
 

@@ -37,12 +37,12 @@ typedef struct stack {
 } stack;
 
 static stack up_stack(const tn_loader *loader, int32_t inner) {
-    return (stack){"gate_up_proj", {"gate_proj", "up_proj"}, {"w1", "w3"}, .halves = 2,
+    return (stack){"gate_up_proj", {"gate_proj", "up_proj"},      {"w1", "w3"}, .halves = 2,
                    .rows = inner,  .columns = loader->hidden_size};
 }
 
 static stack down_stack(const tn_loader *loader, int32_t inner) {
-    return (stack){"down_proj", {"down_proj"}, {"w2"}, .halves = 1, .rows = loader->hidden_size,
+    return (stack){"down_proj",     {"down_proj"}, {"w2"}, .halves = 1, .rows = loader->hidden_size,
                    .columns = inner};
 }
 
@@ -68,7 +68,8 @@ static int32_t close_stack(stack *from, tn_loader *loader, int32_t experts, tn_w
 
 static void push_whole(stack *to, const tn_tensor *tensor, int32_t rows) {
     if (tensor) {
-        to->parts[to->part_count++] = (tn_weight_part){tensor->bytes.data, tensor->format, .rows = rows};
+        to->parts[to->part_count++] =
+            (tn_weight_part){tensor->bytes.data, tensor->format, .rows = rows};
     }
 }
 

@@ -68,7 +68,7 @@ static const variant gemma2 = {
     .attention_cap = 50,
     .final_cap = 30,
     .period = 2,
-    .rotary = {{TN_LAYER_FULL}, {TN_LAYER_SLIDING}},
+    .rotary = {{.layer_type = TN_LAYER_FULL}, {.layer_type = TN_LAYER_SLIDING}},
     .usual = {.vocabulary = 256000,
               .layers = 26,
               .hidden_size = 2304,

@@ -53,10 +53,12 @@ static tn_attention listed_heads(const tn_fields *listed, int32_t layer, tn_atte
         if (strtol(key, NULL, 10) == layer) {
             const tn_fields own = tn_field_object(listed, key);
             const char *kv_key = "num_key_value_heads";
-            const uint32_t known = tn_field_is_set(&own, "head_dim") + tn_field_is_set(&own, kv_key);
+            const uint32_t known =
+                tn_field_is_set(&own, "head_dim") + tn_field_is_set(&own, kv_key);
             override_heads(&op, &own, "head_dim", op.head_size, kv_key);
             if (own.object && own.object->count > known) {
-                tn_field_fail(listed, TINE_UNSUPPORTED, key, "may set only head_dim and %s", kv_key);
+                tn_field_fail(listed, TINE_UNSUPPORTED, key, "may set only head_dim and %s",
+                              kv_key);
             }
             break;
         }
@@ -148,10 +150,12 @@ static int32_t add_layer_inputs(tn_loader *loader, int32_t embedded, int32_t siz
     }
     const int32_t width = loader->layers * size;
     const int32_t table = tn_bind_table(loader, "embed_tokens_per_layer", rows, width);
-    const int32_t looked_up = tn_build_embed(builder, (tn_embed){table, TN_NONE, sqrtf((float)size)});
+    const int32_t looked_up =
+        tn_build_embed(builder, (tn_embed){table, TN_NONE, sqrtf((float)size)});
     const tn_projection projection = {loader->hidden_size,
                                       .parts = {{"per_layer_model_projection", .out = width}}};
-    const int32_t projected = tn_build_linear(builder, embedded, tn_bind_linear(loader, projection));
+    const int32_t projected =
+        tn_build_linear(builder, embedded, tn_bind_linear(loader, projection));
     tn_merge merge =
         tn_merge_of(tn_bind_rms_norm(loader, "per_layer_projection_norm", size), looked_up);
     /* The same as dividing the norm's input by sqrt(hidden_size). */
@@ -175,8 +179,8 @@ static int32_t add_attention(tn_loader *loader, int32_t stream, const shape *siz
 static int32_t add_experts(tn_loader *loader, int32_t stream, const shape *sizes) {
     const int32_t hidden = loader->hidden_size;
     tn_experts op = sizes->experts;
-    tn_linear router =
-        tn_bind_linear(loader, (tn_projection){hidden, .parts = {{"router.proj", .out = op.routed}}});
+    tn_linear router = tn_bind_linear(
+        loader, (tn_projection){hidden, .parts = {{"router.proj", .out = op.routed}}});
     router.norm = tn_bind_scaled_norm(loader, "router.scale", hidden, 1 / sqrtf((float)hidden));
     op.scores = tn_build_scores(&loader->builder, stream, router);
     op.scales = tn_bind_vector(loader, "router.per_expert_scale", (tn_sizes){{op.routed}},
@@ -186,7 +190,8 @@ static int32_t add_experts(tn_loader *loader, int32_t stream, const shape *sizes
     return tn_build_experts(&loader->builder, stream, op);
 }
 
-static int32_t add_feed_forward(tn_loader *loader, int32_t stream, const shape *sizes, float scale) {
+static int32_t add_feed_forward(tn_loader *loader, int32_t stream, const shape *sizes,
+                                float scale) {
     const int32_t hidden = loader->hidden_size;
     tn_feed_forward dense = sizes->dense;
     dense.inner *= sizes->doubles_inner && loader->layer >= sizes->first_shared ? 2 : 1;
@@ -207,13 +212,13 @@ static int32_t add_own_input(tn_loader *loader, int32_t stream, int32_t inputs, 
     tn_builder *builder = &loader->builder;
     const int32_t hidden = loader->hidden_size;
     const int32_t size = sizes->input_size;
-    tn_linear in =
-        tn_bind_linear(loader, (tn_projection){hidden, .parts = {{"per_layer_input_gate", .out = size}}});
+    tn_linear in = tn_bind_linear(
+        loader, (tn_projection){hidden, .parts = {{"per_layer_input_gate", .out = size}}});
     in.activation = sizes->dense.activation;
     const int32_t gated = tn_build_gate(builder, tn_build_linear(builder, stream, in),
                                         (tn_gate){inputs, .first_column = loader->layer * size});
-    const tn_linear out =
-        tn_bind_linear(loader, (tn_projection){size, .parts = {{"per_layer_projection", .out = hidden}}});
+    const tn_linear out = tn_bind_linear(
+        loader, (tn_projection){size, .parts = {{"per_layer_projection", .out = hidden}}});
     tn_merge merge = tn_bind_post_norm(loader, "post_per_layer_input_norm", stream);
     merge.scale = scale;
     return tn_build_merge(builder, tn_build_linear(builder, gated, out), merge);

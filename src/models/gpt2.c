@@ -17,11 +17,12 @@ static shape read_shape(tn_loader *loader) {
     const tn_fields *config = &loader->config;
     const char *width_key = tn_field_spelling(config, "n_embd", "hidden_size");
     const char *heads_key = tn_field_spelling(config, "n_head", "num_attention_heads");
-    loader->layers = tn_field_integer(config, tn_field_spelling(config, "n_layer", "num_hidden_layers"),
-                                      TN_REQUIRED, 1, TN_MAX_LAYERS);
+    loader->layers =
+        tn_field_integer(config, tn_field_spelling(config, "n_layer", "num_hidden_layers"),
+                         TN_REQUIRED, 1, TN_MAX_LAYERS);
     loader->hidden_size = tn_field_integer(config, width_key, TN_REQUIRED, 1, TN_MAX_WIDTH / 4);
-    loader->context =
-        tn_read_context(config, tn_field_spelling(config, "n_positions", "max_position_embeddings"), 1024);
+    loader->context = tn_read_context(
+        config, tn_field_spelling(config, "n_positions", "max_position_embeddings"), 1024);
     loader->vocabulary = tn_read_size(config, "vocab_size", 0, TN_MAX_VOCABULARY);
     shape sizes = {0};
     sizes.heads = tn_field_integer(config, heads_key, TN_REQUIRED, 1, TN_MAX_HEADS);
@@ -42,8 +43,8 @@ static shape read_shape(tn_loader *loader) {
 }
 
 static tn_linear bind_conv1d(tn_loader *loader, const char *module, int32_t in, int32_t out) {
-    return tn_bind_linear(loader,
-                          (tn_projection){in, {{module, .out = out}}, .bias = true, .transposed = true});
+    return tn_bind_linear(
+        loader, (tn_projection){in, {{module, .out = out}}, .bias = true, .transposed = true});
 }
 
 static int32_t add_attention(tn_loader *loader, int32_t stream, const shape *sizes) {

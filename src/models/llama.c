@@ -145,12 +145,8 @@ static const variant phi3 = {
 };
 
 const tn_family tn_llama_families[] = {
-    {"llama", build, .variant = &llama},
-    {"mistral", build, .variant = &mistral},
-    {"mixtral", build, .variant = &mixtral},
-    {"qwen2", build, .variant = &qwen2},
-    {"qwen3", build, .variant = &qwen3},
-    {"qwen3_moe", build, .variant = &qwen3_moe},
-    {"phi3", build, .variant = &phi3},
-    {0},
+    {"llama", build, .variant = &llama},     {"mistral", build, .variant = &mistral},
+    {"mixtral", build, .variant = &mixtral}, {"qwen2", build, .variant = &qwen2},
+    {"qwen3", build, .variant = &qwen3},     {"qwen3_moe", build, .variant = &qwen3_moe},
+    {"phi3", build, .variant = &phi3},       {0},
 };

@@ -69,7 +69,8 @@ int32_t tn_add_mixture(tn_loader *loader, int32_t stream, const tn_mixture *mixt
     tn_experts op = mixture->op;
     op.norm = tn_bind_rms_norm(loader, mixture->dense.norm, loader->hidden_size);
     op.residual = stream;
-    if (op.shared && (mixture->shared_inner != mixture->inner || !tn_experts_match(loader, modules))) {
+    if (op.shared &&
+        (mixture->shared_inner != mixture->inner || !tn_experts_match(loader, modules))) {
         /* A shared expert that is unlike the routed ones is an op of its own, after theirs. */
         tn_experts routed = op;
         routed.shared = 0;

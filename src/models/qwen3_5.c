@@ -78,8 +78,9 @@ static int32_t add_delta(tn_loader *loader, int32_t stream, tn_delta op, const v
     op.norm = tn_bind_norm(loader, "linear_attn.norm", TN_NORM_RMS, op.value_size);
     tn_check_store(loader, TN_STORE_STATES, tn_delta_state_width(&op));
     const int32_t mixed = tn_build_delta(builder, tn_build_linear(builder, stream, in), op);
-    tn_linear out = tn_bind_linear(loader, (tn_projection){op.value_heads * op.value_size,
-                                                           .parts = {{"linear_attn.out_proj", .out = hidden}}});
+    tn_linear out =
+        tn_bind_linear(loader, (tn_projection){op.value_heads * op.value_size,
+                                               .parts = {{"linear_attn.out_proj", .out = hidden}}});
     out.residual = stream;
     return tn_add_projection_out(loader, mixed, out);
 }
@@ -93,7 +94,8 @@ static tn_self_attention read_attention(tn_loader *loader, const tn_layer_types 
     if (!tn_field_boolean(config, "attn_output_gate", true)) {
         tn_field_fail(config, TINE_UNSUPPORTED, "attn_output_gate", "must be true in this family");
     }
-    /* A text token has one position on all three axes of `mrope_section`, so those change nothing. */
+    /* A text token has one position on all three axes of `mrope_section`, so those change nothing.
+     */
     tn_place_attention(&block, loader, types, (tn_rotary_request){.part = 0.25}, 0);
     return block;
 }

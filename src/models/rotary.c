@@ -135,9 +135,10 @@ static void scale_longrope(tn_rotary *rotary, const rotary_source *source) {
 }
 
 /* A field of the rotary parameters, which older configs keep beside them instead. */
-static double inner_or_outer(const rotary_source *source, const char *key, const char *outer_key, double fallback,
-                             double lowest, double highest) {
-    const double outer = tn_field_real(&source->loader->config, outer_key, fallback, lowest, highest);
+static double inner_or_outer(const rotary_source *source, const char *key, const char *outer_key,
+                             double fallback, double lowest, double highest) {
+    const double outer =
+        tn_field_real(&source->loader->config, outer_key, fallback, lowest, highest);
     return tn_field_real(&source->parameters, key, outer, lowest, highest);
 }
 
@@ -212,7 +213,9 @@ int32_t tn_read_rotary(tn_loader *loader, tn_rotary_request request) {
     const tn_fields *config = &loader->config;
     rotary_source source = {.loader = loader};
     source.parameters = find_parameters(loader, &request);
-    source.theta = inner_or_outer(&source, "rope_theta", request.is_local ? "rope_local_base_freq" : "rope_theta", request.theta != 0 ? request.theta : 10000, 1.001, 1e15);
+    source.theta = inner_or_outer(&source, "rope_theta",
+                                  request.is_local ? "rope_local_base_freq" : "rope_theta",
+                                  request.theta != 0 ? request.theta : 10000, 1.001, 1e15);
     /* Here the outer field wins, as it does in transformers. */
     const char *original = "original_max_position_embeddings";
     const int32_t inner =

@@ -8,9 +8,9 @@
 typedef struct tn_rotary_request {
     tn_layer_type layer_type; /* picks the parameters, where a config has some for each type */
     int32_t head_size;
-    double theta;             /* the family's default */
-    double part;              /* its default partial_rotary_factor; 0: it turns whole heads */
-    int32_t original_context; /* its default original_max_position_embeddings */
+    double theta;                 /* the family's default */
+    double part;                  /* its default partial_rotary_factor; 0: it turns whole heads */
+    int32_t original_context;     /* its default original_max_position_embeddings */
     const char *usual_parameters; /* as JSON, for a config that has none */
     bool old_longrope_names;      /* "su" and "yarn" mean "longrope" */
     /* Parameters that name no layer type are for the other layers, and theta is

@@ -1,6 +1,6 @@
-/* count_routes CONFIG DEVICE TOKENS: runs a prompt of random tokens through seeded weights. For each
- * experts op, it prints a line with how often each expert was picked. It fails unless the logits are
- * finite. */
+/* count_routes CONFIG DEVICE TOKENS: runs a prompt of random tokens through seeded weights. For
+ * each experts op, it prints a line with how often each expert was picked. It fails unless the
+ * logits are finite. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
