@@ -118,8 +118,7 @@ static tn_cache_caps plan_cache(const int32_t items[TN_STORE_COUNT], const tn_st
     const bool given = needs->cache_bytes >= 0;
     tn_cache_caps caps = {given ? needs->cache_bytes : INT64_MAX, needs->cache_entries,
                           .marks = TN_MOST_MARKS};
-    counts usual = {{0, FEW_SNAPSHOTS * snapshot.of[TN_STORE_WINDOW_PAGES],
-                     FEW_SNAPSHOTS + needs->sequences}};
+    counts usual = {{0, FEW_SNAPSHOTS * snapshot.of[TN_STORE_WINDOW_PAGES], FEW_SNAPSHOTS}};
     add_shares(&usual, needs, snapshot, room / CACHE_SHARE, 2);
     int64_t snapshots = caps.bytes / TN_MAX(bytes_of(needs, snapshot), 1);
     for (tn_store store = 0; store < TN_STORE_COUNT; store++) {

@@ -162,8 +162,11 @@ void tn_stores_trim(tn_stores *stores) {
     }
 }
 
+/* Each state in use may have a rolling snapshot, which is no reason to evict another. */
 static int32_t surplus_of(const tn_stores *stores, tn_store store) {
-    return TN_MAX(stores->shelves[store].idle_count - stores->caps.items[store], 0);
+    const tn_shelf *shelf = &stores->shelves[store];
+    const int32_t rolling = store == TN_STORE_STATES ? shelf->used_count : 0;
+    return TN_MAX(shelf->idle_count - rolling - stores->caps.items[store], 0);
 }
 
 void tn_items_expect(tn_stores *stores, tn_store store, int32_t count) {

@@ -1,6 +1,6 @@
 tine_add_test(test_answer test_answer.c)
 tine_add_test(test_short_memory test_short_memory.c jobs.c)
 tine_wrap_allocations(test_short_memory)
-foreach(name requests sharing turmoil)
+foreach(name requests sharing snapshots turmoil)
   tine_add_device_test(test_${name} DEVICES ref cpu cuda SOURCES test_${name}.c jobs.c)
 endforeach()

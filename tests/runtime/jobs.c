@@ -1,23 +1,54 @@
-/* The small model and its requests. */
+/* The small models and their requests. */
 #include "runtime/jobs.h"
 
 #include "runtime/model.h"
 #include "support/scratch.h"
 
-/* LongRoPE, so that sequences which grow past 100 tokens are read again in mid-answer. */
-const char small_config[] =
-    "{\"model_type\": \"phi3\", \"vocab_size\": 203, \"hidden_size\": 32, \"eos_token_id\": 5,"
-    " \"intermediate_size\": 40, \"num_hidden_layers\": 2, \"num_attention_heads\": 4,"
-    " \"num_key_value_heads\": 2, \"max_position_embeddings\": 256, \"dtype\": \"bfloat16\","
-    " \"original_max_position_embeddings\": 100, \"rope_scaling\": {\"type\": \"longrope\","
-    " \"short_factor\": [1, 1, 1, 1], \"long_factor\": [2, 3, 4, 5]}}";
+#define SIZES                                                                                      \
+    "\"vocab_size\": 203, \"hidden_size\": 32, \"eos_token_id\": 5, \"intermediate_size\": 40,"    \
+    " \"num_attention_heads\": 4, \"num_key_value_heads\": 2, \"max_position_embeddings\": 256,"   \
+    " \"dtype\": \"bfloat16\""
+#define MISTRAL "\"model_type\": \"mistral\", \"num_hidden_layers\": 2, " SIZES
+#define QWEN                                                                                       \
+    "\"model_type\": \"qwen3_5_text\", \"num_hidden_layers\": 2, \"head_dim\": 8,"                 \
+    " \"linear_num_key_heads\": 1, \"linear_num_value_heads\": 2, \"linear_key_head_dim\": 8,"     \
+    " \"linear_value_head_dim\": 12, " SIZES
+
+static const char *const configs[] = {
+    /* LongRoPE, so that sequences which grow past 100 tokens are read again in mid-answer. */
+    [MODEL_PLAIN] = "{\"model_type\": \"phi3\", \"num_hidden_layers\": 2, " SIZES ","
+                    " \"original_max_position_embeddings\": 100, \"rope_scaling\": {\"type\":"
+                    " \"longrope\", \"short_factor\": [1, 1, 1, 1], \"long_factor\": [2, 3, 4, 5]}}",
+    [MODEL_WINDOWED] = "{" MISTRAL ", \"sliding_window\": 16}",
+    [MODEL_SHARED_KV] = "{\"model_type\": \"gemma4_text\", \"num_hidden_layers\": 4, " SIZES ","
+                        " \"layer_types\": [\"sliding_attention\", \"full_attention\","
+                        " \"sliding_attention\", \"full_attention\"], \"num_kv_shared_layers\": 2,"
+                        " \"sliding_window\": 34, \"head_dim\": 4, \"global_head_dim\": 8,"
+                        " \"hidden_size_per_layer_input\": 0}",
+    [MODEL_HYBRID] = "{" QWEN ", \"full_attention_interval\": 2}",
+    [MODEL_RECURRENT] = "{" QWEN ", \"full_attention_interval\": 3}",
+    [MODEL_WIDE_WINDOW] = "{" MISTRAL ", \"sliding_window\": 210}",
+};
+
+static model_kind chosen;
+
+void choose_model(model_kind kind) {
+    static const char *const names[] = {"plain",  "windowed",  "shared KV",
+                                        "hybrid", "recurrent", "wide window"};
+    print_message("the %s model\n", names[kind]);
+    chosen = kind;
+}
+
+const char *chosen_config(void) {
+    return configs[chosen];
+}
 
 tine_load_options options_for(void **state) {
     tine_load_options options;
     tine_load_options_init(&options, sizeof options);
     options.device = *(tine_device *)*state;
     options.random_weights = true;
-    options.prefill_chunk = 24;
+    options.prefill_chunk = CHUNK;
     options.max_sequences = SLOTS;
     return options;
 }
@@ -34,7 +65,7 @@ tine_status try_load_config(tine_model **out, const tine_load_options *options, 
 
 tine_status try_load(tine_model **out, const tine_load_options *options,
                      const char *generation_config, tine_error *error) {
-    return try_load_config(out, options, small_config, generation_config, error);
+    return try_load_config(out, options, configs[chosen], generation_config, error);
 }
 
 tine_model *load(void **state, const char *generation_config) {
@@ -62,6 +93,19 @@ tine_model_stats stats_of(tine_model *model) {
     tine_model_stats stats = {.size = sizeof stats};
     tine_model_get_stats(&stats, model);
     return stats;
+}
+
+int32_t whole_pages(tine_model *model, int32_t tokens) {
+    const int32_t page = info_of(model).page_tokens;
+    return tokens / page * page;
+}
+
+tine_session *session_of(tine_model *model, const int32_t *tokens, int32_t count) {
+    tine_session *session = NULL;
+    tine_error error;
+    require_ok(tine_session_create(&session, model, NULL, &error));
+    require_ok(tine_session_append(session, tokens, count, &error));
+    return session;
 }
 
 bool is_exact(void **state) {
@@ -101,20 +145,21 @@ static void widen(leeway *out, tine_model *const models[2], uint64_t seed) {
 }
 
 leeway leeway_for(void **state) {
-    static leeway measured; /* a test program has one device */
-    if (measured.logits == 0 && !is_exact(state)) {
+    static leeway by_kind[TN_COUNT(configs)]; /* a test program has one device */
+    leeway *measured = &by_kind[chosen];
+    if (measured->logits == 0 && !is_exact(state)) {
         tine_load_options options = options_for(state);
         options.device = TINE_DEVICE_REF;
         tine_model *const models[] = {load(state, "{}"), load_with(&options)};
         for (uint64_t seed = 0; seed < 4; seed++) {
-            widen(&measured, models, seed);
+            widen(measured, models, seed);
         }
         tine_model_free(models[0]);
         tine_model_free(models[1]);
-        print_message("leeway: %.4f of the logits, %.4f in a logprob\n", measured.logits,
-                      measured.logprob);
+        print_message("leeway: %.4f of the logits, %.4f in a logprob\n", measured->logits,
+                      measured->logprob);
     }
-    return measured;
+    return *measured;
 }
 
 static struct {
@@ -125,7 +170,33 @@ static struct {
     int collected;
     int most_in_flight;
     int failing_step;
+    int64_t rows;
 } ahead;
+
+static bool uses_state(const tn_step_sequence *sequence, int32_t state, int32_t page_tokens) {
+    bool uses = state == sequence->state_to || (sequence->position > 0 && state == sequence->state_from);
+    for (int32_t row = 0; row < sequence->row_count; row++) {
+        uses = uses || state == tn_snapshot_after(sequence, sequence->position + row, page_tokens);
+    }
+    return uses;
+}
+
+/* A device that runs sequences one after another would hide this. */
+static bool writes_over(const tn_step_sequence *writer, const tn_step_sequence *other,
+                        const tn_program *program) {
+    const int32_t size = ahead.inner->page_tokens;
+    const bool has_states = program->store_widths[TN_STORE_STATES] > 0;
+    bool clash = has_states && uses_state(other, writer->state_to, size);
+    for (int32_t at = writer->position; at < writer->position + writer->row_count; at++) {
+        const int32_t snapshot = tn_snapshot_after(writer, at, size);
+        clash = clash || (snapshot >= 0 && uses_state(other, snapshot, size));
+        for (int32_t read = TN_MAX(other->position - program->window + 1, 0);
+             program->window > 0 && read < other->position + other->row_count; read++) {
+            clash = clash || writer->window_pages[at / size] == other->window_pages[read / size];
+        }
+    }
+    return clash;
+}
 
 static tine_status submit_ahead(void *device, const tn_plan *plan, const tn_step *step,
                                 tine_error *error) {
@@ -133,6 +204,14 @@ static tine_status submit_ahead(void *device, const tn_plan *plan, const tn_step
         ahead.failing_step = -1;
         return TN_FAIL(error, TINE_OUT_OF_MEMORY, "it fell off the bus");
     }
+    for (int32_t i = 0; i < step->sequence_count; i++) {
+        for (int32_t j = 0; j < step->sequence_count; j++) {
+            if (i != j && writes_over(&step->sequences[i], &step->sequences[j], plan->engine->program)) {
+                return TN_FAIL(error, TINE_DEVICE_ERROR, "sequence %d writes what %d uses", i, j);
+            }
+        }
+    }
+    ahead.rows += step->token_count;
     const tn_sample *samples = NULL;
     TN_TRY(ahead.inner->submit(device, plan, step, error));
     TN_TRY(ahead.inner->collect(&samples, device, error));
@@ -161,6 +240,10 @@ void run_ahead(tine_model *model, int failing_step) {
 
 int most_steps_in_flight(void) {
     return ahead.most_in_flight;
+}
+
+int64_t rows_submitted(void) {
+    return ahead.rows;
 }
 
 void set_up(job *work, tine_model *model, uint64_t seed, int32_t prompt, int32_t answer) {
@@ -196,6 +279,27 @@ void *run(void *user) {
     work->count = work->events = work->scored = 0;
     work->status = tine_generate(work->model, &work->request, record, work, &work->error);
     return NULL;
+}
+
+tine_status read_to_the_end(job *work, tine_stream *stream) {
+    while (work->finish == TINE_FINISH_NONE) {
+        const tine_event *event = NULL;
+        const tine_status status = tine_stream_next(&event, stream, NULL);
+        if (status != TINE_OK) {
+            return status;
+        }
+        record(event, work);
+    }
+    return TINE_OK;
+}
+
+int32_t cached_for(tine_model *model, uint64_t seed, int32_t prompt, const char *scope) {
+    job work;
+    set_up(&work, model, seed, prompt, 1);
+    work.request.cache_namespace = scope;
+    run(&work);
+    assert_int_equal(work.status, TINE_OK);
+    return work.cached;
 }
 
 bool same_answer(const job *a, const job *b) {

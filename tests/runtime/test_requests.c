@@ -96,7 +96,7 @@ static void a_bad_request_is_refused_by_name(void **state) {
 static void a_chat_runs_unless_it_holds_an_image(void **state) {
     const tine_load_options options = options_for(state);
     const tn_path folder = scratch_new();
-    scratch_write(&folder, "config.json", small_config);
+    scratch_write(&folder, "config.json", chosen_config());
     scratch_write(&folder, "chat_template.jinja",
                   "{% for p in messages[0].content %}{{ p.text or 'b' }}{% endfor %}");
     scratch_write(

@@ -8,20 +8,6 @@ enum {
     LONG = 200,
 };
 
-static int32_t cached_for(tine_model *model, uint64_t seed, int32_t prompt, const char *scope) {
-    job work;
-    set_up(&work, model, seed, prompt, 1);
-    work.request.cache_namespace = scope;
-    run(&work);
-    assert_int_equal(work.status, TINE_OK);
-    return work.cached;
-}
-
-static int32_t whole_pages(tine_model *model, int32_t tokens) {
-    const int32_t page = info_of(model).page_tokens;
-    return tokens / page * page;
-}
-
 static int64_t page_bytes(tine_model *model) {
     return model->placement.needs.item_bytes[TN_STORE_PAGES];
 }
@@ -127,14 +113,6 @@ static void the_least_recently_used_goes_first_under_either_cap(void **state) {
         assert_int_equal(stats_of(model).evicted_tokens, 3 * kept);
         tine_model_free(model);
     }
-}
-
-static tine_session *session_of(tine_model *model, const int32_t *tokens, int32_t count) {
-    tine_session *session = NULL;
-    tine_error error;
-    require_ok(tine_session_create(&session, model, NULL, &error));
-    require_ok(tine_session_append(session, tokens, count, &error));
-    return session;
 }
 
 static void a_session_samples_as_a_request_does(void **state) {

@@ -8,18 +8,6 @@ enum {
     ANSWER = 4,
 };
 
-static tine_status read_to_the_end(job *work, tine_stream *stream) {
-    while (work->finish == TINE_FINISH_NONE) {
-        const tine_event *event = NULL;
-        const tine_status status = tine_stream_next(&event, stream, NULL);
-        if (status != TINE_OK) {
-            return status;
-        }
-        record(event, work);
-    }
-    return TINE_OK;
-}
-
 /* `expected` has the answers for seeds 1 and 2. */
 static void ask_twice_at_once(tine_model *model, const job expected[2]) {
     job jobs[2];
@@ -70,7 +58,7 @@ static void a_failed_allocation_fails_one_call_at_most(void **state) {
         sample_from_a_fork(model, &expected[0]);
         failed = allocations_left < 0;
         allocations_left = -1;
-        assert_true(stats_of(model).kv_used_tokens == 0 && stats_of(model).sessions == 0);
+        assert_true(stats_of(model).kv_used_bytes == 0 && stats_of(model).sessions == 0);
     }
     assert_true(failing > 30);
     tine_model_free(model);
@@ -81,5 +69,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(a_failed_allocation_fails_one_call_at_most, &device),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = 0;
+    for (model_kind kind = MODEL_PLAIN; kind <= MODEL_HYBRID; kind++) {
+        choose_model(kind);
+        failures += cmocka_run_group_tests(tests, NULL, NULL);
+    }
+    return failures;
 }

@@ -218,24 +218,23 @@ static void check_nothing_is_left(tine_model *model) {
     }
     const tine_model_stats stats = stats_of(model);
     assert_true(stats.running == 0 && stats.waiting == 0 && stats.sessions == 0);
-    assert_true(stats.kv_used_tokens == 0 && stats.device_bytes <= info_of(model).budget_bytes);
-    assert_true(stats.evicted_tokens > 0 && stats.cached_tokens > 0);
+    assert_true(stats.kv_usage == 0 && stats.device_bytes <= info_of(model).budget_bytes);
+    assert_true(stats.cached_tokens > 0);
     assert_true(stats.cache_entries >= 0 && (stats.cache_entries > 0) == (stats.cache_bytes > 0));
     tine_model_clear_cache(model);
-    assert_int_equal(stats_of(model).kv_resident_tokens, 0);
+    assert_true(stats_of(model).kv_resident_tokens == 0 && stats_of(model).cache_bytes == 0);
 }
 
-/* Returns how many times a request was paused. */
-static int64_t stir(void **state, uint64_t seed, int32_t count, bool runs_ahead) {
+/* With room for so many whole contexts. */
+static tine_model_stats stir(void **state, uint64_t seed, int32_t count, bool runs_ahead, int32_t contexts) {
     tine_load_options options = options_for(state);
     options.threads = 2;
     options.cache_bytes = 0;
     tine_model *alone = load_with(&options);
     const tine_model_info info = info_of(alone);
-    options.memory_bytes = 2 * info.needed_bytes - info.weight_bytes - info.work_bytes;
+    options.memory_bytes = info.needed_bytes + (contexts - 1) * (info.needed_bytes - info.weight_bytes - info.work_bytes);
     options.cache_bytes = seed % 2 ? INT64_MAX : -1;
     tine_model *model = load_with(&options);
-    assert_int_equal(stats_of(model).kv_capacity_tokens, 2 * CONTEXT);
     if (runs_ahead) {
         run_ahead(model, -1);
     }
@@ -266,21 +265,41 @@ static int64_t stir(void **state, uint64_t seed, int32_t count, bool runs_ahead)
     print_message("sessions' logits are off by %.4f at worst\n", worst);
     assert_true(worst <= leeway_for(state).logits);
     check_nothing_is_left(model);
-    const int64_t pauses = stats_of(model).pauses;
+    const tine_model_stats stats = stats_of(model);
     free(clients);
     tine_model_free(model);
     tine_model_free(alone);
-    return pauses;
+    return stats;
 }
 
 static void one_thread_with_many_streams(void **state) {
-    assert_true(stir(state, 1, 1, false) > 0);
-    assert_true(stir(state, 2, 1, true) > 0);
+    for (uint64_t seed = 1; seed <= 2; seed++) {
+        const tine_model_stats stats = stir(state, seed, 1, seed == 2, 2);
+        assert_int_equal(stats.kv_capacity_tokens, 2 * CONTEXT);
+        assert_true(stats.pauses > 0 && stats.evicted_tokens > 0);
+    }
 }
 
 static void many_threads(void **state) {
-    stir(state, 3, MOST_CLIENTS, true);
-    stir(state, 4, MOST_CLIENTS, false);
+    assert_true(stir(state, 3, MOST_CLIENTS, true, 2).evicted_tokens > 0);
+    assert_true(stir(state, 4, MOST_CLIENTS, false, 2).evicted_tokens > 0);
+}
+
+static void windows_and_states(void **state) {
+    const struct {
+        model_kind kind;
+        int32_t clients;
+        int32_t contexts;
+    } cases[] = {
+        {MODEL_WINDOWED, 1, 2},
+        {MODEL_SHARED_KV, MOST_CLIENTS, 3},
+        {MODEL_HYBRID, 1, 2},
+        {MODEL_RECURRENT, 1, 6},
+    };
+    for (size_t i = 0; i < TN_COUNT(cases); i++) {
+        choose_model(cases[i].kind);
+        stir(state, 5 + i, cases[i].clients, true, cases[i].contexts);
+    }
 }
 
 int main(int argc, char **argv) {
@@ -288,6 +307,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(one_thread_with_many_streams, &device),
         cmocka_unit_test_prestate(many_threads, &device),
+        cmocka_unit_test_prestate(windows_and_states, &device),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
