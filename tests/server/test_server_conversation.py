@@ -79,7 +79,7 @@ class Client:
 
     def missed(self, messages):
         """Sends a chat. Of the tokens that it shares with an earlier one, how many are computed."""
-        body = {"messages": messages, "tools": TOOLS}
+        body = {"messages": messages, "tools": TOOLS, "tool_choice": "none"}
         tokens = self.server.ask("/tokenize", body).json["tokens"]
         shared = max(len(os.path.commonprefix([tokens, each])) for each in self.prompts)
         self.prompts.append(tokens)
