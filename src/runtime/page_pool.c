@@ -64,10 +64,12 @@ static void slide_window(tn_page_pool *pool, tn_transcript *transcript, int32_t 
     }
 }
 
-static bool is_marked(const tn_page_pool *pool, const tn_transcript *transcript, int32_t boundary) {
+/* By its branch, or one of its first `count` marks. */
+static bool is_marked(const tn_page_pool *pool, const tn_transcript *transcript, int32_t boundary,
+                      int32_t count) {
     const tn_marks *marks = &transcript->marks;
     bool marked = boundary == transcript->branch;
-    for (int32_t i = 0; i < TN_MIN(marks->count, pool->stores.caps.marks) && !marked; i++) {
+    for (int32_t i = 0; i < TN_MIN(marks->count, count) && !marked; i++) {
         marked = marks->positions[i] / page_tokens(pool) == boundary;
     }
     return marked;
@@ -140,7 +142,7 @@ static void publish_page(tn_page_pool *pool, tn_transcript *transcript, int32_t 
             put_cached(pool, transcript, store, index, node);
         }
     }
-    if (is_marked(pool, transcript, index + 1)) {
+    if (is_marked(pool, transcript, index + 1, stores->caps.marks)) {
         keep_snapshot(pool, transcript, index + 1);
     }
     const bool has_own_state = tn_table_at(&transcript->tables[TN_STORE_STATES], index) != TN_NONE;
@@ -184,7 +186,7 @@ static void resume_at(tn_page_pool *pool, tn_transcript *transcript, int32_t bou
         if (index >= boundary - window_reach(pool)) {
             put_cached(pool, transcript, TN_STORE_WINDOW_PAGES, index, node);
         }
-        if (index + 1 < boundary && is_marked(pool, transcript, index + 1)) {
+        if (index + 1 < boundary && is_marked(pool, transcript, index + 1, TN_CHIEF_MARKS)) {
             keep_snapshot(pool, transcript, index + 1);
         }
         if (index + 1 == boundary) {
@@ -384,7 +386,7 @@ void tn_pages_plan_snapshots(tn_page_pool *pool, tn_transcript *transcript, int3
     table->end = TN_DIVIDE_UP(length, size);
     for (int32_t boundary = table->first + 1; boundary <= table->end; boundary++) {
         const bool caches = tn_stores_cache(&pool->stores) &&
-                            (boundary == length / size || is_marked(pool, transcript, boundary));
+                            (boundary == length / size || is_marked(pool, transcript, boundary, pool->stores.caps.marks));
         const bool goes_back = transcript->may_go_back && boundary == (length - 1) / size;
         const bool wanted = boundary * size <= length && (caches || goes_back);
         table->items[boundary - 1] = wanted ? spare_state(pool) : TN_NONE;
@@ -415,7 +417,7 @@ void tn_pages_release(tn_page_pool *pool, tn_transcript *transcript) {
     /* One that has only followed another would keep each of that one's rolling snapshots. */
     const bool has_run = transcript->rolling > 0 || transcript->computed % page_tokens(pool) > 0;
     for (int32_t index = transcript->tables[TN_STORE_PAGES].end; index-- > 0;) {
-        if (has_run && (index + 1 == transcript->rolling || is_marked(pool, transcript, index + 1))) {
+        if (has_run && (index + 1 == transcript->rolling || is_marked(pool, transcript, index + 1, TN_CHIEF_MARKS))) {
             keep_snapshot(pool, transcript, index + 1);
         }
         for (tn_store store = TN_STORE_STATES; store-- > 0;) {

@@ -128,7 +128,7 @@ static tn_cache_caps plan_cache(const int32_t items[TN_STORE_COUNT], const tn_st
             snapshots = TN_MIN(snapshots, caps.items[store] / snapshot.of[store]);
         }
     }
-    caps.marks = (int32_t)TN_MIN(TN_MAX(snapshots / 2, FEW_SNAPSHOTS), TN_MOST_MARKS);
+    caps.marks = (int32_t)TN_MIN(TN_MAX(snapshots / 2, TN_CHIEF_MARKS), TN_MOST_MARKS);
     return caps;
 }
 

@@ -10,6 +10,7 @@
 
 #define TN_MAX_NAMESPACE_BYTES 1024
 #define TN_MOST_MARKS 16
+#define TN_CHIEF_MARKS 4 /* whose snapshots are renewed by each prompt that has them */
 
 /* Positions at which a later prompt is likely to leave this one, the likeliest first. */
 typedef struct tn_marks {

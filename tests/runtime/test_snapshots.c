@@ -17,7 +17,7 @@ static tine_model *load_cold(void **state) {
 static int32_t branch_off(tine_model *model, tine_model *cold, int32_t branch, int32_t way,
                           void **state) {
     job work;
-    set_up(&work, model, 1, branch + 1, 2);
+    set_up(&work, model, 1, TN_MIN(branch + 70, CONTEXT - 2), 2);
     work.prompt[branch] = (work.prompt[branch] + way) % VOCABULARY;
     run(&work);
     assert_int_equal(work.count, 2);

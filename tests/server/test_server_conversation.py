@@ -7,7 +7,7 @@ from support.locations import CORPUS, needs_corpus
 
 from app import tiny_model
 
-PAGE = 64
+SLACK = 64 + 48  # a page, and what a template puts between two messages
 SIZES = {
     "vocab_size": 258,
     "hidden_size": 32,
@@ -96,7 +96,7 @@ class Client:
 def test_twenty_tool_turns_compute_only_the_changed_tail(serve, tmp_path, kind, name):
     """The cache has room for a fraction of the snapshots, so those that matter must stay."""
     template = (CORPUS / "templates" / f"{name}.jinja").read_text() if name else DROPS_OLD_THINKING
-    client = Client(serve, tmp_path / kind, kind, template, "--cache-size", "4MB")
+    client = Client(serve, tmp_path / kind, kind, template, "--cache-size", "2MB")
     system = say("system", "Rules", 2000 if name else 8000)
     messages = [system, say("user", "Task", 150)]
     client.missed(messages)
@@ -104,10 +104,19 @@ def test_twenty_tool_turns_compute_only_the_changed_tail(serve, tmp_path, kind, 
         messages += tool_turn(turn)
         if turn in (2, 18):
             messages += [say("assistant", f"Done {turn}", 90), say("user", f"More {turn}", 90)]
-        assert client.missed(messages) < 2 * PAGE, turn
+        assert client.missed(messages) < SLACK, turn
         client.server.chat(messages=[say("user", f"Title {turn}", 200)])
-        assert client.server.metric("cache_bytes") <= 4e6
-    assert client.missed([system, say("user", "Another task", 150)]) < 2 * PAGE
+        assert client.server.metric("cache_bytes") <= 2e6
+    assert client.missed([system, say("user", "Another task", 150)]) < SLACK
+
+
+def test_a_page_that_ends_in_the_opened_thinking_is_not_the_only_snapshot(serve, tmp_path):
+    client = Client(serve, tmp_path / "hybrid", "hybrid", DROPS_OLD_THINKING)
+    for length in range(300, 364, 4):
+        messages = [say("user", f"Of {length}", length)]
+        client.missed(messages)
+        messages += [say("assistant", "Done", 50), say("user", "More", 50)]
+        assert client.missed(messages) < SLACK, length
 
 
 @pytest.mark.parametrize("kind", CONFIGS)
@@ -119,4 +128,4 @@ def test_a_chat_seen_once_can_be_edited_at_a_late_message(serve, tmp_path, kind)
     pages = len(client.prompts[-1]) * 2 * 16 * 2
     assert client.server.metric("cache_bytes") < pages + 16 * 75e3
     for kept in (1, 91, 95, 99):
-        assert client.missed([*messages[:kept], say("user", "Instead", 100)]) < PAGE + 8, kept
+        assert client.missed([*messages[:kept], say("user", "Instead", 100)]) < SLACK, kept

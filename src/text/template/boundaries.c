@@ -40,7 +40,9 @@ void tn_chat_find_boundaries(tn_chat_prompt *prompt) {
     uint8_t *origins = (uint8_t *)prompt->from_message.data;
     findings found = {0};
     uint8_t current = 0;
+    size_t request_end = 0;
     for (size_t at = 0; at < prompt->from_message.length; at++) {
+        request_end = origins[at] ? at + 1 : request_end;
         if (origins[at] < ORIGIN_FIRST_MESSAGE) {
             continue;
         }
@@ -52,7 +54,7 @@ void tn_chat_find_boundaries(tn_chat_prompt *prompt) {
         origins[at] = ORIGIN_REQUEST;
     }
     add(prompt, found.opening);
-    add(prompt, found.end);
+    add(prompt, request_end);
     add(prompt, found.response);
     for (size_t back = 1; back <= TN_MIN(found.count, TN_CHAT_BOUNDARIES); back++) {
         add(prompt, found.latest[(found.count - back) % TN_CHAT_BOUNDARIES]);
