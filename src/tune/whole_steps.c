@@ -5,7 +5,8 @@
 
 enum {
     STEP_DEPTH = 512,
-    FEWEST_TURNS = 4,
+    FEWEST_TURNS = 2,
+    USUAL_TURNS = 4,
     MOST_TURNS = 16,
     RUNS_A_TURN = 4,
 };
@@ -14,6 +15,8 @@ enum {
 #define SHORT_STEP_SECONDS 0.05
 #define SECONDS_A_TIMING 1.0
 #define SECONDS_AN_AUDIT 0.15
+/* A large model's chunk takes seconds on a CPU. After this many, the fewest turns will do. */
+#define LONGEST_TIMING 10.0
 
 typedef struct rehearsal {
     tn_track *track;
@@ -97,15 +100,20 @@ static tine_status time_step(double *seconds, const rehearsal *run, tine_error *
     return TINE_OK;
 }
 
+static bool has_turn(int32_t turn, double spent, double seconds) {
+    return turn < FEWEST_TURNS ||
+           (turn < MOST_TURNS && spent < (turn < USUAL_TURNS ? LONGEST_TIMING : seconds));
+}
+
 /* times[0] is with `other`, and times[1] with the engine's own chooser. */
 static tine_status time_beside(rehearsal *run, tn_chooser other, double seconds,
                                tine_error *error) {
     tn_engine *engine = run->track->engine;
     const tn_chooser choosers[] = {other, engine->chooser};
-    const double end = run->track->clock() + seconds;
+    const double start = run->track->clock();
     tine_status status = TINE_OK;
     int32_t turn = 0;
-    for (; turn < FEWEST_TURNS || (turn < MOST_TURNS && run->track->clock() < end); turn++) {
+    for (; has_turn(turn, run->track->clock() - start, seconds); turn++) {
         status = status == TINE_OK ? tn_report_progress(run->progress, 1, error) : status;
         for (int32_t i = turn; i < turn + 2 && status == TINE_OK; i++) {
             tn_engine_set_chooser(engine, choosers[i % 2]);

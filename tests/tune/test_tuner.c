@@ -414,6 +414,14 @@ static void whole_steps_are_timed_both_ways(void **state) {
     expect_all(test, TINE_SOURCE_MEASURED, RIVAL);
 }
 
+static void very_slow_steps_are_timed_twice_each_way(void **state) {
+    bench *test = *state;
+    start(test);
+    fake.kernels[USUAL].burden = fake.kernels[RIVAL].burden = 1;
+    refresh_report(test, true);
+    assert_int_equal(fake.kernels[RIVAL].launches, 2 * test->report->step_count * TUNED_OPS);
+}
+
 static tn_buffer read_profile(const bench *test) {
     tine_error error;
     tn_str mapped;
@@ -559,6 +567,7 @@ int main(void) {
         CASE(a_broken_stored_choice_does_not_stop_a_race_beside_it),
         CASE(a_load_for_one_sequence_pays_for_no_costly_setup),
         CASE(whole_steps_are_timed_both_ways),
+        CASE(very_slow_steps_are_timed_twice_each_way),
         CASE(another_machine_or_build_is_a_miss),
         CASE(a_damaged_profile_costs_only_the_tuning),
         CASE(a_folder_that_cannot_be_written_costs_only_the_saving),
