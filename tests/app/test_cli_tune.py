@@ -20,6 +20,14 @@ CONFIG = SMALL | {
     "max_window_layers": 2,
     "dtype": "bfloat16",
 }
+MIXTURE = SMALL | {
+    "model_type": "qwen3_moe",
+    "hidden_size": 64,
+    "num_experts": 12,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 96,
+    "dtype": "bfloat16",
+}
 LIMITS = ["--context", 400, "--prefill-chunk", 24]
 
 
@@ -60,6 +68,37 @@ def test_tune_measures_every_key_and_saves_it(tine, config, device):
         (4, 1),
         (1, 32),
     ]
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_experts_and_routing_are_tuned_and_remembered(tine, config, device):
+    targets_of(device)
+    write(config, {"config.json": as_json(MIXTURE)})
+    result = tine("tune", config, "--json", "--device", device, "--batch", 2, *LIMITS)
+    assert "left out" not in result.stderr
+    keys = json.loads(result.stdout)["keys"]
+    assert all(key["source"] == "measured" for key in keys)
+    shape = "experts=12 top_k=3 width=64 inner=96 format=bf16 silu"
+    ours = {f"{key['family']} {key['key']}": key for key in keys if "experts=" in key["key"]}
+    routing = [f"routing {shape} routes={routes}" for routes in [8, 16, 32, 64, 128]]
+    assert list(ours) == [f"experts {shape}", *routing]
+    for text, key in ours.items():
+        kernels = {item["name"].split()[0] for item in key["candidates"] if item["seconds"] > 0}
+        sorting = {"sorted_apart", "sorted", "grouped"} if text in routing else set()
+        assert kernels == {"unsorted"} | sorting
+        assert key["fallback"].startswith("unsorted") == (text not in routing[-2:])
+
+    (path,) = profiles(tine)
+    stored = json.loads(path.read_text())
+    assert all(stored["keys"][text]["choice"] == key["chosen"] for text, key in ours.items())
+    for text in ours:
+        stored["keys"][text]["choice"] = "retired"
+    path.write_text(json.dumps(stored))
+    words = ["bench", config, "--device", device, "--batch", 2, "--prompt", 30, "--generate", 1]
+    warnings = tine(*words, "--repeat", 1, *LIMITS).stderr
+    assert all(f"{text}: the profile's choice, retired," in warnings for text in ours)
+    stored = json.loads(path.read_text())
+    assert all(stored["keys"][text]["choice"] != "retired" for text in ours)
 
 
 def test_tune_prints_tables(tine, config):
