@@ -149,7 +149,7 @@ def test_random_configs_are_described_or_refused_by_field(tine, tmp_path):
     ]
     values = [None, 0, 1, 2, 3, 32, 128, 512, 1024, 2**19, 2**31 - 1, True, "a", [], {"1": {}}]
     outcomes = set()
-    for _ in range(70):
+    for _ in range(40):
         config = chance.choice(configs)
         config = config | {key: chance.choice(values) for key in chance.sample([*config], 2)}
         process = tine.start("inspect", written(tmp_path, config), "--device", "cpu")

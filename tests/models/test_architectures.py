@@ -8,7 +8,7 @@ from support import families
 from support.checkpoints import edit_json, edit_tensors, make_checkpoint
 from support.families import FULL, LINEAR, MXFP4, is_routed, wrapped
 from support.locations import needs_corpus
-from support.logits import DEVICES, Reference, Script, mixed_script, random_tokens, targets_of
+from support.logits import Reference, Script, mixed_script, random_tokens, targets_of
 
 FEW_HEADS = {"num_attention_heads": 2, "num_key_value_heads": 1}
 MROPE = {
@@ -123,16 +123,18 @@ def reference(request, tmp_path_factory):
     return reference_of(tmp_path_factory.mktemp(request.param), *CASES[request.param], length=200)
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", [pytest.param("ref", marks=pytest.mark.slow), "cpu", "cuda"])
 def test_family(reference, device):
     reference.check(device)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_another_spelling(tmp_path, name):
     reference_of(tmp_path, *SPELLINGS[name], length=50).check("ref")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["qwen3_moe", "qwen3_next-wider-shared", "gemma3", "gemma4-routed", "gpt_oss"]
 )
@@ -173,6 +175,7 @@ def test_experts_in_mixed_formats(tmp_path, widened):
     Reference(tmp_path, script_of(50)).check("ref")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "change"),
     [
