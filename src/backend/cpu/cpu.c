@@ -124,8 +124,8 @@ static size_t item_bytes(const tn_program *program, tn_store store) {
 static tine_status reserve_stores(tn_cpu_device *device, tine_error *error) {
     for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
         device->item_bytes[store] = item_bytes(device->program, store);
-        /* Attention and the delta rule may read a step past their last band. */
-        const size_t bytes = device->item_bytes[store] * device->limits.items[store] + TN_CPU_BAND * sizeof(float);
+        /* Attention may read a step past the last value. */
+        const size_t bytes = device->item_bytes[store] * device->limits.items[store] + TN_CPU_LINE;
         TN_TRY(tn_cpu_reserve(&device->stores[store], bytes, true, "the KV cache", error));
     }
     return TINE_OK;

@@ -119,6 +119,9 @@ static void run_band(const pass *work, tn_cpu_tile piece, const tn_cpu_groups *g
         const size_t kept = (size_t)(piece.first + first) * weight->matrix_bands + band * (end - first);
         float *sums =
             work->multiplies && work->finishes ? passing : work->job->sums + kept * TN_CPU_BAND;
+        if (work->finishes) {
+            tn_cpu_fetch_epilogue(&epilogue, piece.first + first, end - first, band);
+        }
         if (work->multiplies) {
             tn_cpu_operands operands = tn_cpu_operands_of(
                 sums, groups, first, end, weight, piece.expert * weight->matrix_bands + band);

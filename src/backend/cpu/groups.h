@@ -83,4 +83,16 @@ static inline void tn_cpu_look_ahead(tn_cpu_operands *operands, const tn_cpu_gro
     operands->ahead_stride = TN_DIVIDE_UP(operands->step_stride, passes);
 }
 
+/* What `finish` will touch. A residual is usually in the output's place. */
+static inline void tn_cpu_fetch_epilogue(const tn_cpu_epilogue *epilogue, int32_t first_row,
+                                         int32_t rows, int32_t band) {
+    const int32_t columns = epilogue->gated ? TN_CPU_BAND / 2 : TN_CPU_BAND;
+    for (size_t row = first_row; row < (size_t)first_row + rows; row++) {
+        tn_cpu_fetch(epilogue->output + row * epilogue->width + band * columns, columns);
+    }
+    for (int32_t half = 0; epilogue->bias && half <= epilogue->gated; half++) {
+        tn_cpu_fetch(epilogue->bias + half * epilogue->width + band * columns, columns);
+    }
+}
+
 #endif

@@ -47,15 +47,6 @@ static void encode_group(void *context, int32_t group, int32_t thread) {
     }
 }
 
-/* A residual is usually in the same place. */
-static void fetch_output(const tn_cpu_epilogue *epilogue, int32_t first_row, int32_t rows,
-                         int32_t band) {
-    const int32_t columns = epilogue->gated ? TN_CPU_BAND / 2 : TN_CPU_BAND;
-    for (size_t row = first_row; row < (size_t)first_row + rows; row++) {
-        tn_cpu_fetch(epilogue->output + row * epilogue->width + band * columns, columns);
-    }
-}
-
 static void multiply_block(void *context, int32_t task, int32_t thread) {
     (void)thread;
     const linear_job *job = context;
@@ -73,7 +64,7 @@ static void multiply_block(void *context, int32_t task, int32_t thread) {
         if (job->fetches) {
             tn_cpu_look_ahead(&operands, groups, job->weight, pass, passes);
         }
-        fetch_output(&job->epilogue, first, end - first, band);
+        tn_cpu_fetch_epilogue(&job->epilogue, first, end - first, band);
         groups->product->multiply(&operands);
         groups->routines->finish(&job->epilogue, sums, first, end - first, band);
     }

@@ -56,11 +56,12 @@ static inline size_t matrix_at(const tn_delta *op, int32_t head) {
     return (size_t)head * op->key_size * op->value_size;
 }
 
-static inline size_t remembered_at(const tn_delta *op, int32_t age_rank) {
-    return matrix_at(op, op->value_heads) + (size_t)age_rank * tn_delta_channels(op);
+/* Of the convolution's earlier inputs, `rank` 0 being the oldest. */
+static inline size_t remembered_at(const tn_delta *op, int32_t rank) {
+    return matrix_at(op, op->value_heads) + (size_t)rank * tn_delta_channels(op);
 }
 
-/* Below offset 0, only the channels. */
+/* One of the sequence's rows in the step. Before the first, only the channels are there. */
 static inline const float *input_at(const recurrence *run, int32_t offset) {
     const tn_cpu_delta *delta = run->delta;
     return offset < 0
@@ -141,8 +142,8 @@ INLINE float dot_heads(const float *a, const float *b, int32_t size) {
     return vec_sum(sum);
 }
 
-/* Makes a query or key head of the given length, also as row `row` of a group. */
-static void make_head(float *head, float *group, const token_block *block, int32_t row,
+/* Scales a query or key head to `length`, and copies it to row `row` of a group. */
+static void scale_head(float *head, float *group, const token_block *block, int32_t row,
                       int32_t size, float length) {
     const float scale = length / sqrtf(dot_heads(head, head, size) + 1e-6f);
     for (int32_t at = 0; at < size; at += LANES) {
@@ -157,8 +158,8 @@ static void prepare_keys(token_block *block, const recurrence *run) {
     for (int32_t i = 0; i < block->count; i++) {
         convolve(block->queries[i], run, block->first + i, channels_of(run, QUERY_CHANNELS));
         convolve(block->keys[i], run, block->first + i, channels_of(run, KEY_CHANNELS));
-        make_head(block->queries[i], block->query_group, block, i, size, 1 / sqrtf((float)size));
-        make_head(block->keys[i], block->key_group, block, i, size, 1);
+        scale_head(block->queries[i], block->query_group, block, i, size, 1 / sqrtf((float)size));
+        scale_head(block->keys[i], block->key_group, block, i, size, 1);
         for (int32_t j = 0; j < i; j++) {
             block->query_dots[i][j] = dot_heads(block->queries[i], block->keys[j], size);
             block->key_dots[i][j] = dot_heads(block->keys[i], block->keys[j], size);
@@ -189,12 +190,11 @@ static void prepare_values(token_block *block, const recurrence *run, int32_t he
     }
 }
 
-/* One band of a head's matrix, which holds elements `first` to `first + rows - 1` of the values. */
+/* One band of a head's matrix, which holds the values' elements from `first` on. */
 typedef struct matrix_band {
     const float *before;
     float *after;
     int32_t first;
-    int32_t rows;
     int32_t key_size;
 } matrix_band;
 
@@ -222,34 +222,31 @@ INLINE void solve_vector(vec *changes, token_block *block, const float *by_keys,
     }
 }
 
-/* `rows` is the band's, as a constant if it is whole. */
 INLINE void update_strip(matrix_band band, const token_block *block,
-                         vec changes[STRIP_VECTORS][BLOCK_TOKENS], int32_t at, int32_t rows,
-                         int tokens) {
+                         vec changes[STRIP_VECTORS][BLOCK_TOKENS], int32_t at, int tokens) {
     const vec decay = vec_of(block->decays[block->count - 1][0]);
     for (int32_t key = 0; key < band.key_size; key++) {
+        vec sums[STRIP_VECTORS];
         UNROLLED for (int v = 0; v < STRIP_VECTORS; v++) {
-            const int32_t left = rows == BAND ? LANES : rows - at - v * LANES;
-            const int32_t place = key * rows + at + v * LANES;
-            if (left > 0) {
-                vec sum = vec_load_first(band.before + place, left) * decay;
-                UNROLLED for (int i = 0; i < tokens; i++) {
-                    sum = vec_fma(changes[v][i], vec_of(block->keys[i][key]), sum);
-                }
-                vec_store_first(band.after + place, sum, left);
+            sums[v] = vec_load(band.before + key * BAND + at + v * LANES) * decay;
+            UNROLLED for (int i = 0; i < tokens; i++) {
+                sums[v] = vec_fma(changes[v][i], vec_of(block->keys[i][key]), sums[v]);
             }
+        }
+        UNROLLED for (int v = 0; v < STRIP_VECTORS; v++) {
+            vec_store(band.after + key * BAND + at + v * LANES, sums[v]);
         }
     }
 }
 
-INLINE void advance_band(matrix_band band, token_block *block, int tokens) {
+INLINE void advance_tokens(matrix_band band, token_block *block, int tokens) {
     _Alignas(TN_CPU_LINE) float by_keys[BLOCK_TOKENS * BAND];
     _Alignas(TN_CPU_LINE) float by_queries[BLOCK_TOKENS * BAND];
     tn_cpu_operands operands = {
         .sums = by_keys,
         .input = block->key_group,
         .band = (const char *)band.before,
-        .step_stride = band.rows * sizeof(float), /* a narrow band's extra sums are never used */
+        .step_stride = F32_STEP_BYTES,
         .rows = block->count,
         .words = band.key_size,
         .ahead = (const char *)band.before,
@@ -260,18 +257,34 @@ INLINE void advance_band(matrix_band band, token_block *block, int tokens) {
     operands.ahead += band.key_size * operands.step_stride;
     operands.ahead_stride = operands.step_stride;
     f32_multiply(&operands);
-    for (int32_t at = 0; at < band.rows; at += STRIP_VECTORS * LANES) {
+    for (int32_t at = 0; at < BAND; at += STRIP_VECTORS * LANES) {
         vec changes[STRIP_VECTORS][BLOCK_TOKENS];
         UNROLLED for (int v = 0; v < STRIP_VECTORS; v++) {
             const size_t sums = word_at(block->count, 0, at + v * LANES);
             solve_vector(changes[v], block, by_keys + sums, by_queries + sums,
                          band.first + at + v * LANES, tokens);
         }
-        if (band.rows == BAND) {
-            update_strip(band, block, changes, at, BAND, tokens);
-        } else {
-            update_strip(band, block, changes, at, band.rows, tokens);
-        }
+        update_strip(band, block, changes, at, tokens);
+    }
+}
+
+static void advance_band(matrix_band band, token_block *block) {
+    if (block->count == 1) {
+        advance_tokens(band, block, 1);
+    } else {
+        advance_tokens(band, block, BLOCK_TOKENS);
+    }
+}
+
+/* By way of a whole band, since what lies beyond a narrow one may be another task's. */
+static void advance_narrow_band(matrix_band band, token_block *block, int32_t rows) {
+    _Alignas(TN_CPU_LINE) float whole[DELTA_SIZE * BAND] = {0};
+    for (int32_t key = 0; key < band.key_size; key++) {
+        memcpy(whole + key * BAND, band.before + key * rows, rows * sizeof(float));
+    }
+    advance_band((matrix_band){whole, whole, band.first, band.key_size}, block);
+    for (int32_t key = 0; key < band.key_size; key++) {
+        memcpy(band.after + key * rows, whole + key * BAND, rows * sizeof(float));
     }
 }
 
@@ -283,11 +296,11 @@ static void advance_head(token_block *block, const recurrence *run, int32_t head
     for (int32_t first = 0; first < size; first += BAND) {
         const size_t at = matrix_at(op, head) + (size_t)first * op->key_size;
         const matrix_band band = {(block->first == 0 ? run->start : run->end) + at, run->end + at,
-                                  first, TN_MIN(size - first, BAND), op->key_size};
-        if (block->count == 1) {
-            advance_band(band, block, 1);
+                                  first, op->key_size};
+        if (size - first >= BAND) {
+            advance_band(band, block);
         } else {
-            advance_band(band, block, BLOCK_TOKENS);
+            advance_narrow_band(band, block, size - first);
         }
     }
     for (int32_t i = 0; i < block->count; i++) {
