@@ -2,7 +2,8 @@
  *
  * A block is four warpgroups, each with 64 rows of the weight as the left factor, in registers, and
  * all with the tile's routes as the right one. While the products of half a step run, a warpgroup
- * decodes the next half's weights. So two stages of the ring are in use, and the rest are being filled. */
+ * decodes the next half's weights. So two stages of the ring are in use, and the rest are being
+ * filled. */
 #include "backend/cuda/kernels/experts_tile.cuh"
 #include "backend/cuda/kernels/panel.cuh"
 #include "backend/cuda/kernels/warpgroup.cuh"

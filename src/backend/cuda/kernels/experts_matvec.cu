@@ -6,7 +6,8 @@
 #include "backend/cuda/kernels/router.cuh"
 
 static int slab_columns(tn_format format) {
-    return with_experts_reader(format, [](auto reader) { return Piece<decltype(reader)>::COLUMNS; });
+    return with_experts_reader(format,
+                               [](auto reader) { return Piece<decltype(reader)>::COLUMNS; });
 }
 
 /* Shared memory is each route's operand, padded to whole slabs; the norm's weight, if any; and a

@@ -389,7 +389,8 @@ static inline size_t tn_cuda_flash_bytes(size_t built_head, size_t block_queries
 cudaError_t tn_cuda_launch_flash(tn_cuda_queue *queue, const tn_cuda_attention *attention,
                                  int32_t block_queries, int32_t keys);
 
-/* Only on compute capability 9.0, and for head sizes up to 128 with no soft cap. A block takes 128 queries. */
+/* Only on compute capability 9.0, and for head sizes up to 128 with no soft cap. A block takes 128
+ * queries. */
 cudaError_t tn_cuda_launch_flash_hopper(tn_cuda_queue *queue, const tn_cuda_attention *attention);
 
 /* A step as a batch of a fixed size, whose places past the step's sequences have no rows. */

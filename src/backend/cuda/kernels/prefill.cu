@@ -126,8 +126,8 @@ static __global__ void __launch_bounds__(THREADS, 2)
         page = run.page(job, start + KEYS);
         shared.score(own);
         if (job.soft_cap != 0) {
- own.cap(job);
-}
+            own.cap(job);
+        }
         own.mask(job, run, start);
         wait_for_copies();
         __syncthreads();
