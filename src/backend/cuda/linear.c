@@ -344,7 +344,7 @@ static tine_status launch_blas(void *state, const tn_op *op, const tn_choice *ch
     const int32_t products = choice->config.parameter[1];
     tn_cuda_product product = {.weight = linear.weight,
                                .rows = linear.rows,
-                               .out = weight_rows(problem) / products,
+                               .out = tn_cuda_pitch(weight_rows(problem)) / products,
                                .rank = choice->config.parameter[0]};
     lay_out_product(&product, device->scratch, problem);
     TN_TRY(make_operand(&product.operand, device, &linear, problem, error));

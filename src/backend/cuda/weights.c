@@ -42,9 +42,10 @@ static size_t lay_out(tn_cuda_device *device) {
     for (int32_t i = 0; i < device->program->weight_count; i++) {
         const tn_weight *weight = &device->program->weights[i];
         const bool vector = is_vector(weight);
-        device->weights[i] =
-            vector ? tn_cuda_carve_matrix(&carver, 1, weight->rows, TN_F32)
-                   : tn_cuda_carve_matrix(&carver, weight->rows, weight->columns, weight->format);
+        /* Rows of zeros make up a whole chunk, since cuBLASLt is many times slower without. */
+        device->weights[i] = vector ? tn_cuda_carve_matrix(&carver, 1, weight->rows, TN_F32)
+                                    : tn_cuda_carve_matrix(&carver, tn_cuda_pitch(weight->rows),
+                                                           weight->columns, weight->format);
     }
     return carver.used;
 }

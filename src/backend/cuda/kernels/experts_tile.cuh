@@ -6,10 +6,10 @@
 #include "backend/cuda/kernels/launch_experts.h"
 #include "backend/cuda/kernels/linear.cuh"
 
-/* If gated, 8 gate rows are followed by their 8 up rows, so that one lane has both sums. */
+/* If gated, 8 gate rows are followed by their 8 up rows, so that a chunk of each lie together. */
 template <int WEIGHT_ROWS, int TILE_ROWS>
 struct RoutedTile {
-    /* Of the output in shared memory, in words. The padding spreads its rows over the banks. */
+    /* Of the products in shared memory, in words. The padding spreads its rows over the banks. */
     static constexpr int PITCH = WEIGHT_ROWS / 2 + 4;
     static constexpr size_t STAGED_BYTES = TILE_ROWS * PITCH * sizeof(uint32_t);
 
@@ -51,41 +51,26 @@ struct RoutedTile {
         return job.input_by_route ? route : route / job.routes.row_routes;
     }
 
-    /* Finishes a warp's sums for the 16 weight rows from `first` on, into shared memory. */
+    /* Puts a warp's sums for the 16 weight rows from `first` on into shared memory, with their
+     * biases, by route. */
     template <int TILES>
     __device__ void stage(uint32_t *staged, const float (&sums)[TILES][4], int first,
                           float gain) const {
         const tn_cuda_linear &linear = job.product.linear;
         const int group = threadIdx.x % WARP / 4;
-        float biases[2];
-        bool inside[2];
+        staged += group * PITCH + first / 2 + threadIdx.x % 4;
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            biases[half] = linear.bias ? linear.bias[weight_row(first + 8 * half + group)] : 0;
-            inside[half] = output(first + 8 * half + group) < linear.out;
-        }
-        staged += group * PITCH + (first >> linear.gated) / 2 + threadIdx.x % 4;
-        const auto put = [&](int tile, int half, float even, float odd) {
-            staged[8 * tile * PITCH + 4 * half] =
-                transpose_tile(inside[half] ? pack_bf16(even, odd) : 0);
-        };
-        if (!linear.gated) {
-#pragma unroll
-            for (int i = 0; i < 2 * TILES; i++) {
-                const float *pair = sums[i / 2] + i % 2 * 2;
-                put(i / 2, i % 2, gain * pair[0] + biases[i % 2], gain * pair[1] + biases[i % 2]);
-            }
-            return;
-        }
-        with_activation(linear.activation, [&](tn_activation activation) {
-            const Addends addends = {biases[0], biases[1], 0};
+            const int row = first + 8 * half + group;
+            const float bias = linear.bias ? linear.bias[weight_row(row)] : 0;
+            const uint32_t kept = output(row) < linear.out ? ~0u : 0;
 #pragma unroll
             for (int tile = 0; tile < TILES; tile++) {
-                const float(&sum)[4] = sums[tile];
-                put(tile, 0, finish(linear, activation, gain * sum[0], gain * sum[2], addends),
-                    finish(linear, activation, gain * sum[1], gain * sum[3], addends));
+                const float *pair = sums[tile] + 2 * half;
+                staged[8 * tile * PITCH + 4 * half] =
+                    transpose_tile(pack_bf16(gain * pair[0] + bias, gain * pair[1] + bias) & kept);
             }
-        });
+        }
     }
 
     /* By the whole block. On return the shared memory is free. */
@@ -94,12 +79,23 @@ struct RoutedTile {
         const int row_chunks = WEIGHT_ROWS / CHUNK >> linear.gated;
         const int chunk = threadIdx.x & (row_chunks - 1);
         const int rows = first_output + chunk * CHUNK < linear.out ? count() : 0;
+        const auto for_each_chunk = [&](auto make) {
+#pragma unroll 2
+            for (int row = threadIdx.x / row_chunks; row < rows; row += blockDim.x / row_chunks) {
+                const int route = __ldg(job.routes.lists + run.first + row);
+                *Bf16::at(linear.output, route, first_output / CHUNK + chunk) =
+                    make((const uint4 *)(staged + row * PITCH));
+            }
+        };
         __syncthreads();
-#pragma unroll 4
-        for (int row = threadIdx.x / row_chunks; row < rows; row += blockDim.x / row_chunks) {
-            *Bf16::at(linear.output, __ldg(job.routes.lists + run.first + row),
-                      first_output / CHUNK + chunk) =
-                ((const uint4 *)(staged + row * PITCH))[chunk];
+        if (linear.gated) {
+            for_each_chunk([&](const uint4 *row) {
+                const Floats y = finish_numbers(linear, Bf16::decode(row[2 * chunk]),
+                                                Bf16::decode(row[2 * chunk + 1]), {}, {}, {});
+                return Bf16::encode(y);
+            });
+        } else {
+            for_each_chunk([&](const uint4 *row) { return row[chunk]; });
         }
         __syncthreads();
     }

@@ -105,24 +105,32 @@ TN_DEVICE float finish(const tn_cuda_linear &linear, tn_activation activation, f
     return addends.residual + (linear.gated ? active * up : active);
 }
 
-/* Calls `apply` with the activation. The common ones are spared a choice for each element. */
-template <typename Apply>
-TN_DEVICE void with_activation(tn_activation activation, Apply apply) {
-    if (activation == TN_ACTIVATION_NONE) {
+TN_DEVICE Floats finish_numbers(const tn_cuda_linear &linear, Floats y, const Floats &up,
+                                const Floats &bias, const Floats &up_bias, const Floats &residual) {
+    const auto apply = [&](tn_activation activation) {
+#pragma unroll
+        for (int i = 0; i < CHUNK; i++) {
+            y.at[i] = finish(linear, activation, y.at[i], up.at[i],
+                             {bias.at[i], up_bias.at[i], residual.at[i]});
+        }
+    };
+    /* The common cases are spared a choice for each element. */
+    if (linear.activation == TN_ACTIVATION_NONE) {
         apply(TN_ACTIVATION_NONE);
-    } else if (activation == TN_ACTIVATION_SILU) {
+    } else if (linear.activation == TN_ACTIVATION_SILU) {
         apply(TN_ACTIVATION_SILU);
-    } else if (activation == TN_ACTIVATION_GELU_TANH) {
+    } else if (linear.activation == TN_ACTIVATION_GELU_TANH) {
         apply(TN_ACTIVATION_GELU_TANH);
-    } else if (activation == TN_ACTIVATION_CLAMPED_SILU) {
+    } else if (linear.activation == TN_ACTIVATION_CLAMPED_SILU) {
         apply(TN_ACTIVATION_CLAMPED_SILU);
     } else {
-        apply(activation);
+        apply(linear.activation);
     }
+    return y;
 }
 
 /* Makes and stores a chunk of the output. */
-TN_DEVICE void finish_chunk(const tn_cuda_linear &linear, int row, int chunk, Floats y,
+TN_DEVICE void finish_chunk(const tn_cuda_linear &linear, int row, int chunk, const Floats &y,
                             const Floats &up) {
     const Floats residual =
         linear.residual.data ? *F32::at(linear.residual, source_row(linear, row), chunk) : Floats{};
@@ -134,14 +142,7 @@ TN_DEVICE void finish_chunk(const tn_cuda_linear &linear, int row, int chunk, Fl
             up_bias.at[i] = linear.bias[linear.out + min(chunk * CHUNK + i, linear.out - 1)];
         }
     }
-    with_activation(linear.activation, [&](tn_activation activation) {
-#pragma unroll
-        for (int i = 0; i < CHUNK; i++) {
-            y.at[i] = finish(linear, activation, y.at[i], up.at[i],
-                             {bias.at[i], up_bias.at[i], residual.at[i]});
-        }
-    });
-    store_chunk(linear.output, row, chunk, y);
+    store_chunk(linear.output, row, chunk, finish_numbers(linear, y, up, bias, up_bias, residual));
 }
 
 /* A block's weight rows are those of its outputs in turn, with each up row after its gate row. */
