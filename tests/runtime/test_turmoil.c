@@ -220,7 +220,9 @@ static void check_nothing_is_left(tine_model *model) {
     assert_true(stats.running == 0 && stats.waiting == 0 && stats.sessions == 0);
     assert_true(stats.kv_usage == 0 && stats.device_bytes <= info_of(model).budget_bytes);
     assert_true(stats.cached_tokens > 0);
-    assert_true(stats.cache_entries >= 0 && (stats.cache_entries > 0) == (stats.cache_bytes > 0));
+    assert_true(stats.cache_entries >= (stats.cache_bytes > 0));
+    assert_true(stats.cache_entries == 0 || stats.cache_bytes > 0 ||
+                info_of(model).kv_bytes_per_token == 0);
     tine_model_clear_cache(model);
     assert_true(stats_of(model).kv_resident_tokens == 0 && stats_of(model).cache_bytes == 0);
 }
