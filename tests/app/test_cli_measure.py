@@ -3,6 +3,7 @@
 import statistics
 
 import pytest
+from support.locations import CORPUS, needs_corpus
 from tiny_model import CONTEXT, TENSORS, TOKENIZER, WIDTH, as_json
 
 KV_BYTES_ON_REF = 2 * WIDTH * 4
@@ -21,6 +22,26 @@ def test_tokenize_a_chat(tine, tiny):
     assert result == {"text": text, "tokens": TOKENIZER.encode(text).ids}
     assert "NUL" in tine.fails("tokenize", tiny, "--chat", feed=request + b"\0more")
     assert "line 1" in tine.fails("tokenize", tiny, "--chat", feed=b"hi")
+
+
+@needs_corpus
+@pytest.mark.parametrize(
+    ("name", "billions", "chunk", "per_token", "per_sequence"),
+    [
+        ("Qwen--Qwen3-30B-A3B", 3.3, 256, 48 * 4 * 128 * 4, 0),
+        ("Qwen--Qwen3.5-0.8B", 0.75, 2048, 6 * 2 * 256 * 4, 18 * (16 * 128 * 128 + 4 * 6144) * 4),
+        ("mistralai--Mistral-7B-v0.1", 7.24, 128, 0, (4096 + 128) * 32 * 8 * 128 * 4),
+        ("openai--gpt-oss-20b", 3.6 + 0.58, 128, 12 * 8 * 64 * 4, (128 + 128) * 12 * 8 * 64 * 4),
+    ],
+)
+def test_inspect_parts_what_grows_from_what_is_fixed(
+    tine, name, billions, chunk, per_token, per_sequence
+):
+    """The published count of gpt-oss's active parameters leaves out its embedding."""
+    info = tine.json("inspect", CORPUS / "configs" / f"{name}.json", "--json", "--device", "cpu")
+    assert info["active_parameters"] == pytest.approx(billions * 1e9, rel=0.02)
+    assert (info["prefill_chunk"], info["kv_bytes_per_token"]) == (chunk, per_token)
+    assert per_sequence <= info["kv_bytes_per_sequence"] <= per_sequence * 1.03
 
 
 def test_inspect(tine, tiny):

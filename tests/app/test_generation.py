@@ -95,6 +95,29 @@ def test_peak_memory_of_real_models(tine, name, device):
 @needs_corpus
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(
+    "name", ["google--gemma-3-1b-it", "Qwen--Qwen3.5-0.8B", "openai--gpt-oss-20b"]
+)
+def test_the_estimate_is_near_the_peak(tine, tmp_path, device, name):
+    """Of a few layers at their real widths, with a prompt that fills the context."""
+    targets_of(device)
+    config = json.loads((CORPUS / "configs" / f"{name}.json").read_text())
+    text = config.get("text_config", config)
+    layers = 1 if "num_local_experts" in text else 6
+    text |= {"num_hidden_layers": layers, "vocab_size": 100_000}
+    if "layer_types" in text:
+        text["layer_types"] = text["layer_types"][:layers]
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(config))
+    options = ["--json", "--device", device, "--context", 2100, "--tuning", "off"]
+    needed = tine.json("inspect", path, *options)["needed_bytes"]
+    report = tine.json("bench", path, *options, "--prompt", 2099, "--generate", 0, "--repeat", 1)
+    assert needed == pytest.approx(report["peak_bytes"], rel=0.1)
+
+
+@needs_corpus
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_peak_memory_does_not_follow_the_context(tine, device):
     config = CORPUS / "configs" / "Qwen--Qwen3-0.6B.json"
     check_peak(tine, config, device, "--generate", 8, "--context", 40960)

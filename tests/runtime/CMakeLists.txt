@@ -1,4 +1,5 @@
 tine_add_test(test_answer test_answer.c)
+tine_add_test(test_store_plan test_store_plan.c)
 tine_add_test(test_short_memory test_short_memory.c jobs.c)
 tine_wrap_allocations(test_short_memory)
 foreach(name requests sharing snapshots turmoil)

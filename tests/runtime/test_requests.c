@@ -299,6 +299,26 @@ static void the_fusions_are_listed(void **state) {
     tine_model_free(model);
 }
 
+static void the_fusions_of_experts_and_recurrent_layers_are_listed(void **state) {
+    static const char config[] =
+        "{\"model_type\": \"qwen3_next\", \"vocab_size\": 64, \"hidden_size\": 32, \"head_dim\": 8,"
+        " \"num_hidden_layers\": 4, \"num_experts\": 4, \"num_experts_per_tok\": 2,"
+        " \"moe_intermediate_size\": 32, \"shared_expert_intermediate_size\": 32,"
+        " \"linear_num_key_heads\": 1, \"linear_num_value_heads\": 1}";
+    tine_load_options options = options_for(state);
+    options.context = CONTEXT;
+    tine_model *model = NULL;
+    tine_error error;
+    require_ok(try_load_config(&model, &options, config, "{}", &error));
+    char text[4096];
+    tine_model_fusions(text, sizeof text, model, 1);
+    assert_contains(text, ": rms_norm + route");
+    assert_contains(text, "silu + gate, experts_down + weighted_sum + residual\n");
+    assert_contains(text, ": conv + silu + head_norm");
+    assert_contains(text, ": sigmoid + gate\n");
+    tine_model_free(model);
+}
+
 static bool stop_after_the_start(double fraction, void *user) {
     *(double *)user = fraction;
     return fraction == 0;
@@ -330,6 +350,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test_prestate(polling_never_computes, &device),
         cmocka_unit_test_prestate(a_long_prompt_stalls_nobody_and_cancels_within_a_step, &device),
         cmocka_unit_test_prestate(the_fusions_are_listed, &device),
+        cmocka_unit_test_prestate(the_fusions_of_experts_and_recurrent_layers_are_listed, &device),
         cmocka_unit_test_prestate(a_load_can_be_cancelled, &device),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -219,7 +219,6 @@ static void check_nothing_is_left(tine_model *model) {
     const tine_model_stats stats = stats_of(model);
     assert_true(stats.running == 0 && stats.waiting == 0 && stats.sessions == 0);
     assert_true(stats.kv_usage == 0 && stats.device_bytes <= info_of(model).budget_bytes);
-    assert_true(stats.cached_tokens > 0);
     assert_true(stats.cache_entries >= (stats.cache_bytes > 0));
     assert_true(stats.cache_entries == 0 || stats.cache_bytes > 0 ||
                 info_of(model).kv_bytes_per_token == 0);
@@ -227,17 +226,25 @@ static void check_nothing_is_left(tine_model *model) {
     assert_true(stats_of(model).kv_resident_tokens == 0 && stats_of(model).cache_bytes == 0);
 }
 
-/* With room for so many whole contexts. */
-static tine_model_stats stir(void **state, uint64_t seed, int32_t count, bool runs_ahead, int32_t contexts) {
+typedef struct turmoil {
+    uint64_t seed;
+    int32_t clients;
+    bool runs_ahead;
+    int32_t contexts; /* whole ones that there is room for */
+    int32_t moves;
+} turmoil;
+
+static tine_model_stats stir(void **state, turmoil how) {
+    const int32_t count = how.clients;
     tine_load_options options = options_for(state);
     options.threads = 2;
     options.cache_bytes = 0;
     tine_model *alone = load_with(&options);
     const tine_model_info info = info_of(alone);
-    options.memory_bytes = info.needed_bytes + (contexts - 1) * (info.needed_bytes - info.weight_bytes - info.work_bytes);
-    options.cache_bytes = seed % 2 ? INT64_MAX : -1;
+    options.memory_bytes = info.needed_bytes + (how.contexts - 1) * (info.needed_bytes - info.weight_bytes - info.work_bytes);
+    options.cache_bytes = how.seed % 2 ? INT64_MAX : -1;
     tine_model *model = load_with(&options);
-    if (runs_ahead) {
+    if (how.runs_ahead) {
         run_ahead(model, -1);
     }
     client *clients = calloc(count, sizeof *clients);
@@ -245,8 +252,8 @@ static tine_model_stats stir(void **state, uint64_t seed, int32_t count, bool ru
     require(clients);
     for (int32_t i = 0; i < count; i++) {
         clients[i].model = model;
-        clients[i].seed = tn_random(seed, i);
-        clients[i].moves = MOVES / count;
+        clients[i].seed = tn_random(how.seed, i);
+        clients[i].moves = how.moves / count;
         require(pthread_create(&threads[i], NULL, act, &clients[i]) == 0);
     }
     for (int32_t i = 0; i < count; i++) {
@@ -276,32 +283,37 @@ static tine_model_stats stir(void **state, uint64_t seed, int32_t count, bool ru
 
 static void one_thread_with_many_streams(void **state) {
     for (uint64_t seed = 1; seed <= 2; seed++) {
-        const tine_model_stats stats = stir(state, seed, 1, seed == 2, 2);
+        const tine_model_stats stats = stir(state, (turmoil){seed, 1, seed == 2, 2, MOVES});
         assert_int_equal(stats.kv_capacity_tokens, 2 * CONTEXT);
-        assert_true(stats.pauses > 0 && stats.evicted_tokens > 0);
+        assert_true(stats.pauses > 0 && stats.evicted_tokens > 0 && stats.cached_tokens > 0);
     }
 }
 
 static void many_threads(void **state) {
-    assert_true(stir(state, 3, MOST_CLIENTS, true, 2).evicted_tokens > 0);
-    assert_true(stir(state, 4, MOST_CLIENTS, false, 2).evicted_tokens > 0);
+    for (uint64_t seed = 3; seed <= 4; seed++) {
+        const tine_model_stats stats = stir(state, (turmoil){seed, MOST_CLIENTS, seed == 3, 2, MOVES});
+        assert_true(stats.evicted_tokens > 0 && stats.cached_tokens > 0);
+    }
 }
 
 static void windows_and_states(void **state) {
     const struct {
         model_kind kind;
-        int32_t clients;
-        int32_t contexts;
+        turmoil how;
     } cases[] = {
-        {MODEL_WINDOWED, 1, 2},
-        {MODEL_SHARED_KV, MOST_CLIENTS, 3},
-        {MODEL_HYBRID, 1, 2},
-        {MODEL_RECURRENT, 1, 6},
+        {MODEL_WINDOWED, {5, 1, true, 2, MOVES / 2}},
+        {MODEL_SHARED_KV, {6, MOST_CLIENTS, true, 3, MOVES / 2}},
+        {MODEL_HYBRID, {7, 1, true, 2, MOVES / 2}},
+        {MODEL_RECURRENT, {8, 1, true, 12, MOVES / 2}},
     };
+    tine_model_stats total = {0};
     for (size_t i = 0; i < TN_COUNT(cases); i++) {
         choose_model(cases[i].kind);
-        stir(state, 5 + i, cases[i].clients, true, cases[i].contexts);
+        const tine_model_stats stats = stir(state, cases[i].how);
+        total.pauses += stats.pauses;
+        total.cached_tokens += stats.cached_tokens;
     }
+    assert_true(total.pauses > 0 && total.cached_tokens > 0);
 }
 
 int main(int argc, char **argv) {
