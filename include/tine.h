@@ -161,10 +161,10 @@ typedef struct tine_model_info {
     int64_t parameters;
     int64_t weight_bytes;
     int64_t kv_bytes_per_token; /* of the layers that see the whole context */
-    int64_t work_bytes;   /* activations and scratch */
-    int64_t needed_bytes; /* weights, work, and one sequence's KV at the whole context */
-    int64_t free_bytes;   /* on the device, before loading */
-    int64_t peak_bytes;   /* so far: the process's resident memory, or Tine's own on a GPU */
+    int64_t work_bytes;         /* activations and scratch */
+    int64_t needed_bytes;       /* weights, work, and one sequence's KV at the whole context */
+    int64_t free_bytes;         /* on the device, before loading */
+    int64_t peak_bytes;         /* so far: the process's resident memory, or Tine's own on a GPU */
     bool fits;
     bool has_weights; /* false: there is only a config.json */
     int32_t max_sequences;

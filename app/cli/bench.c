@@ -186,7 +186,8 @@ static int64_t kv_bytes_of(const series *phase, int32_t sequences, const tine_mo
 static tine_status print_results(const results *found, const plan *run, bool random_weights,
                                  const tn_arguments *arguments, tine_error *error) {
     const tine_model_info *info = &found->info;
-    const int64_t kv_bytes = TN_MAX(kv_bytes_of(&found->prefill, 1, info), kv_bytes_of(&found->decode, run->decode.batch, info));
+    const int64_t kv_bytes = TN_MAX(kv_bytes_of(&found->prefill, 1, info),
+                                    kv_bytes_of(&found->decode, run->decode.batch, info));
     tn_report report = {.json = arguments->json};
     tn_report_device(&report, info);
     tn_report_text(&report, "formats", "formats", info->formats);

@@ -29,7 +29,8 @@ static tine_status inspect(const tn_arguments *arguments, tine_error *error) {
     tn_report_device(&report, &info);
     tn_report_bytes(&report, "weight_bytes", "weights", info.weight_bytes);
     tn_report_bytes(&report, "kv_bytes_per_token", "KV for each token", info.kv_bytes_per_token);
-    tn_report_bytes(&report, "kv_bytes_per_sequence", "KV for each sequence", info.kv_bytes_per_sequence);
+    tn_report_bytes(&report, "kv_bytes_per_sequence", "KV for each sequence",
+                    info.kv_bytes_per_sequence);
     tn_report_bytes(&report, "work_bytes", "working memory", info.work_bytes);
     tn_report_bytes(&report, "needed_bytes", "memory needed", info.needed_bytes);
     tn_report_bytes(&report, "free_bytes", "memory free", info.free_bytes);

@@ -3,7 +3,8 @@
 
 bool tn_page_pool_init(tn_page_pool *pool, tn_engine *engine, tn_cache_caps caps,
                        int32_t prefill_chunk) {
-    *pool = (tn_page_pool){.chunk_pages = TN_DIVIDE_UP(prefill_chunk, engine->backend->page_tokens)};
+    *pool =
+        (tn_page_pool){.chunk_pages = TN_DIVIDE_UP(prefill_chunk, engine->backend->page_tokens)};
     TAILQ_INIT(&pool->resting);
     return tn_stores_init(&pool->stores, engine, caps);
 }
@@ -190,8 +191,9 @@ static void resume_at(tn_page_pool *pool, tn_transcript *transcript, int32_t bou
             keep_snapshot(pool, transcript, index + 1);
         }
         if (index + 1 == boundary) {
-            put_state(pool, &transcript->state,
-                      tn_item_use(&pool->stores, TN_STORE_STATES, node->held[TN_STORE_STATES].item));
+            put_state(
+                pool, &transcript->state,
+                tn_item_use(&pool->stores, TN_STORE_STATES, node->held[TN_STORE_STATES].item));
         }
     }
     put_state(pool, &transcript->earlier_state, TN_NONE);
@@ -314,7 +316,8 @@ static tine_status make_own(tn_page_pool *pool, tn_transcript *transcript, tn_st
     if (own == shared) {
         return TINE_OK;
     }
-    const tine_status status = engine->backend->copy_page(engine->device, store, own, shared, error);
+    const tine_status status =
+        engine->backend->copy_page(engine->device, store, own, shared, error);
     if (status == TINE_OK) {
         put(pool, transcript, store, index, own);
     } else {
@@ -386,7 +389,8 @@ void tn_pages_plan_snapshots(tn_page_pool *pool, tn_transcript *transcript, int3
     table->end = TN_DIVIDE_UP(length, size);
     for (int32_t boundary = table->first + 1; boundary <= table->end; boundary++) {
         const bool caches = tn_stores_cache(&pool->stores) &&
-                            (boundary == length / size || is_marked(pool, transcript, boundary, pool->stores.caps.marks));
+                            (boundary == length / size ||
+                             is_marked(pool, transcript, boundary, pool->stores.caps.marks));
         const bool goes_back = transcript->may_go_back && boundary == (length - 1) / size;
         const bool wanted = boundary * size <= length && (caches || goes_back);
         table->items[boundary - 1] = wanted ? spare_state(pool) : TN_NONE;
@@ -417,7 +421,8 @@ void tn_pages_release(tn_page_pool *pool, tn_transcript *transcript) {
     /* One that has only followed another would keep each of that one's rolling snapshots. */
     const bool has_run = transcript->rolling > 0 || transcript->computed % page_tokens(pool) > 0;
     for (int32_t index = transcript->tables[TN_STORE_PAGES].end; index-- > 0;) {
-        if (has_run && (index + 1 == transcript->rolling || is_marked(pool, transcript, index + 1, TN_CHIEF_MARKS))) {
+        if (has_run && (index + 1 == transcript->rolling ||
+                        is_marked(pool, transcript, index + 1, TN_CHIEF_MARKS))) {
             keep_snapshot(pool, transcript, index + 1);
         }
         for (tn_store store = TN_STORE_STATES; store-- > 0;) {

@@ -45,8 +45,8 @@ bool tn_demand_fits(const tn_demand *demand, const tn_page_pool *pool);
 
 /* Readies it for a step from `computed` to `length`, evicting if need be; with `may_go_back`, also
  * for that step's last row to be computed again. After a success the step must be submitted before
- * the transcript catches up, rests or is released. With TINE_OUT_OF_MEMORY it keeps the pages that it got. Only for
- * the thread that has the device. */
+ * the transcript catches up, rests or is released. With TINE_OUT_OF_MEMORY it keeps the pages that
+ * it got. Only for the thread that has the device. */
 tine_status tn_pages_provide(tn_page_pool *pool, tn_transcript *transcript, int32_t length,
                              bool may_go_back, tine_error *error);
 

@@ -16,6 +16,7 @@ enum {
     /* Outputs beyond one for each sequence serve the logprobs of prompts. */
     SPARE_OUTPUTS = 31,
     SHARED_MODEL_OUTPUTS = 128,
+    LARGE_VOCABULARY = 200000, /* gets half as many, as logits would be most of its work */
     HYBRID_CHUNK = 2048,
     MOST_CHUNK_HALVINGS = 2,
 };
@@ -84,7 +85,8 @@ static int64_t count_active(const tn_program *program, int64_t parameters) {
         if (op->kind == TN_OP_EXPERTS) {
             const tn_weight *up = &program->weights[op->experts.up];
             const tn_weight *down = &program->weights[op->experts.down];
-            const int64_t all = (int64_t)up->rows * up->columns + (int64_t)down->rows * down->columns;
+            const int64_t all =
+                (int64_t)up->rows * up->columns + (int64_t)down->rows * down->columns;
             parameters -= all / up->matrices * (op->experts.routed - op->experts.top_k);
         }
     }
@@ -168,7 +170,8 @@ static tine_status plan(tn_placement *out, const tn_engine *engine,
         .hidden_size = architecture->hidden_size,
         .vocabulary_size = program->vocabulary,
         .trained_context = architecture->context,
-        .kv_bytes_per_token = (int64_t)program->store_widths[TN_STORE_PAGES] * backend->kv_number_bytes,
+        .kv_bytes_per_token =
+            (int64_t)program->store_widths[TN_STORE_PAGES] * backend->kv_number_bytes,
         .free_bytes = device.free_bytes,
         .peak_bytes = device.peak_bytes,
         .max_sequences = options->max_sequences ? options->max_sequences : USUAL_SEQUENCES,
@@ -185,11 +188,13 @@ static tine_status plan(tn_placement *out, const tn_engine *engine,
     tn_limits *limits = &out->limits;
     limits->context = options->context ? options->context : architecture->context;
     limits->sequences = info->max_sequences;
-    info->prefill_chunk =
-        options->prefill_chunk ? options->prefill_chunk : usual_chunk(backend, program, info->active_parameters);
+    info->prefill_chunk = options->prefill_chunk
+                              ? options->prefill_chunk
+                              : usual_chunk(backend, program, info->active_parameters);
     limits->tokens = TN_MAX(info->prefill_chunk, limits->sequences);
+    const int32_t shared_outputs = SHARED_MODEL_OUTPUTS >> (program->vocabulary > LARGE_VOCABULARY);
     limits->outputs =
-        TN_MAX(limits->sequences + SPARE_OUTPUTS, limits->sequences > 1 ? SHARED_MODEL_OUTPUTS : 0);
+        TN_MAX(limits->sequences + SPARE_OUTPUTS, limits->sequences > 1 ? shared_outputs : 0);
     limits->outputs = TN_MIN(limits->outputs, limits->tokens);
     TN_TRY(estimate_work(&info->work_bytes, engine, program, limits, error));
     plan_context(out, backend, program, options);
@@ -241,7 +246,8 @@ tine_status tn_place(tn_placement *out, tn_engine *engine, const tn_architecture
 
 tine_status tn_refuse_placement(const tn_placement *placement, tine_error *error) {
     const tine_model_info *info = &placement->info;
-    const int32_t context = tn_longest_context(&placement->needs, room_for_stores(info), info->context);
+    const int32_t context =
+        tn_longest_context(&placement->needs, room_for_stores(info), info->context);
     char advice[64] = "no context would fit";
     if (context > 0) {
         snprintf(advice, sizeof advice, "a context of %d would fit", context);

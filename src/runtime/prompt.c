@@ -102,8 +102,9 @@ static tine_status refuse_media(const tn_json *request, tine_error *error) {
 
 /* Counts tokens back from the end, a stretch at a time. A cut through a token adds to the count, so
  * a boundary errs towards the start, where a snapshot is still of use. */
-static tine_status place_boundaries(tn_marks *out, size_t token_count, const tn_tokenizer *tokenizer,
-                                    const tn_chat_prompt *chat, tine_error *error) {
+static tine_status place_boundaries(tn_marks *out, size_t token_count,
+                                    const tn_tokenizer *tokenizer, const tn_chat_prompt *chat,
+                                    tine_error *error) {
     _Static_assert(TN_CHAT_BOUNDARIES < TN_MOST_MARKS, "the prompt's end is a mark too");
     tn_tokens after = {0};
     tine_status status = TINE_OK;
@@ -118,7 +119,8 @@ static tine_status place_boundaries(tn_marks *out, size_t token_count, const tn_
             }
         }
         const tn_encode_input stretch = {{chat->text.data + start, end - start},
-                                         (const uint8_t *)chat->from_message.data + start, false};
+                                         (const uint8_t *)chat->from_message.data + start,
+                                         false};
         status = tn_tokenizer_encode(&after, tokenizer, &stretch, error);
         out->positions[next] = (int32_t)(token_count - TN_MIN(after.count, token_count));
         end = start;
@@ -128,8 +130,9 @@ static tine_status place_boundaries(tn_marks *out, size_t token_count, const tn_
     return status;
 }
 
-static tine_status encode_chat(tn_tokens *ids, tn_buffer *text, tn_marks *boundaries, const tine_tokenizer *tokenizer,
-                               const tine_prompt *prompt, tine_error *error) {
+static tine_status encode_chat(tn_tokens *ids, tn_buffer *text, tn_marks *boundaries,
+                               const tine_tokenizer *tokenizer, const tine_prompt *prompt,
+                               tine_error *error) {
     tn_arena arena = {0};
     tn_chat_prompt rendered = {0};
     const tn_json *request = NULL;
@@ -160,8 +163,9 @@ static tine_status encode_chat(tn_tokens *ids, tn_buffer *text, tn_marks *bounda
     return status;
 }
 
-tine_status tn_prompt_encode(tn_tokens *ids, tn_buffer *text, tn_marks *boundaries, const tine_tokenizer *tokenizer,
-                             const tine_prompt *prompt, tine_error *error) {
+tine_status tn_prompt_encode(tn_tokens *ids, tn_buffer *text, tn_marks *boundaries,
+                             const tine_tokenizer *tokenizer, const tine_prompt *prompt,
+                             tine_error *error) {
     if (!!prompt->messages + !!prompt->chat_json + !!prompt->text + !!prompt->tokens != 1) {
         return TN_FAIL(error, TINE_INVALID_ARGUMENT,
                        "a prompt has exactly one of messages, chat_json, text and tokens");

@@ -248,7 +248,8 @@ static tn_step_output output_for(tn_passenger *passenger, int32_t row, int32_t p
 
 static const int32_t *table_for(const tn_roster *roster, const tn_transcript *transcript,
                                 tn_store store) {
-    return roster->engine->program->store_widths[store] > 0 ? transcript->tables[store].items : NULL;
+    return roster->engine->program->store_widths[store] > 0 ? transcript->tables[store].items
+                                                            : NULL;
 }
 
 static void board(tn_step *step, tn_flight *flight, tn_roster *roster, tn_sequence *sequence,

@@ -122,7 +122,8 @@ static tine_status take_request(tn_sequence *sequence, const tine_request *reque
     TN_TRY(take_endings(sequence, request, rules, error));
     if (series->index == 0) {
         tn_marks *boundaries = rules->takes_snapshots ? &series->boundaries : NULL;
-        TN_TRY(tn_prompt_encode(&series->prompt, NULL, boundaries, rules->tokenizer, &request->prompt, error));
+        TN_TRY(tn_prompt_encode(&series->prompt, NULL, boundaries, rules->tokenizer,
+                                &request->prompt, error));
     }
     TN_TRY(take_prompt(sequence, &series->prompt, request, rules, error));
     mark_prompt(sequence, &series->boundaries);

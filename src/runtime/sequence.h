@@ -20,7 +20,7 @@ typedef struct tn_sequence {
 
     tn_transcript *transcript; /* `own`, or a session's; it has room for the answer */
     tn_transcript own;
-    tn_marks marks; /* of its prompt */
+    tn_marks marks;   /* of its prompt */
     float *logits;    /* or NULL; if set, it takes the last row's, and nothing is sampled */
     int32_t scored;   /* prompt tokens whose logprobs have been asked for, or need not be */
     int32_t unread;   /* tokens being sampled in steps that are not yet collected */
@@ -46,8 +46,8 @@ typedef struct tn_sequence_rules {
 
 /* The sequences that are made of one request, in turn. Start from {0}. */
 typedef struct tn_sequence_series {
-    size_t index;     /* of the one to make, which is added to the request's seed */
-    tn_tokens prompt; /* tokenised for the first; the caller frees it, also after a failure */
+    size_t index;        /* of the one to make, which is added to the request's seed */
+    tn_tokens prompt;    /* tokenised for the first; the caller frees it, also after a failure */
     tn_marks boundaries; /* of its messages */
 } tn_sequence_series;
 

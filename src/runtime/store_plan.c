@@ -145,7 +145,8 @@ void tn_plan_stores(int32_t items[TN_STORE_COUNT], tn_cache_caps *caps, const tn
     add_shares(&planned, needs, snapshot, room - bytes_of(needs, planned),
                has_cache(needs) ? SNAPSHOT_SHARE : SESSION_SHARE);
     for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
-        items[store] = needs->item_bytes[store] ? (int32_t)TN_MIN(planned.of[store], MOST_ITEMS) : 0;
+        items[store] =
+            needs->item_bytes[store] ? (int32_t)TN_MIN(planned.of[store], MOST_ITEMS) : 0;
     }
     if (needs->item_bytes[TN_STORE_PAGES] == 0) {
         const int64_t all = needs->sequences * pages_for(needs, context);

@@ -104,7 +104,7 @@ def test_the_estimate_is_near_the_peak(tine, tmp_path, device, name):
     config = json.loads((CORPUS / "configs" / f"{name}.json").read_text())
     text = config.get("text_config", config)
     layers = 1 if "num_local_experts" in text else 6
-    text |= {"num_hidden_layers": layers, "vocab_size": 100_000}
+    text |= {"num_hidden_layers": layers, "vocab_size": 32_000}
     if "layer_types" in text:
         text["layer_types"] = text["layer_types"][:layers]
     path = tmp_path / "config.json"

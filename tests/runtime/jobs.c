@@ -16,9 +16,10 @@
 
 static const char *const configs[] = {
     /* LongRoPE, so that sequences which grow past 100 tokens are read again in mid-answer. */
-    [MODEL_PLAIN] = "{\"model_type\": \"phi3\", \"num_hidden_layers\": 2, " SIZES ","
-                    " \"original_max_position_embeddings\": 100, \"rope_scaling\": {\"type\":"
-                    " \"longrope\", \"short_factor\": [1, 1, 1, 1], \"long_factor\": [2, 3, 4, 5]}}",
+    [MODEL_PLAIN] =
+        "{\"model_type\": \"phi3\", \"num_hidden_layers\": 2, " SIZES ","
+        " \"original_max_position_embeddings\": 100, \"rope_scaling\": {\"type\":"
+        " \"longrope\", \"short_factor\": [1, 1, 1, 1], \"long_factor\": [2, 3, 4, 5]}}",
     [MODEL_WINDOWED] = "{" MISTRAL ", \"sliding_window\": 16}",
     [MODEL_SHARED_KV] = "{\"model_type\": \"gemma4_text\", \"num_hidden_layers\": 4, " SIZES ","
                         " \"layer_types\": [\"sliding_attention\", \"full_attention\","
@@ -174,7 +175,8 @@ static struct {
 } ahead;
 
 static bool uses_state(const tn_step_sequence *sequence, int32_t state, int32_t page_tokens) {
-    bool uses = state == sequence->state_to || (sequence->position > 0 && state == sequence->state_from);
+    bool uses =
+        state == sequence->state_to || (sequence->position > 0 && state == sequence->state_from);
     for (int32_t row = 0; row < sequence->row_count; row++) {
         uses = uses || state == tn_snapshot_after(sequence, sequence->position + row, page_tokens);
     }
@@ -206,7 +208,8 @@ static tine_status submit_ahead(void *device, const tn_plan *plan, const tn_step
     }
     for (int32_t i = 0; i < step->sequence_count; i++) {
         for (int32_t j = 0; j < step->sequence_count; j++) {
-            if (i != j && writes_over(&step->sequences[i], &step->sequences[j], plan->engine->program)) {
+            if (i != j &&
+                writes_over(&step->sequences[i], &step->sequences[j], plan->engine->program)) {
                 return TN_FAIL(error, TINE_DEVICE_ERROR, "sequence %d writes what %d uses", i, j);
             }
         }

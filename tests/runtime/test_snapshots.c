@@ -250,8 +250,8 @@ static void memory_that_vanishes_fails_only_what_cannot_fit_alone(void **state) 
     assert_int_equal(work.status, TINE_OUT_OF_MEMORY);
     assert_contains(work.error.message, model->engine.program->window ? "windowed" : "recurrent");
     const int32_t page = real_backend->page_tokens;
-    most_items[TN_STORE_WINDOW_PAGES] = TN_DIVIDE_UP(model->engine.program->window - 1, page) +
-                                        TN_DIVIDE_UP(CHUNK, page) + 1;
+    most_items[TN_STORE_WINDOW_PAGES] =
+        TN_DIVIDE_UP(model->engine.program->window - 1, page) + TN_DIVIDE_UP(CHUNK, page) + 1;
     most_items[TN_STORE_STATES] = 1;
     crowd(model, cold, state);
     tine_model_free(model);

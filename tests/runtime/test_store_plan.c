@@ -37,8 +37,8 @@ TEST(any_plan_is_within_the_room_and_runs_the_whole_context) {
         }
         assert_true(context > 0 && bytes <= room && bytes > room - 60 * MB);
         assert_true(items[TN_STORE_PAGES] * 64 >= context);
-        assert_true(!needs.window || items[TN_STORE_WINDOW_PAGES] * 64 >=
-                                         TN_MIN(context, needs.window - 1 + 2048));
+        assert_true(!needs.window ||
+                    items[TN_STORE_WINDOW_PAGES] * 64 >= TN_MIN(context, needs.window - 1 + 2048));
         assert_int_equal(items[TN_STORE_STATES] > 0, (used & 4) != 0);
     }
 }

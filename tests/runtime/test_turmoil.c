@@ -241,7 +241,9 @@ static tine_model_stats stir(void **state, turmoil how) {
     options.cache_bytes = 0;
     tine_model *alone = load_with(&options);
     const tine_model_info info = info_of(alone);
-    options.memory_bytes = info.needed_bytes + (how.contexts - 1) * (info.needed_bytes - info.weight_bytes - info.work_bytes);
+    options.memory_bytes =
+        info.needed_bytes +
+        (how.contexts - 1) * (info.needed_bytes - info.weight_bytes - info.work_bytes);
     options.cache_bytes = how.seed % 2 ? INT64_MAX : -1;
     tine_model *model = load_with(&options);
     if (how.runs_ahead) {
@@ -291,7 +293,8 @@ static void one_thread_with_many_streams(void **state) {
 
 static void many_threads(void **state) {
     for (uint64_t seed = 3; seed <= 4; seed++) {
-        const tine_model_stats stats = stir(state, (turmoil){seed, MOST_CLIENTS, seed == 3, 2, MOVES});
+        const tine_model_stats stats =
+            stir(state, (turmoil){seed, MOST_CLIENTS, seed == 3, 2, MOVES});
         assert_true(stats.evicted_tokens > 0 && stats.cached_tokens > 0);
     }
 }

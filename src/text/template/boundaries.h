@@ -16,7 +16,8 @@ static inline uint8_t tn_message_origin(uint32_t index, tn_chat_turn turn) {
     return (uint8_t)(ORIGIN_FIRST_MESSAGE + index % ORIGIN_CYCLE * TURN_KINDS + turn);
 }
 
-/* Finds the boundaries in a `from_message` that holds such origins, and leaves plain flags there. */
+/* Finds the boundaries in a `from_message` that holds such origins, and leaves plain flags there.
+ */
 void tn_chat_find_boundaries(tn_chat_prompt *prompt);
 
 #endif

@@ -42,7 +42,8 @@ static tn_py convert_array(tn_vm *vm, const tn_json *array, uint8_t origin) {
     return tn_py_array(PY_LIST, items, array->count);
 }
 
-static void copy_member(tn_vm *vm, tn_py dict, const tn_json *object, uint32_t index, uint8_t origin) {
+static void copy_member(tn_vm *vm, tn_py dict, const tn_json *object, uint32_t index,
+                        uint8_t origin) {
     tn_py_dict_set(vm, dict.dict, from_request(tn_py_string(object->keys[index])),
                    convert(vm, &object->items[index], origin));
 }

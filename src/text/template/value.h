@@ -43,8 +43,8 @@ typedef struct tn_py_store {
 typedef struct tn_py {
     uint8_t kind;
     uint8_t from_request; /* its origin, or 0; of a string, only if it has no store */
-    bool markup;       /* a string marked `safe`, which escapes what is added to it */
-    uint32_t length;   /* in bytes or items */
+    bool markup;          /* a string marked `safe`, which escapes what is added to it */
+    uint32_t length;      /* in bytes or items */
     union {
         int64_t integer;
         double real;
