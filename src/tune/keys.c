@@ -103,6 +103,41 @@ void tn_keys_free(tn_keys *keys) {
     *keys = (tn_keys){0};
 }
 
+void tn_key_decide(tn_key *key, int32_t winner, const tn_stage *stage) {
+    key->chosen = winner;
+    key->source = TINE_SOURCE_MEASURED;
+    key->stand_in = stage->stand_in;
+    key->scale = stage->scale;
+    key->unsaved = true;
+}
+
+static bool runs_same_race(const tn_key *key, const tn_key *other, tn_cast stand_in) {
+    tn_problem problem = other->posing.problem;
+    problem.context = key->posing.problem.context;
+    bool same = memcmp(&other->stand_in, &stand_in, sizeof stand_in) == 0 &&
+                tn_is_same_problem(&problem, &key->posing.problem) &&
+                other->candidate_count == key->candidate_count && other->fallback == key->fallback;
+    for (int32_t i = 0; same && i < key->candidate_count; i++) {
+        same = strcmp(other->candidates[i].name, key->candidates[i].name) == 0;
+    }
+    return same;
+}
+
+bool tn_key_borrow(tn_key *key, const tn_keys *keys, const tn_stage *stage) {
+    for (size_t index = 0; stage->stand_in.length > 0 && index < keys->count; index++) {
+        const tn_key *other = &keys->items[index];
+        if (runs_same_race(key, other, stage->stand_in)) {
+            for (int32_t i = 0; i < key->candidate_count; i++) {
+                key->candidates[i] = other->candidates[i];
+                key->candidates[i].seconds *= stage->scale / other->scale;
+            }
+            tn_key_decide(key, other->chosen, stage);
+            return true;
+        }
+    }
+    return false;
+}
+
 tn_key *tn_key_named(const tn_keys *keys, const char *text) {
     const tn_key *wanted = &(tn_key){.text = text};
     tn_key **found = bsearch(&wanted, keys->by_text, keys->count, sizeof(tn_key *), by_text);

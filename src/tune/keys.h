@@ -14,6 +14,9 @@ typedef struct tn_key {
     int32_t chosen;
     double estimate; /* the fallback's seconds */
     tine_choice_source source;
+    /* As in the tn_stage that it was measured on, since the tuner last began to measure. */
+    tn_cast stand_in;
+    double scale;
     bool missing; /* from the profile, even as an estimate */
     bool unsaved;
 } tn_key;
@@ -30,6 +33,13 @@ typedef struct tn_keys {
 /* Every key starts as missing, with the fallback chosen. */
 tine_status tn_keys_list(tn_keys *keys, const tn_engine *engine, tine_error *error);
 void tn_keys_free(tn_keys *keys);
+
+/* Marks the key as measured, once its candidates have their times. */
+void tn_key_decide(tn_key *key, int32_t winner, const tn_stage *stage);
+
+/* Long contexts share their stand-in. Gives the key the outcome of one that differs only in its
+ * context, if that had the same candidates and was measured on the same stage. */
+bool tn_key_borrow(tn_key *key, const tn_keys *keys, const tn_stage *stage);
 
 /* NULL if there is none. */
 tn_key *tn_key_named(const tn_keys *keys, const char *text);

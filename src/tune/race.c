@@ -425,9 +425,7 @@ static void record(tn_key *key, race *heat, int32_t winner) {
         key->candidates[i].seconds =
             entry->verdict == TINE_VERDICT_TIMED ? op_seconds_since(heat, i, 0, 0.5) : NAN;
     }
-    key->chosen = winner;
-    key->source = TINE_SOURCE_MEASURED;
-    key->unsaved = true;
+    tn_key_decide(key, winner, &heat->alone);
 }
 
 static tine_status hold_race(tn_key *key, race *heat, tine_error *error) {
@@ -484,10 +482,10 @@ static tine_status set_stages(race *heat, tine_error *error) {
     return status;
 }
 
-tine_status tn_race(tn_key *key, tn_track *track, tine_error *error) {
+tine_status tn_race(tn_key *key, const tn_keys *keys, tn_track *track, tine_error *error) {
     race heat = {.key = key, .track = track};
     tine_status status = set_stages(&heat, error);
-    if (status == TINE_OK) {
+    if (status == TINE_OK && !tn_key_borrow(key, keys, &heat.alone)) {
         status = hold_race(key, &heat, error);
     } else if (status == TINE_UNSUPPORTED) {
         status = TINE_OK;

@@ -29,7 +29,7 @@ static inline bool tn_has_costly_setup(const tn_kernel *kernel) {
 
 /* Leaves the key as it was if the race cannot end by the deadline. A candidate's failure is a
  * warning; only the fallback's, the device's or a lack of memory is an error. */
-tine_status tn_race(tn_key *key, tn_track *track, tine_error *error);
+tine_status tn_race(tn_key *key, const tn_keys *keys, tn_track *track, tine_error *error);
 
 /* Commits each store's first items and fills them with random numbers, unless that is done. */
 tine_status tn_track_fill(tn_track *track, const int32_t items[TN_STORE_COUNT], tine_error *error);

@@ -178,7 +178,10 @@ static tn_cast stand_in(tn_stage *stage, const tn_stage_request *request) {
     const double whole = work_of(request->engine, op, roles).operations;
     const int32_t seen = window ? TN_MIN(roles.length, window) : roles.length;
     const int32_t length = TN_MAX((int32_t)(request->share * seen), SHORTEST_STAND_IN);
-    roles.length = length < seen ? length : roles.length;
+    if (length < seen) {
+        roles.length = length;
+        stage->stand_in = stage->shape.decode ? (tn_cast){0} : roles;
+    }
     stage->share = work_of(request->engine, op, roles).operations / whole;
     stage->scale = 1 / stage->share;
     return roles;

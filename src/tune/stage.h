@@ -19,6 +19,7 @@ typedef struct tn_stage {
     int32_t items[TN_STORE_COUNT];        /* real ones, which must hold random numbers */
     int32_t columns;                      /* as in tn_trial */
     tn_routes routes; /* of experts ops that run without their router; else it has no rows */
+    tn_cast stand_in; /* of a prefill that is timed on a shorter context; else it has no length */
     double share;     /* of the problem's work that a trial does */
     double scale; /* from a trial's time to the problem's, where the back end does not see to it */
 } tn_stage;
@@ -26,8 +27,9 @@ typedef struct tn_stage {
 typedef struct tn_stage_request {
     const tn_engine *engine;
     const tn_posing *posing;
-    int32_t length; /* of each sequence; 0: the middle of the lengths that the shape stands for */
-    double share;   /* of the work that is worth doing to time it, at most 1 */
+    int32_t length;   /* of each sequence; 0: the middle of the lengths that the shape stands for */
+    tn_cast stand_in; /* of a prefill that is timed on a shorter context; else it has no length */
+    double share;     /* of the work that is worth doing to time it, at most 1 */
     int32_t threads;
     size_t store_bytes; /* that a trial may touch, of each store */
 } tn_stage_request;

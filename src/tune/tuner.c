@@ -98,8 +98,9 @@ static int32_t families_in(const ranked_key *queue, size_t count) {
 }
 
 /* Each family gets an equal part of the time that is left when its turn comes. */
-static tine_status race_in_order(tn_track *track, const ranked_key *queue, size_t count, double end,
+static tine_status race_in_order(tn_tuner *tuner, const ranked_key *queue, size_t count, double end,
                                  const tn_listener *progress, tine_error *error) {
+    tn_track *track = &tuner->track;
     for (size_t i = 0; i < count; i++) {
         const double now = track->clock();
         if (i == 0 || queue[i].key->family != queue[i - 1].key->family) {
@@ -107,7 +108,7 @@ static tine_status race_in_order(tn_track *track, const ranked_key *queue, size_
         }
         if (now < track->deadline) {
             TN_TRY(tn_report_progress(progress, isinf(end) ? (double)i / (double)count : 1, error));
-            TN_TRY(tn_race(queue[i].key, track, error));
+            TN_TRY(tn_race(queue[i].key, &tuner->keys, track, error));
         }
     }
     return TINE_OK;
@@ -139,13 +140,14 @@ static tine_status measure_missing(tn_tuner *tuner, double end, const tn_listene
     }
     size_t count = 0;
     for (tn_key *key = keys->items; key < keys->items + keys->count; key++) {
+        key->stand_in = (tn_cast){0};
         if (key->missing) {
             queue[count++] = (ranked_key){key, cost_of(key, tuner->track.engine)};
         }
     }
     qsort(queue, count, sizeof *queue, by_family_then_cost);
     memset(tuner->track.filled, 0, sizeof tuner->track.filled);
-    tine_status status = race_in_order(&tuner->track, queue, count, end, progress, error);
+    tine_status status = race_in_order(tuner, queue, count, end, progress, error);
     if (status == TINE_OK && tuner->thorough && tuner->track.engine->backend->overlaps) {
         status = tn_audit_winners(keys, &tuner->track, progress, error);
     }

@@ -86,7 +86,7 @@ def test_experts_and_routing_are_tuned_and_remembered(tine, config, device):
         kernels = {item["name"].split()[0] for item in key["candidates"] if item["seconds"] > 0}
         sorting = {"sorted_apart", "sorted", "grouped"} if text in routing else set()
         assert kernels == {"unsorted"} | sorting
-        assert key["fallback"].startswith("unsorted") == (text not in routing[-2:])
+        assert key["fallback"].startswith("unsorted") == (text != routing[-1])  # 96 routes, not 48
 
     (path,) = profiles(tine)
     stored = json.loads(path.read_text())

@@ -1,4 +1,6 @@
 /* What the tuner stages, for programs with any ops and stores. The fake device checks each step. */
+#include <stdio.h>
+
 #include "support/unit.h"
 #include "tune/fake_device.h"
 #include "tune/odd_programs.h"
@@ -283,6 +285,39 @@ static void watch_experts(session *test, traffic *seen, int32_t rows, double est
     require(seen->trials > FAKE_KERNELS);
 }
 
+static void count_long_prefills(const tn_trial *trial, const float *scores, void *user) {
+    (void)scores;
+    const tn_problem *problem = &trial->choices->problem;
+    *(int *)user += problem->op == TN_OP_ATTENTION && problem->rows == 2 && !problem->fragmented &&
+                    problem->context >= 2048;
+}
+
+/* Two rows at the end of n tokens see 2n - 1 of them, and the stand-in has 1024. */
+TEST(long_contexts_share_one_race_and_scale_its_times) {
+    int trials[2] = {0};
+    for (int longer = 0; longer < 2; longer++) {
+        fake_reset();
+        fake.estimate = 1;
+        fake.on_trial = count_long_prefills;
+        fake.user = &trials[longer];
+        session test = {.program = mixture_program((mixture){1, 4, 2, .window = 0})};
+        tune(&test, (tn_limits){2, 1, 1, longer ? 8192 : 2048, {128}});
+        for (int32_t context = 2048; context <= test.engine.limits.context; context *= 2) {
+            char text[128];
+            snprintf(text, sizeof text,
+                     "in=32 heads=2 kv_heads=1 head_size=8 page=64 kv_bits=16 causal batch=1 "
+                     "queries=2 context=%d",
+                     context);
+            const tine_tuning_key *key = key_named(&test, "batched_prefill", text);
+            assert_true(key->chosen == RIVAL && key->source == TINE_SOURCE_MEASURED);
+            const double scale = (2 * 0.75 * context - 1) / (2 * 1024 - 1);
+            assert_true(fabs(key->candidates[RIVAL].seconds - 80e-6 * scale) < 1e-9);
+        }
+        end(&test);
+    }
+    assert_true(trials[0] > 0 && trials[1] == trials[0]);
+}
+
 #define EXPERTS_KEY "experts=129 top_k=9 width=32 inner=64 format=bf16 silu"
 
 /* The fake device reads 1e10 bytes a second, which bounds so few rows. */
@@ -337,6 +372,7 @@ int main(void) {
         cmocka_unit_test(every_problem_that_a_step_poses_is_visited),
         cmocka_unit_test(a_window_is_timed_full_on_no_more_pages_than_it_needs),
         cmocka_unit_test(whole_steps_shrink_to_the_stores),
+        cmocka_unit_test(long_contexts_share_one_race_and_scale_its_times),
         cmocka_unit_test(few_rows_meet_cold_experts_and_the_limit_counts_those),
         cmocka_unit_test(routing_is_skewed_and_a_stand_in_keeps_each_experts_rows),
     };
