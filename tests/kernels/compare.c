@@ -166,11 +166,12 @@ static int report_steps(const expectation *expect, const float *expected, const 
         if (wrong > 0) {
             const origin *start = &expect->origins[first_wrong];
             const origin *peak = &expect->origins[worst_at / expect->width];
-            printf("  step %d: %zu of %zu rows are off, from sequence %d position %d on; by %.3g at "
-                   "sequence %d position %d, whose column %zu is %g, not %g\n",
-                   step, wrong, row - first, start->sequence, start->position, worst,
-                   peak->sequence, peak->position, worst_at % expect->width,
-                   expect->actual[worst_at], expected[worst_at]);
+            printf(
+                "  step %d: %zu of %zu rows are off, from sequence %d position %d on; by %.3g at "
+                "sequence %d position %d, whose column %zu is %g, not %g\n",
+                step, wrong, row - first, start->sequence, start->position, worst, peak->sequence,
+                peak->position, worst_at % expect->width, expect->actual[worst_at],
+                expected[worst_at]);
             failures++;
         }
     }

@@ -26,7 +26,8 @@ static void add_delta(tn_builder *builder, int32_t stream, const delta_case *tes
     tn_delta delta = {test->key_heads, test->value_heads, test->key_size, test->value_size,
                       test->tap_count};
     const int32_t channels = tn_delta_channels(&delta);
-    delta.taps = seeded_vector(builder, channels * test->tap_count, 1.5f / (float)test->tap_count, 0.5f);
+    delta.taps =
+        seeded_vector(builder, channels * test->tap_count, 1.5f / (float)test->tap_count, 0.5f);
     delta.log_rates = seeded_vector(builder, test->value_heads, centers[test->decay],
                                     test->decay == MIXED ? 2 : 1);
     delta.time_biases = seeded_vector(builder, test->value_heads, 0.5f, 1);
@@ -59,17 +60,24 @@ static void check_cases(void **state, const delta_case *cases, size_t count,
 /* By a sequence's length, the rig has some of these steps work in place, and others not. */
 void recurs_in_mixed_steps(void **state) {
     static const script_step script[] = {
-        {{1}},          {{1}},    {{1, 1, 1}},          {{2, 2}}, {{1, 1}}, {{40, 1, 3}},
-        {{1, 0, 1, 1}}, {{150}},  {{1, 59, 0, 1, 64}},  {{1, 1, 1, 1, 1}},  {{0, 0, 0, 0, 17}},
-        {{1}},          {{0}},
+        {{1}},
+        {{1}},
+        {{1, 1, 1}},
+        {{2, 2}},
+        {{1, 1}},
+        {{40, 1, 3}},
+        {{1, 0, 1, 1}},
+        {{150}},
+        {{1, 59, 0, 1, 64}},
+        {{1, 1, 1, 1, 1}},
+        {{0, 0, 0, 0, 17}},
+        {{1}},
+        {{0}},
     };
     static const delta_case cases[] = {
-        {"odd heads", 3, 3, 22, 18, 4, MIXED},
-        {"grouped heads", 2, 6, 34, 50, 3, SLOW},
-        {"one tap", 4, 4, 16, 32, 1, MIXED},
-        {"two taps", 3, 6, 64, 10, 2, FAST},
-        {"heads of 128", 1, 2, 128, 128, 4, SLOW},
-        {"fast heads of 128", 2, 4, 128, 128, 4, FAST},
+        {"odd heads", 3, 3, 22, 18, 4, MIXED},     {"grouped heads", 2, 6, 34, 50, 3, SLOW},
+        {"one tap", 4, 4, 16, 32, 1, MIXED},       {"two taps", 3, 6, 64, 10, 2, FAST},
+        {"heads of 128", 1, 2, 128, 128, 4, SLOW}, {"fast heads of 128", 2, 4, 128, 128, 4, FAST},
     };
     check_cases(state, cases, TN_COUNT(cases), script);
 }

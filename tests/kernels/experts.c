@@ -69,19 +69,26 @@ static int check_experts(tine_device device, const experts_case *test, const scr
         scores = gather_exactly(&builder, scores);
         residual = test->residual ? stream : TN_NONE;
     }
-    tn_experts experts = {scores, test->routed, test->top_k, test->shared, test->renormalises,
-                          .activation = test->activation, .limit = BINDING_LIMIT,
+    tn_experts experts = {scores,
+                          test->routed,
+                          test->top_k,
+                          test->shared,
+                          test->renormalises,
+                          .activation = test->activation,
+                          .limit = BINDING_LIMIT,
                           .residual = residual};
     experts.scales = test->scales ? seeded_vector(&builder, test->routed, 1, 0.5f) : TN_NONE;
     experts.norm = seeded_norm(&builder, TN_NORM_RMS, test->width, TN_BF16);
     experts.up = seeded_matrix(&builder, count * 2 * test->inner, test->width, test->format);
     experts.down = seeded_matrix(&builder, count * test->width, test->inner, test->format);
-    experts.up_bias = test->bias ? seeded_bias(&builder, count * 2 * test->inner, TN_BF16) : TN_NONE;
+    experts.up_bias =
+        test->bias ? seeded_bias(&builder, count * 2 * test->inner, TN_BF16) : TN_NONE;
     experts.down_bias = test->bias ? seeded_bias(&builder, count * test->width, TN_BF16) : TN_NONE;
     tn_build_experts(&builder, stream, experts);
-    const int failures = compare_with_ref(device, &builder,
-                                          &(kernel_case){test->name, TN_OP_EXPERTS, script,
-                                                         ROUNDING_TOLERANCE, test->routing == BROKEN});
+    const int failures =
+        compare_with_ref(device, &builder,
+                         &(kernel_case){test->name, TN_OP_EXPERTS, script, ROUNDING_TOLERANCE,
+                                        test->routing == BROKEN});
     munmap(table, bytes);
     return failures;
 }

@@ -19,7 +19,6 @@ void embeds_exactly(void **state) {
     assert_int_equal(failures, 0);
 }
 
-
 enum {
     SOURCE_WIDTH = 24,
 };
@@ -63,7 +62,8 @@ static int check_merge(tine_device device, const merge_case *test) {
         norms[i] = seeded_norm(&builder, test->norms[i] ? TN_NORM_RMS : TN_NORM_NONE,
                                test->norm_width ? test->norm_width : test->width, TN_BF16);
     }
-    tn_merge merge = {norms[0], test->norm_width, TN_NONE, norms[1], norms[2], TN_NONE, test->scale};
+    tn_merge merge = {norms[0], test->norm_width, TN_NONE,    norms[1],
+                      norms[2], TN_NONE,          test->scale};
     merge.residual =
         some_value(&builder, test->residual, test->width, test->per_output && !test->gathers);
     merge.other = some_value(&builder, test->other, test->width, test->per_output);

@@ -44,7 +44,7 @@ int32_t embed_tokens(tn_builder *builder, int32_t width, tn_format format) {
 }
 
 tn_linear normed_linear(tn_builder *builder, tn_norm_kind norm, int32_t in, int32_t rows,
-                               tn_format format, bool bias) {
+                        tn_format format, bool bias) {
     const int32_t weight = seeded_matrix(builder, rows, in, format);
     tn_linear linear = tn_linear_of(weight, bias ? seeded_bias(builder, rows, format) : TN_NONE);
     linear.norm = seeded_norm(builder, norm, in, format);

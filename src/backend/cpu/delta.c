@@ -1,5 +1,5 @@
-/* The delta op. A task takes one key head of one sequence, with the value heads that use it, through
- * all of its rows, so its state stays in the core's cache and no other task touches it. */
+/* The delta op. A task takes one key head of one sequence, with the value heads that use it,
+ * through all of its rows, so its state stays in the core's cache and no other task touches it. */
 #include "backend/cpu/device.h"
 
 typedef struct delta_job {
@@ -82,9 +82,11 @@ static double estimate(const void *state, const tn_choice *choice) {
            TN_MIN(device->threads, problem->sequences * problem->kv_heads);
 }
 
-#define DELTA_KERNEL(kernel_name) \
-    { .name = (kernel_name), .op = TN_OP_DELTA, .configs = configs, .estimate = estimate, \
-      .scratch = scratch, .launch = launch, }
+#define DELTA_KERNEL(kernel_name)                                                                  \
+    {                                                                                              \
+        .name = (kernel_name), .op = TN_OP_DELTA, .configs = configs, .estimate = estimate,        \
+        .scratch = scratch, .launch = launch,                                                      \
+    }
 
 const tn_kernel tn_cpu_recurrent_delta_kernel = DELTA_KERNEL("recurrent");
 const tn_kernel tn_cpu_chunked_delta_kernel = DELTA_KERNEL("chunked");

@@ -116,7 +116,8 @@ static void run_band(const pass *work, tn_cpu_tile piece, const tn_cpu_groups *g
     for (int32_t group = 0; group < groups->count; group++) {
         const int32_t first = tn_cpu_group_start(groups, group);
         const int32_t end = tn_cpu_group_start(groups, group + 1);
-        const size_t kept = (size_t)(piece.first + first) * weight->matrix_bands + band * (end - first);
+        const size_t kept =
+            (size_t)(piece.first + first) * weight->matrix_bands + band * (end - first);
         float *sums =
             work->multiplies && work->finishes ? passing : work->job->sums + kept * TN_CPU_BAND;
         if (work->finishes) {
@@ -331,9 +332,12 @@ static double estimate(const void *state, const tn_choice *choice) {
     return scheme_of(choice) == (sorts ? SORTED : UNSORTED) ? usual : fmax(own, usual) * 1.05;
 }
 
-#define EXPERTS_KERNEL(kernel_name, kind, ...) \
-    { .name = (kernel_name), .op = TN_OP_EXPERTS, .variant = &(const scheme){kind}, \
-      .configs = configs, .estimate = estimate, .scratch = scratch, .launch = launch, __VA_ARGS__ }
+#define EXPERTS_KERNEL(kernel_name, kind, ...)                                                     \
+    {                                                                                              \
+        .name = (kernel_name), .op = TN_OP_EXPERTS, .variant = &(const scheme){kind},              \
+        .configs = configs, .estimate = estimate, .scratch = scratch, .launch = launch,            \
+        __VA_ARGS__                                                                                \
+    }
 
 const tn_kernel tn_cpu_unsorted_experts_kernel =
     EXPERTS_KERNEL("unsorted", UNSORTED, .parameter_names = {"native", "products"});

@@ -79,7 +79,8 @@ static inline void tn_cpu_look_ahead(tn_cpu_operands *operands, const tn_cpu_gro
                                      const tn_cpu_weight *weight, int32_t pass, int32_t passes) {
     const size_t near = 8 << 10; /* any nearer, and prefetches get in the way of the hardware's */
     const size_t next = weight->band_bytes + weight->band_bytes * pass / passes;
-    operands->ahead = operands->band + (groups->rows <= groups->routines->one_pass_rows ? near : next);
+    operands->ahead =
+        operands->band + (groups->rows <= groups->routines->one_pass_rows ? near : next);
     operands->ahead_stride = TN_DIVIDE_UP(operands->step_stride, passes);
 }
 

@@ -25,8 +25,9 @@ typedef struct tn_cpu_routing {
     int32_t tile_count;
 } tn_cpu_routing;
 
-/* Picks each row's experts. With a `tile_routes` of 0, routes stay in their order, each a tile. Else
- * they are sorted by expert, and each expert's are cut into equal tiles of at most that many. */
+/* Picks each row's experts. With a `tile_routes` of 0, routes stay in their order, each a tile.
+ * Else they are sorted by expert, and each expert's are cut into equal tiles of at most that many.
+ */
 void tn_cpu_route_rows(tn_cpu_routing *routing, const tn_cpu_device *device, const tn_op *op,
                        int32_t tile_routes);
 

@@ -40,7 +40,7 @@ typedef struct tn_cpu_operands {
     const char *band;
     size_t step_stride; /* in bytes */
     int32_t rows;
-    int32_t words;   /* in a row of the input */
+    int32_t words; /* in a row of the input */
     tn_cpu_band_part part;
     bool accumulate; /* adds to the sums */
     /* Memory to fetch meanwhile, and how many bytes of it with each step. */

@@ -53,7 +53,8 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
                           tine_error *error) {
     (void)error;
     const tn_cpu_device *device = state;
-    tn_pool_run(device->pool, tn_cpu_rows(device, op), op->kind == TN_OP_MERGE ? merge_row : gate_row,
+    tn_pool_run(device->pool, tn_cpu_rows(device, op),
+                op->kind == TN_OP_MERGE ? merge_row : gate_row,
                 &(row_job){device, op, choice->problem.out});
     return TINE_OK;
 }

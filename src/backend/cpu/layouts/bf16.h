@@ -23,7 +23,8 @@ UNSANITIZED static inline vec bf16_read(const char *step, int word, int row) {
     return (vec)(row / LANES % 2 == 0 ? pairs << 16 : pairs & 0xffff0000);
 }
 
-static const tile_reader bf16_reader = {1, BF16_STEP_BYTES, bf16_read, .multiply_add = multiply_add_floats};
+static const tile_reader bf16_reader = {1, BF16_STEP_BYTES, bf16_read,
+                                        .multiply_add = multiply_add_floats};
 
 static void bf16_add_row(float *out, const char *band, int32_t row, int32_t columns) {
     add_row_with(bf16_reader, out, band, row, columns);

@@ -19,7 +19,8 @@ UNSANITIZED static inline vec bf16_read(const char *step, int word, int row) {
     return (vec)(word == 0 ? pairs << 16 : pairs & 0xffff0000);
 }
 
-static const tile_reader bf16_reader = {2, BF16_STEP_BYTES, bf16_read, .multiply_add = multiply_add_floats};
+static const tile_reader bf16_reader = {2, BF16_STEP_BYTES, bf16_read,
+                                        .multiply_add = multiply_add_floats};
 
 static void bf16_add_row(float *out, const char *band, int32_t row, int32_t columns) {
     add_row_with(bf16_reader, out, band, row, columns);
@@ -34,7 +35,8 @@ UNSANITIZED static inline vec bf16_read_pairs(const char *step, int word, int ro
     return vec_load(step + 4 * row);
 }
 
-static const tile_reader bf16_pair_reader = {1, BF16_STEP_BYTES, bf16_read_pairs, .multiply_add = multiply_add_pairs};
+static const tile_reader bf16_pair_reader = {1, BF16_STEP_BYTES, bf16_read_pairs,
+                                             .multiply_add = multiply_add_pairs};
 
 UNSANITIZED static void bf16_multiply_pairs(const tn_cpu_operands *operands) {
     multiply_with(bf16_pair_reader, operands);

@@ -17,7 +17,8 @@ UNSANITIZED static inline vec f16_read(const char *step, int word, int row) {
     return vec_load_f16(step + 2 * row);
 }
 
-static const tile_reader f16_reader = {1, F16_STEP_BYTES, f16_read, .multiply_add = multiply_add_floats};
+static const tile_reader f16_reader = {1, F16_STEP_BYTES, f16_read,
+                                       .multiply_add = multiply_add_floats};
 
 static void f16_add_row(float *out, const char *band, int32_t row, int32_t columns) {
     add_row_with(f16_reader, out, band, row, columns);

@@ -17,7 +17,8 @@ UNSANITIZED static inline vec f32_read(const char *step, int word, int row) {
     return vec_load(step + 4 * row);
 }
 
-static const tile_reader f32_reader = {1, F32_STEP_BYTES, f32_read, .multiply_add = multiply_add_floats};
+static const tile_reader f32_reader = {1, F32_STEP_BYTES, f32_read,
+                                       .multiply_add = multiply_add_floats};
 
 static void f32_add_row(float *out, const char *band, int32_t row, int32_t columns) {
     add_row_with(f32_reader, out, band, row, columns);

@@ -39,7 +39,8 @@ static void mxfp4_pack(char *band, const char *rows, int32_t columns) {
 }
 
 UNSANITIZED static inline vec mxfp4_read(const char *run, int word, int row) {
-    return vec_from_e2m1((vec)((vec_bits)vec_load(run + 4 * row) >> (word / 2 * 4 + word % 2 * 16)));
+    return vec_from_e2m1(
+        (vec)((vec_bits)vec_load(run + 4 * row) >> (word / 2 * 4 + word % 2 * 16)));
 }
 
 UNSANITIZED static inline vec mxfp4_read_scales(const char *scales, int row) {
@@ -47,7 +48,8 @@ UNSANITIZED static inline vec mxfp4_read_scales(const char *scales, int row) {
 }
 
 static const tile_reader mxfp4_reader = {
-    MXFP4_RUN_COLUMNS, MXFP4_RUN_BYTES, mxfp4_read, multiply_add_floats, MXFP4_RUNS, mxfp4_read_scales,
+    MXFP4_RUN_COLUMNS,   MXFP4_RUN_BYTES, mxfp4_read,
+    multiply_add_floats, MXFP4_RUNS,      mxfp4_read_scales,
 };
 
 UNSANITIZED static void mxfp4_multiply(const tn_cpu_operands *operands) {
@@ -60,7 +62,8 @@ UNSANITIZED static inline vec mxfp4_read_pairs(const char *run, int word, int ro
 }
 
 static const tile_reader mxfp4_pair_reader = {
-    MXFP4_RUN_COLUMNS / 2, MXFP4_RUN_BYTES, mxfp4_read_pairs, multiply_add_pairs, MXFP4_RUNS, mxfp4_read_scales,
+    MXFP4_RUN_COLUMNS / 2, MXFP4_RUN_BYTES, mxfp4_read_pairs,
+    multiply_add_pairs,    MXFP4_RUNS,      mxfp4_read_scales,
 };
 
 UNSANITIZED static void mxfp4_multiply_pairs(const tn_cpu_operands *operands) {

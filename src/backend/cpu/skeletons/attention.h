@@ -69,7 +69,8 @@ static void rotate(float *restrict first, float *restrict second, const float *t
 
 static inline const float *input_head(const tn_cpu_attention *attention, int32_t row,
                                       int32_t head) {
-    return attention->input + (size_t)row * attention->input_width + head * attention->op->head_size;
+    return attention->input + (size_t)row * attention->input_width +
+           head * attention->op->head_size;
 }
 
 /* Norms and rotates a query or key head. */

@@ -1,5 +1,5 @@
-/* The gated delta rule, a block of tokens at a time. With S the matrix before the block, and d(i, j)
- * the product of the decays after token j up to token i, token i makes
+/* The gated delta rule, a block of tokens at a time. With S the matrix before the block, and d(i,
+ * j) the product of the decays after token j up to token i, token i makes
  *
  *   u[i] = strength[i] * (v[i] - d(i, -1) S^T k[i] - the sum over j < i of d(i, j) k[i].k[j] u[j])
  *   o[i] = d(i, -1) S^T q[i] + the sum over j <= i of d(i, j) q[i].k[j] u[j]
@@ -35,7 +35,7 @@ typedef struct token_block {
     float keys[BLOCK_TOKENS][DELTA_SIZE];
     float query_group[BLOCK_TOKENS * DELTA_SIZE];
     float key_group[BLOCK_TOKENS * DELTA_SIZE];
-    float values[BLOCK_TOKENS][DELTA_SIZE]; /* of one head, whose outputs then replace them */
+    float values[BLOCK_TOKENS][DELTA_SIZE];       /* of one head, whose outputs then replace them */
     float query_dots[BLOCK_TOKENS][BLOCK_TOKENS]; /* with the keys */
     float key_dots[BLOCK_TOKENS][BLOCK_TOKENS];
     float decays[BLOCK_TOKENS][BLOCK_TOKENS + 1]; /* d(i, j) is at [i][j + 1] */
@@ -83,7 +83,8 @@ enum {
 
 static inline channel_run channels_of(const recurrence *run, int kind) {
     const tn_delta *op = run->delta->op;
-    const int32_t count = kind == VALUE_CHANNELS ? value_heads_each(op) * op->value_size : op->key_size;
+    const int32_t count =
+        kind == VALUE_CHANNELS ? value_heads_each(op) * op->value_size : op->key_size;
     return (channel_run){kind * op->key_heads * op->key_size + run->key_head * count, count};
 }
 
@@ -144,7 +145,7 @@ INLINE float dot_heads(const float *a, const float *b, int32_t size) {
 
 /* Scales a query or key head to `length`, and copies it to row `row` of a group. */
 static void scale_head(float *head, float *group, const token_block *block, int32_t row,
-                      int32_t size, float length) {
+                       int32_t size, float length) {
     const float scale = length / sqrtf(dot_heads(head, head, size) + 1e-6f);
     for (int32_t at = 0; at < size; at += LANES) {
         const vec scaled = vec_load(head + at) * scale;
@@ -207,7 +208,8 @@ INLINE void solve_vector(vec *changes, token_block *block, const float *by_keys,
         changes[i] = vec_of(0);
         if (i < count) {
             const float *decays = block->decays[i];
-            vec change = vec_load(block->values[i] + element) - decays[0] * vec_load(by_keys + i * CHUNK);
+            vec change =
+                vec_load(block->values[i] + element) - decays[0] * vec_load(by_keys + i * CHUNK);
             vec out = decays[0] * vec_load(by_queries + i * CHUNK);
             UNROLLED for (int j = 0; j < i; j++) {
                 change -= decays[j + 1] * block->key_dots[i][j] * changes[j];

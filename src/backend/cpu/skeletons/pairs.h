@@ -23,9 +23,11 @@ UNSANITIZED static double exercise_pairs(int32_t rounds) {
     return 2 * exercise_with((tile_reader){.multiply_add = multiply_add_pairs}, rounds);
 }
 
-#define PAIRED_PRODUCT(multiply_function) \
-    { .word_columns = 2, .multiply_adds_a_cycle = 2 * MULTIPLY_ADDS_A_CYCLE, \
-      .encode = encode_pairs, .multiply = (multiply_function), .exercise = exercise_pairs, }
+#define PAIRED_PRODUCT(multiply_function)                                                          \
+    {                                                                                              \
+        .word_columns = 2, .multiply_adds_a_cycle = 2 * MULTIPLY_ADDS_A_CYCLE,                     \
+        .encode = encode_pairs, .multiply = (multiply_function), .exercise = exercise_pairs,       \
+    }
 #endif
 
 #endif

@@ -35,8 +35,9 @@ INLINE size_t word_at(int32_t rows, int32_t row, int32_t at) {
 
 /* A tile is `vectors` vectors' worth of the band's rows from `first` on. Its sizes are constants
  * wherever this is compiled, so the arrays are registers. */
-UNSANITIZED INLINE void multiply_step(tile_reader reader, vec sums[][BAND_VECTORS], const char *step,
-                                      const float *in, int first, int rows, int vectors) {
+UNSANITIZED INLINE void multiply_step(tile_reader reader, vec sums[][BAND_VECTORS],
+                                      const char *step, const float *in, int first, int rows,
+                                      int vectors) {
     UNROLLED for (int word = 0; word < reader.step_words; word++) {
         vec weights[BAND_VECTORS];
         UNROLLED for (int v = 0; v < vectors; v++) {
