@@ -28,7 +28,9 @@ typedef struct tn_problem {
     /* linear and experts */
     int32_t bias;
     int32_t activation;
+    int32_t ordered;
     /* linear */
+    int32_t first_column;
     int32_t norm; /* tn_norm_kind */
     int32_t precise_input;
     int32_t gated;
@@ -39,6 +41,7 @@ typedef struct tn_problem {
     int32_t experts; /* the shared one included, as it is in `top_k` */
     int32_t top_k;
     int32_t inner;
+    int32_t down_format;
     /* attention, and delta, whose heads are its value heads and whose KV heads its key heads */
     int32_t decode;
     int32_t sequences;

@@ -77,6 +77,9 @@ tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_sh
         problem.format = program->weights[op->embed.table].format;
     } else if (op->kind == TN_OP_LINEAR) {
         problem.format = program->weights[op->linear.weight].format;
+        problem.out = tn_linear_width(program, &op->linear);
+        problem.first_column = op->linear.first_column;
+        problem.ordered = op->linear.order != TN_NONE;
         problem.norm = op->linear.norm.kind;
         problem.precise_input = program->values[op->input].precise;
         problem.bias = op->linear.bias != TN_NONE;
@@ -106,6 +109,8 @@ tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_sh
         problem.activation = experts->activation;
         problem.experts = experts->routed + experts->shared;
         problem.top_k = experts->top_k + experts->shared;
+        problem.down_format = program->weights[experts->down].format;
+        problem.ordered = experts->up_order != TN_NONE || experts->down_order != TN_NONE;
         problem.inner = program->weights[experts->down].columns;
     } else if (op->kind == TN_OP_DELTA) {
         problem.decode = shape->decode;

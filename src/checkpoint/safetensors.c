@@ -20,7 +20,7 @@ static tn_format format_named(const char *name) {
             return (tn_format)format;
         }
     }
-    return TN_FORMAT_COUNT;
+    return TN_NO_FORMAT;
 }
 
 static bool read_sizes(int64_t *out, const tn_json *array, uint32_t fewest, uint32_t most) {
@@ -56,7 +56,7 @@ static tine_status read_entry(tn_tensor *tensor, const tn_json *entry, tn_str da
             return TN_FAIL(error, TINE_BAD_FILE, "its shape overflows");
         }
     }
-    if ((is_bytes || tensor->format != TN_FORMAT_COUNT) && needed != offsets[1] - offsets[0]) {
+    if ((is_bytes || tensor->format != TN_NO_FORMAT) && needed != offsets[1] - offsets[0]) {
         return TN_FAIL(error, TINE_BAD_FILE,
                        "its shape needs %" PRId64 " bytes, but data_offsets span %" PRId64, needed,
                        offsets[1] - offsets[0]);

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "format/format.h"
+#include "format/weight.h"
 
 #define TN_MAX_RANK 8
 
@@ -12,10 +12,13 @@ typedef struct tn_tensor {
     const char *name;
     const char *file;
     const char *stored_type; /* as the container names it */
-    tn_format format;        /* TN_FORMAT_COUNT if Tine has none for the type */
+    tn_format format;        /* TN_NO_FORMAT if Tine has none for the type */
     int32_t rank;
     int64_t shape[TN_MAX_RANK];
     tn_str bytes; /* in the mapped file */
+    /* An importer puts one such tensor, of the weight's own name and shape, in place of those that
+     * hold it. Its rows run through all sizes but the last, and it has no `bytes`. */
+    const tn_source *source;
     bool accounted_for;
 } tn_tensor;
 

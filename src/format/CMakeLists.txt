@@ -1,1 +1,1 @@
-tine_add_part(format SOURCES format.c weight.c)
+tine_add_part(format SOURCES format.c quantised.c weight.c)

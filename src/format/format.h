@@ -2,66 +2,65 @@
 #ifndef TN_FORMAT_H
 #define TN_FORMAT_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
-typedef enum tn_format {
+#include "base/random.h"
+
+/* For what kernels on a GPU call too. */
+#define TN_SHARED static inline TN_HOST_DEVICE
+
+/* One of these, or what TN_QUANTISED makes. */
+typedef int32_t tn_format;
+
+enum {
+    TN_NO_FORMAT = -1,
     TN_F32,
     TN_F16,
     TN_BF16,
-    TN_MXFP4, /* as tn_mxfp4_block */
-    TN_FORMAT_COUNT
-} tn_format;
+    TN_FLOAT_FORMAT_COUNT
+};
 
-/* The formats before this one store each number by itself. */
-#define TN_FLOAT_FORMAT_COUNT TN_MXFP4
+typedef struct tn_format_text {
+    char text[32];
+} tn_format_text;
 
-#define TN_MXFP4_BLOCK 32
+/* Such as "bf16", or "uint4_g64_bf16_offset". */
+tn_format_text tn_format_name(tn_format format);
 
-/* Number i is the E2M1 code in the low (i even) or high half of codes[i / 2], times
- * 2^(scale - 127). */
-typedef struct tn_mxfp4_block {
-    uint8_t scale;
-    uint8_t codes[TN_MXFP4_BLOCK / 2];
-} tn_mxfp4_block;
+/* The least that a row of so many numbers takes, in whole bytes for its codes and for its factors. */
+size_t tn_format_bytes(tn_format format, size_t columns);
 
-const char *tn_format_name(tn_format format);
-
-/* Here and below, `count` is a whole number of the format's blocks. */
-static inline size_t tn_format_bytes(tn_format format, size_t count) {
-    return format == TN_MXFP4 ? count / TN_MXFP4_BLOCK * sizeof(tn_mxfp4_block)
-                              : count * (format == TN_F32 ? 4 : 2);
-}
-
-/* Neither needs its stored side to be aligned. Encoding is for the float formats, and rounds to
- * nearest, ties to even. */
+/* For the float formats. Neither needs its stored side to be aligned. Encoding rounds to nearest,
+ * ties to even. */
 void tn_format_decode(float *out, const void *stored, size_t count, tn_format format);
 void tn_format_encode(void *stored, const float *in, size_t count, tn_format format);
 
-static inline float tn_float_from_bits(uint32_t bits) {
+TN_SHARED float tn_float_from_bits(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-static inline uint32_t tn_bits_from_float(float value) {
+TN_SHARED uint32_t tn_bits_from_float(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float tn_float_from_bf16(uint16_t stored) {
+TN_SHARED float tn_float_from_bf16(uint16_t stored) {
     return tn_float_from_bits((uint32_t)stored << 16);
 }
 
-static inline uint16_t tn_bf16_from_float(float value) {
+TN_SHARED uint16_t tn_bf16_from_float(float value) {
     const uint32_t bits = tn_bits_from_float(value);
     const uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);
     return (uint16_t)((bits & 0x7fffffff) > 0x7f800000 ? bits >> 16 | 0x40 : rounded >> 16);
 }
 
-static inline float tn_float_from_f16(uint16_t stored) {
+TN_SHARED float tn_float_from_f16(uint16_t stored) {
     const uint32_t sign = (uint32_t)(stored & 0x8000) << 16;
     const uint32_t magnitude = stored & 0x7fff;
     if (magnitude < 0x400) { /* subnormal: a count of 2^-24 */
@@ -71,7 +70,7 @@ static inline float tn_float_from_f16(uint16_t stored) {
     return tn_float_from_bits(sign | ((magnitude << 13) + (rebias << 23)));
 }
 
-static inline uint16_t tn_f16_from_float(float value) {
+TN_SHARED uint16_t tn_f16_from_float(float value) {
     const uint32_t sign = tn_bits_from_float(value) >> 16 & 0x8000;
     const uint32_t magnitude = tn_bits_from_float(value) & 0x7fffffff;
     if (magnitude >= (127 + 16) << 23) {

@@ -2,10 +2,20 @@
 #ifndef TN_FORMAT_WEIGHT_H
 #define TN_FORMAT_WEIGHT_H
 
-#include <stdbool.h>
+#include "format/seeded.h"
 
-#include "base/random.h"
-#include "format/format.h"
+/* The rows of a stored matrix that is not plain floats, as its container's importer reads them. An
+ * importer puts this first in a struct of its own. Any number of threads may read at once. */
+typedef struct tn_source {
+    /* In a quantised format it has the first, and in a float format the second. */
+    void (*read_codes)(tn_coded out, const struct tn_source *source, size_t first_row, size_t rows);
+    void (*read_floats)(void *out, const struct tn_source *source, size_t first_row, size_t rows);
+    /* Takes what only those rows and earlier ones need out of the resident set. May be NULL. */
+    void (*release)(const struct tn_source *source, size_t first_row, size_t rows);
+    /* NULL, or for each column that `read_codes` gives, the matrix's own number for it. So columns
+     * that share factors can be neighbours. */
+    const int32_t *order;
+} tn_source;
 
 /* A run of a weight's rows, from one matrix of a mapped file. */
 typedef struct tn_weight_part {
@@ -18,17 +28,10 @@ typedef struct tn_weight_part {
     int32_t run;
     int32_t stride;
     int32_t transposed_rows; /* if not 0, the matrix is stored as [columns, transposed_rows] */
-    const uint8_t *scales;   /* of MXFP4, whose `data` is then the codes alone */
+    const tn_source *source; /* in place of `data`, if it is not NULL */
+    bool is_copy;            /* `data` is in no mapped file, and must not be released */
     int32_t first_row;       /* in the weight; the builder fills it in */
 } tn_weight_part;
-
-/* Element i, in row-major order, is tn_seeded_value(i), rounded to the weight's format. In MXFP4,
- * block i is tn_seeded_block(i). */
-typedef struct tn_seeded {
-    uint64_t seed;
-    float center;
-    float reach;
-} tn_seeded;
 
 /* How a program uses a weight, so that a back end can choose its layout. A tied embedding is both
  * a table and a matrix. */
@@ -38,12 +41,15 @@ typedef enum tn_weight_use {
     TN_USE_MATRIX = 4,   /* [out, in] of a linear op */
     TN_USE_GATED = 8,    /* the matrix is gate rows, then as many up rows */
     TN_USE_EXPERTS = 16, /* in place of TN_USE_MATRIX: one matrix for each expert */
+    TN_USE_ORDER = 32, /* with TN_USE_VECTOR: numbers of columns, which are no parameters */
 } tn_weight_use;
 
 typedef struct tn_weight {
     int32_t rows;
     int32_t columns;
-    tn_format format; /* holds every part exactly */
+    /* That of all its parts; or TN_F32, which holds any; or, over floats, one that tn_quantise_row
+     * makes of them as they are read. */
+    tn_format format;
     unsigned uses;
     int32_t part_count; /* stacked by rows; 0: the weight is `seeded` */
     const tn_weight_part *parts;
@@ -55,27 +61,8 @@ typedef struct tn_weight {
     float offset;
 } tn_weight;
 
-/* Uniform within `reach` of `center`. Exact for any way of fusing the arithmetic, as long as
- * `reach` is a power of two. */
-static inline TN_HOST_DEVICE float tn_seeded_value(tn_seeded seeded, uint64_t index) {
-    const int32_t steps = (int32_t)(tn_random(seeded.seed, index) >> 48) - 32768;
-    return seeded.center + (float)steps * (seeded.reach / 32768);
-}
-
-/* Any codes, at one of two scales that give about the spread of tn_seeded_value. */
-static inline TN_HOST_DEVICE tn_mxfp4_block tn_seeded_block(tn_seeded seeded, uint64_t index) {
-    uint32_t reach;
-    memcpy(&reach, &seeded.reach, sizeof reach);
-    const uint64_t codes[] = {tn_random(seeded.seed, 3 * index),
-                              tn_random(seeded.seed, 3 * index + 1)};
-    tn_mxfp4_block block;
-    block.scale = (uint8_t)((reach >> 23) - 2 - tn_random(seeded.seed, 3 * index + 2) % 2);
-    memcpy(block.codes, codes, sizeof codes);
-    return block;
-}
-
 static inline size_t tn_weight_bytes(const tn_weight *weight) {
-    return tn_format_bytes(weight->format, (size_t)weight->rows * (size_t)weight->columns);
+    return (size_t)weight->rows * tn_format_bytes(weight->format, (size_t)weight->columns);
 }
 
 /* Whether it is all one number that no checkpoint holds, as for a norm that has no weight. */
@@ -87,10 +74,20 @@ static inline tn_format tn_weight_stored_format(const tn_weight *weight) {
     return weight->adjusted ? weight->parts[0].format : weight->format;
 }
 
-/* Writes `rows` rows from `first_row` on to `out`, row-major, in `format`: the weight's own, or
- * TN_F32. Any number of threads may read at once. */
+/* Writes `rows` rows from `first_row` on to `out`, row-major, in a float format: the weight's own,
+ * or TN_F32. A quantised weight's columns are in its source's order, here as in its codes. Any
+ * number of threads may read at once. `room` has tn_weight_room bytes, and is aligned for floats. */
 void tn_weight_read(void *out, tn_format format, const tn_weight *weight, int32_t first_row,
-                    int32_t rows);
+                    int32_t rows, void *room);
+
+/* The same for a quantised weight. */
+void tn_weight_read_codes(tn_coded out, const tn_weight *weight, int32_t first_row, int32_t rows,
+                          void *room);
+
+/* A vector needs none. */
+static inline size_t tn_weight_room(int32_t columns) {
+    return (size_t)columns * 8 + 16;
+}
 
 /* Takes those rows' mapped pages out of the resident set, once they have been copied. A transposed
  * part is released with its last row. */

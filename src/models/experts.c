@@ -69,7 +69,7 @@ static int32_t close_stack(stack *from, tn_loader *loader, int32_t experts, tn_w
 static void push_whole(stack *to, const tn_tensor *tensor, int32_t rows) {
     if (tensor) {
         to->parts[to->part_count++] =
-            (tn_weight_part){tensor->bytes.data, tensor->format, .rows = rows};
+            (tn_weight_part){tensor->bytes.data, tensor->format, .rows = rows, .source = tensor->source};
     }
 }
 
@@ -112,15 +112,6 @@ static int32_t bind_stack(tn_loader *loader, stack wanted, const tn_experts *op,
                        (tn_weight){.seeded = tn_seeded_matrix(wanted.columns)});
 }
 
-/* Float32 holds every float format exactly. */
-static void unite_formats(tn_loader *loader, const tn_experts *op) {
-    tn_weight *weights = loader->builder.program.weights;
-    if (!tn_builder_failed(&loader->builder) &&
-        weights[op->up].format != weights[op->down].format) {
-        weights[op->up].format = weights[op->down].format = TN_F32;
-    }
-}
-
 bool tn_experts_match(const tn_loader *loader, tn_expert_modules modules) {
     const tn_tensor *shared =
         tn_loader_find(loader, tn_name_of("%s.down_proj.weight", modules.shared).text);
@@ -135,7 +126,6 @@ bool tn_experts_match(const tn_loader *loader, tn_expert_modules modules) {
 void tn_bind_experts(tn_experts *op, tn_loader *loader, tn_expert_modules modules) {
     op->up = bind_stack(loader, up_stack(loader, modules.inner), op, modules);
     op->down = bind_stack(loader, down_stack(loader, modules.inner), op, modules);
-    unite_formats(loader, op);
 }
 
 typedef enum interleaved_form {
@@ -149,15 +139,13 @@ static tn_weight_part claim_interleaved(tn_loader *loader, const stack *wanted, 
                                         int32_t experts, interleaved_form form) {
     const int32_t rows = wanted->halves * wanted->rows;
     if (form == PACKED) {
-        const int32_t blocks = wanted->columns / TN_MXFP4_BLOCK;
+        const int32_t blocks = wanted->columns / TN_CODE_BLOCK;
         const tn_tensor *codes =
             tn_claim_bytes(loader, tn_name_of("%s_blocks", name).text,
-                           (tn_sizes){{experts, rows, blocks, TN_MXFP4_BLOCK / 2}});
+                           (tn_sizes){{experts, rows, blocks, TN_CODE_BLOCK / 2}});
         const tn_tensor *scales = tn_claim_bytes(loader, tn_name_of("%s_scales", name).text,
                                                  (tn_sizes){{experts, rows, blocks}});
-        return codes && scales ? (tn_weight_part){codes->bytes.data, TN_MXFP4,
-                                                  .scales = (const uint8_t *)scales->bytes.data}
-                               : (tn_weight_part){0};
+        return (tn_weight_part){codes && scales ? codes->bytes.data : NULL, .format = TN_MXFP4};
     }
     const tn_tensor *tensor =
         form == BIASES
@@ -209,5 +197,4 @@ void tn_bind_interleaved_experts(tn_experts *op, tn_loader *loader, tn_expert_mo
     op->down = bind_interleaved(loader, down, modules.routed, op->routed, form);
     op->up_bias = bind_interleaved(loader, up, modules.routed, op->routed, BIASES);
     op->down_bias = bind_interleaved(loader, down, modules.routed, op->routed, BIASES);
-    unite_formats(loader, op);
 }

@@ -94,7 +94,7 @@ static tn_name shape_text(const int64_t *shape, int32_t rank) {
 
 static tine_status check_tensor(const tn_tensor *tensor, tn_sizes sizes, bool as_bytes,
                                 tine_error *error) {
-    if (as_bytes ? strcmp(tensor->stored_type, "U8") != 0 : tensor->format == TN_FORMAT_COUNT) {
+    if (as_bytes ? strcmp(tensor->stored_type, "U8") != 0 : tensor->format == TN_NO_FORMAT) {
         return TN_FAIL(error, TINE_UNSUPPORTED, "%s: tensor %s has dtype %.40s; %s", tensor->file,
                        tensor->name, tensor->stored_type,
                        as_bytes ? "it must be U8" : "supported are BF16, F16 and F32");
@@ -166,6 +166,7 @@ static int32_t bind_slices(tn_loader *loader, const tn_projection *projection, b
         if (tensor) {
             parts[weight.part_count++] = (tn_weight_part){
                 .data = tensor->bytes.data,
+                .source = tensor->source,
                 .format = tensor->format,
                 .rows = slice.out,
                 .first_stored = slice.first,
@@ -189,7 +190,7 @@ static int32_t bind_whole(tn_loader *loader, tn_name whole, tn_sizes sizes, tn_w
     tn_weight_part part = {0};
     weight.rows = (int32_t)(count_of(sizes) / weight.columns);
     if (tensor) {
-        part = (tn_weight_part){tensor->bytes.data, tensor->format, .rows = weight.rows};
+        part = (tn_weight_part){tensor->bytes.data, tensor->format, .rows = weight.rows, .source = tensor->source};
         weight.parts = &part;
         weight.part_count = 1;
     }

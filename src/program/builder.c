@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "program/memory_plan.h"
+#include "program/mixed.h"
 
 static bool expect(tn_builder *builder, bool holds, const char *rule) {
     if (!holds && !tn_builder_failed(builder)) {
@@ -35,6 +36,8 @@ int32_t tn_build_weight(tn_builder *builder, tn_weight weight) {
         parts[i].first_row = first_row;
     }
     weight.parts = parts;
+    expect(builder, !tn_is_quantised(weight.format) || weight.columns % TN_CODE_BLOCK == 0,
+           "a quantised row has a multiple of 32 columns");
     program->weights[program->weight_count] = weight;
     return program->weight_count++;
 }
@@ -87,10 +90,6 @@ static void use_rms_norm(tn_builder *builder, tn_norm *norm, int32_t width) {
     expect(builder, norm->kind != TN_NORM_LAYER, "only a linear op has a layer norm");
 }
 
-static void expect_floats(tn_builder *builder, const tn_weight *weight) {
-    expect(builder, weight->format < TN_FLOAT_FORMAT_COUNT, "only experts are in MXFP4");
-}
-
 static void expect_residual(tn_builder *builder, int32_t residual, int32_t width, bool per_output) {
     const tn_value *value = residual != TN_NONE ? &builder->program.values[residual] : NULL;
     expect(builder,
@@ -115,7 +114,6 @@ int32_t tn_build_embed(tn_builder *builder, tn_embed embed) {
     }
     tn_weight *table = &builder->program.weights[embed.table];
     table->uses |= TN_USE_TABLE;
-    expect_floats(builder, table);
     if (builder->program.vocabulary == 0) {
         builder->program.vocabulary = table->rows;
     }
@@ -129,7 +127,8 @@ int32_t tn_build_embed(tn_builder *builder, tn_embed embed) {
                   (tn_value){.width = table->columns, .precise = true});
 }
 
-static int32_t add_linear(tn_builder *builder, int32_t input, tn_linear linear, bool precise) {
+/* A `width` is that of a value of which the op makes only a part. */
+static int32_t add_segment(tn_builder *builder, int32_t input, tn_linear linear, bool precise, int32_t width) {
     if (tn_builder_failed(builder)) {
         return TN_NONE;
     }
@@ -150,9 +149,35 @@ static int32_t add_linear(tn_builder *builder, int32_t input, tn_linear linear, 
            "a product norms nothing but the residual stream");
     expect(builder, linear.gated || linear.activation != TN_ACTIVATION_CLAMPED_SILU,
            "the clamped SiLU has a gate");
-    expect_floats(builder, weight);
     expect_residual(builder, linear.residual, out.width, in.per_output);
-    return add_op(builder, (tn_op){.kind = TN_OP_LINEAR, .input = input, .linear = linear}, out);
+    const tn_op op = {.kind = TN_OP_LINEAR, .input = input, .linear = linear};
+    if (linear.first_column == 0) {
+        return add_op(builder, op, (tn_value){width ? width : out.width, out.per_output, .precise = precise});
+    }
+    add_op(builder, op, (tn_value){0});
+    tn_program *program = &builder->program;
+    return tn_builder_failed(builder) ? TN_NONE : (program->ops[program->op_count - 1].output = program->result);
+}
+
+static int32_t add_linear(tn_builder *builder, int32_t input, tn_linear linear, bool precise) {
+    if (tn_builder_failed(builder)) {
+        return TN_NONE;
+    }
+    const int32_t width = builder->program.weights[linear.weight].rows;
+    tn_linear segments[TN_MAX_SEGMENTS];
+    const int32_t count = tn_cut_linear(segments, builder, linear);
+    int32_t outputs[2] = {TN_NONE, TN_NONE};
+    const bool halved = linear.gated && count > 1;
+    for (int32_t i = 0; i < count; i++) {
+        if (halved) {
+            segments[i].gated = false;
+            segments[i].activation = TN_ACTIVATION_NONE;
+            segments[i].first_column = 0;
+        }
+        outputs[i > 0] = add_segment(builder, input, segments[i], precise, count > 1 && !halved ? width : 0);
+    }
+    return halved ? tn_build_gate(builder, outputs[1], (tn_gate){outputs[0], 0, linear.activation})
+                  : outputs[0];
 }
 
 int32_t tn_build_linear(tn_builder *builder, int32_t input, tn_linear linear) {
@@ -241,13 +266,13 @@ int32_t tn_build_experts(tn_builder *builder, int32_t input, tn_experts experts)
            "a token takes from 1 to 32 routes, among at most 1024 experts");
     expect(builder,
            up->columns == in.width && up->rows == (int64_t)count * 2 * down->columns &&
-               down->rows == (int64_t)count * in.width && up->format == down->format &&
+               down->rows == (int64_t)count * in.width &&
                (experts.up_bias == TN_NONE) == (experts.down_bias == TN_NONE),
-           "every expert's matrices have the same shapes and format");
-    expect(builder,
-           up->format != TN_MXFP4 ||
-               (up->columns % TN_MXFP4_BLOCK == 0 && down->columns % TN_MXFP4_BLOCK == 0),
-           "a row in MXFP4 is a whole number of blocks");
+           "every expert's matrices have the same shapes");
+    if (!tn_builder_failed(builder)) {
+        experts.up_order = tn_build_orders(builder, experts.up, count);
+        experts.down_order = tn_build_orders(builder, experts.down, count);
+    }
     expect_residual(builder, experts.residual, in.width, in.per_output);
     return add_op(builder, (tn_op){.kind = TN_OP_EXPERTS, .input = input, .experts = experts}, in);
 }

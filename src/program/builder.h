@@ -43,7 +43,8 @@ static inline tn_merge tn_merge_of(tn_norm norm, int32_t residual) {
 int32_t tn_build_weight(tn_builder *builder, tn_weight weight);
 int32_t tn_build_rotary(tn_builder *builder, const tn_rotary *rotary);
 
-/* Each adds an op and gives the value that it makes. */
+/* Each adds an op and gives the value that it makes. The builder fills in orders and first
+ * columns, and makes several ops of a product whose weight's parts are not alike. */
 int32_t tn_build_embed(tn_builder *builder, tn_embed embed);
 int32_t tn_build_linear(tn_builder *builder, int32_t input, tn_linear linear);
 int32_t tn_build_scores(tn_builder *builder, int32_t input, tn_linear linear); /* precise */

@@ -51,7 +51,7 @@ bool tn_plan_memory(tn_program *program) {
     find_last_uses(last_use, program);
     for (int32_t index = 0; index < program->op_count; index++) {
         const tn_op *op = &program->ops[index];
-        if (op->output == TN_NONE) {
+        if (op->output == TN_NONE || (op->kind == TN_OP_LINEAR && op->linear.first_column > 0)) {
             continue;
         }
         tn_value *value = &program->values[op->output];

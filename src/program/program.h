@@ -18,6 +18,8 @@
 #define TN_MAX_DELTA_TAPS 4
 #define TN_MERGE_NORM_UNIT 8 /* a norm over part of a row covers a multiple of this */
 
+#define TN_COLUMN_UNIT 8 /* an op that makes part of a value starts at a multiple of this */
+
 /* What a sequence keeps from step to step lies in three stores, each of numbered, equal items. */
 typedef enum tn_store {
     TN_STORE_PAGES,        /* KV of the attention ops that have no window */
@@ -78,7 +80,9 @@ typedef struct tn_embed {
 
 /* y = weight * norm(input) + bias
  * output = residual + activation(y), or, if gated,
- * output = residual + activation(first half of y) * second half of y */
+ * output = residual + activation(first half of y) * second half of y
+ *
+ * With an `order`, the weight's column j meets column order[j] of the normed input. */
 typedef struct tn_linear {
     int32_t weight;
     int32_t bias; /* or TN_NONE */
@@ -88,6 +92,10 @@ typedef struct tn_linear {
     bool gated;
     int32_t residual; /* a value, or TN_NONE */
     bool gathers;     /* output i comes from row outputs[i].row of the input and the residual */
+    int32_t order; /* a vector, or TN_NONE */
+    /* Neighbouring ops with no gate or residual may each make some of one value's columns, from
+     * left to right. Each may spoil the columns past its own. */
+    int32_t first_column;
 } tn_linear;
 
 /* Element i < size / 2 of a head and element i + size / 2 turn together, by the float32 product
@@ -141,9 +149,11 @@ typedef struct tn_experts {
     int32_t scales;  /* by routed expert, or TN_NONE */
     tn_norm norm;    /* RMS */
     int32_t up;      /* [experts, 2 * inner, width] */
-    int32_t down;    /* [experts, width, inner], in the same format */
+    int32_t down;    /* [experts, width, inner] */
     int32_t up_bias; /* both, or neither, are TN_NONE */
     int32_t down_bias;
+    int32_t up_order; /* as in a linear op, for each expert; or TN_NONE */
+    int32_t down_order;
     tn_activation activation;
     float limit;
     int32_t residual; /* a value, or TN_NONE */
@@ -249,6 +259,11 @@ void tn_program_free(tn_program *program);
 const char *tn_op_kind_name(tn_op_kind kind);
 const char *tn_norm_name(tn_norm_kind kind);
 const char *tn_activation_name(tn_activation activation);
+
+/* The columns that a linear op makes. */
+static inline int32_t tn_linear_width(const tn_program *program, const tn_linear *linear) {
+    return program->weights[linear->weight].rows >> linear->gated;
+}
 
 /* The value that the op adds its result to, or TN_NONE. */
 static inline int32_t tn_op_residual(const tn_op *op) {

@@ -54,28 +54,45 @@ static tine_status check_options(const tine_load_options *options, int32_t train
                     : TINE_OK;
 }
 
+typedef struct format_share {
+    tn_format format;
+    int64_t bytes;
+} format_share;
+
+static int by_bytes(const void *a, const void *b) {
+    const int64_t difference = ((const format_share *)b)->bytes - ((const format_share *)a)->bytes;
+    return (difference > 0) - (difference < 0);
+}
+
+/* The formats with the most bytes come first, and those that do not fit are left out. */
 static void describe_weights(tine_model_info *info, const tn_program *program) {
-    int64_t bytes[TN_FORMAT_COUNT] = {0};
+    format_share shares[32] = {0};
+    size_t count = 0;
     for (int32_t i = 0; i < program->weight_count; i++) {
         const tn_weight *weight = &program->weights[i];
         info->weight_bytes += (int64_t)tn_weight_bytes(weight);
-        if (!tn_weight_is_constant(weight)) {
-            bytes[tn_weight_stored_format(weight)] += (int64_t)tn_weight_bytes(weight);
-            info->parameters += (int64_t)weight->rows * weight->columns;
+        if (tn_weight_is_constant(weight) || weight->uses & TN_USE_ORDER) {
+            continue;
+        }
+        info->parameters += (int64_t)weight->rows * weight->columns;
+        size_t place = 0;
+        while (place < count && shares[place].format != tn_weight_stored_format(weight)) {
+            place++;
+        }
+        if (place < TN_COUNT(shares)) {
+            shares[place].format = tn_weight_stored_format(weight);
+            shares[place].bytes += (int64_t)tn_weight_bytes(weight);
+            count += place == count;
         }
     }
-    for (;;) {
-        int most = 0;
-        for (int format = 0; format < TN_FORMAT_COUNT; format++) {
-            most = bytes[format] > bytes[most] ? format : most;
-        }
-        if (bytes[most] == 0) {
-            return;
-        }
+    qsort(shares, count, sizeof *shares, by_bytes);
+    for (size_t i = 0; i < count; i++) {
+        const tn_format_text name = tn_format_name(shares[i].format);
         const size_t used = strlen(info->formats);
-        snprintf(info->formats + used, sizeof info->formats - used, "%s%s", used ? ", " : "",
-                 tn_format_name((tn_format)most));
-        bytes[most] = 0;
+        if (used + strlen(name.text) + 2 < sizeof info->formats) {
+            snprintf(info->formats + used, sizeof info->formats - used, "%s%s", used ? ", " : "",
+                     name.text);
+        }
     }
 }
 

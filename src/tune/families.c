@@ -34,7 +34,7 @@ static bool is_gate_up(const tn_problem *problem) {
 static void write_linear_key(tn_buffer *out, const tn_backend *backend, const tn_problem *problem) {
     (void)backend;
     tn_buffer_printf(out, " in=%d out=%d format=%s", problem->in, problem->out,
-                     tn_format_name((tn_format)problem->format));
+                     tn_format_name(problem->format).text);
     write_flag(out, tn_norm_name((tn_norm_kind)problem->norm), problem->norm != TN_NORM_NONE);
     write_flag(out, "precise_input", problem->precise_input && problem->norm == TN_NORM_NONE);
     write_epilogue(out, problem);
@@ -58,7 +58,7 @@ static void write_experts_key(tn_buffer *out, const tn_backend *backend,
     (void)backend;
     tn_buffer_printf(out, " experts=%d top_k=%d width=%d inner=%d format=%s", problem->experts,
                      problem->top_k, problem->in, problem->inner,
-                     tn_format_name((tn_format)problem->format));
+                     tn_format_name(problem->format).text);
     write_epilogue(out, problem);
     if (is_routing(problem)) {
         tn_buffer_printf(out, " routes=%d", tn_bucket((int32_t)tn_routes_of(problem)));

@@ -51,7 +51,7 @@ static double fastest_rate(trial *work, int32_t tasks, tn_task_fn run) {
 
 /* The fastest product of the format that holds most of the matrices' bytes. */
 static const tn_cpu_product *main_product(const tn_cpu_device *device) {
-    size_t bytes[TN_FORMAT_COUNT] = {0};
+    size_t bytes[TN_FLOAT_FORMAT_COUNT] = {0};
     tn_format most = TN_F32;
     for (int32_t i = 0; i < device->program->weight_count; i++) {
         const tn_weight *weight = &device->program->weights[i];

@@ -4,7 +4,6 @@
 
 #include "backend/cpu/layouts/f16.h"
 #include "backend/cpu/layouts/f32.h"
-#include "backend/cpu/layouts/mxfp4.h"
 #include "backend/cpu/skeletons/attention.h"
 #include "backend/cpu/skeletons/delta.h"
 #include "backend/cpu/skeletons/epilogue.h"
@@ -23,8 +22,7 @@ const tn_cpu_routines TN_CPU_ROUTINES = {
     .one_pass_rows = TN_MIN((int)ONE_PASS_ROWS, (int)GROUP_ROWS),
     .layouts = {[TN_F32] = &f32_layout,
                 [TN_F16] = &f16_layout,
-                [TN_BF16] = &bf16_layout,
-                [TN_MXFP4] = &mxfp4_layout},
+                [TN_BF16] = &bf16_layout},
     .normalize = normalize,
     .finish = finish,
     .blend = blend,

@@ -161,7 +161,7 @@ typedef struct tn_cpu_delta {
 typedef struct tn_cpu_routines {
     int32_t group_rows;    /* the most in a row group */
     int32_t one_pass_rows; /* the most that go over a band only once */
-    const tn_cpu_layout *layouts[TN_FORMAT_COUNT];
+    const tn_cpu_layout *layouts[TN_FLOAT_FORMAT_COUNT];
 
     /* Copies a row if the norm is none. */
     void (*normalize)(float *out, const float *in, int32_t width, const tn_cpu_norm *norm);

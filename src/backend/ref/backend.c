@@ -39,7 +39,12 @@ static tine_status prepare(void *device, const tn_program *program, const tn_lim
     ref->scratch = tn_arena_alloc(&ref->arena, scratch_bytes, 1);
     ref->samples = tn_arena_alloc(&ref->arena, limits->outputs, sizeof *ref->samples);
     ref->buffers = tn_arena_alloc(&ref->arena, program->buffer_count, sizeof *ref->buffers);
-    bool allocated = ref->scratch && ref->samples && ref->buffers;
+    int32_t widest = 0;
+    for (int32_t i = 0; i < program->weight_count; i++) {
+        widest = TN_MAX(widest, program->weights[i].columns);
+    }
+    ref->room = tn_arena_alloc(&ref->arena, tn_weight_room(widest), 1);
+    bool allocated = ref->room && ref->scratch && ref->samples && ref->buffers;
     for (tn_store store = 0; allocated && store < TN_STORE_COUNT; store++) {
         ref->store_bytes[store] =
             TN_MAX(tn_item_bytes(&tn_ref_backend, program, store) * limits->items[store], 1);

@@ -33,17 +33,18 @@ static void pick(route *out, const tn_ref *ref, const tn_experts *experts, const
     }
 }
 
-/* The normed input, an expert's inner row, and a row of either weight. */
+/* The normed input and an expert's copy of it, its inner row, and a row of either weight. */
 static size_t experts_scratch(const void *device, const tn_choice *choice) {
     (void)device;
-    return 2 * (size_t)(choice->problem.in + choice->problem.inner) * sizeof(float);
+    return 3 * (size_t)(choice->problem.in + choice->problem.inner) * sizeof(float);
 }
 
 static void add_expert(float *out, const tn_ref *ref, const tn_experts *experts,
                        const tn_problem *problem, route taken) {
     const int32_t width = problem->in;
-    const float *x = ref->scratch;
-    float *inner = ref->scratch + width;
+    float *x = memcpy(ref->scratch + width, ref->scratch, width * sizeof *x);
+    tn_ref_reorder(x, width, ref, experts->up_order, taken.expert * width);
+    float *inner = x + width;
     float *weights = inner + problem->inner;
     for (int32_t i = 0; i < problem->inner; i++) {
         float y[2];
@@ -54,6 +55,7 @@ static void add_expert(float *out, const tn_ref *ref, const tn_experts *experts,
         }
         inner[i] = tn_ref_gate(y[0], y[1], experts->activation, experts->limit);
     }
+    tn_ref_reorder(inner, problem->inner, ref, experts->down_order, taken.expert * problem->inner);
     for (int32_t i = 0; i < width; i++) {
         const int32_t row = taken.expert * width + i;
         tn_ref_weight_row(weights, ref, experts->down, row);

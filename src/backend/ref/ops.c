@@ -26,7 +26,7 @@ float tn_ref_dot(const float *a, const float *b, int32_t count) {
 }
 
 void tn_ref_weight_row(float *out, const tn_ref *ref, int32_t weight, int32_t row) {
-    tn_weight_read(out, TN_F32, &ref->program->weights[weight], row, 1);
+    tn_weight_read(out, TN_F32, &ref->program->weights[weight], row, 1, ref->room);
 }
 
 float tn_ref_element(const tn_ref *ref, int32_t vector, int32_t index) {
@@ -35,6 +35,13 @@ float tn_ref_element(const tn_ref *ref, int32_t vector, int32_t index) {
         tn_ref_weight_row(&value, ref, vector, index);
     }
     return value;
+}
+
+void tn_ref_reorder(float *x, int32_t width, const tn_ref *ref, int32_t order, int32_t first) {
+    const float *before = memcpy(ref->room, x, width * sizeof *x);
+    for (int32_t i = 0; order != TN_NONE && i < width; i++) {
+        x[i] = before[(int32_t)tn_ref_element(ref, order, first + i)];
+    }
 }
 
 void tn_ref_norm(float *x, int32_t width, const tn_ref *ref, const tn_norm *norm) {
@@ -141,6 +148,7 @@ static tine_status linear(void *device, const tn_op *op, const tn_choice *choice
         float *x = inputs + (size_t)row * in;
         memcpy(x, tn_ref_row(ref, op->input, source_row(ref, linear, row)), in * sizeof *x);
         tn_ref_norm(x, in, ref, &linear->norm);
+        tn_ref_reorder(x, in, ref, linear->order, 0);
     }
     for (int32_t column = 0; column < out; column++) {
         tn_ref_weight_row(weights, ref, linear->weight, column);
@@ -158,7 +166,7 @@ static tine_status linear(void *device, const tn_op *op, const tn_choice *choice
             if (linear->residual != TN_NONE) {
                 y += tn_ref_row(ref, linear->residual, source_row(ref, linear, row))[column];
             }
-            tn_ref_row(ref, op->output, row)[column] = y;
+            tn_ref_row(ref, op->output, row)[linear->first_column + column] = y;
         }
     }
     return TINE_OK;

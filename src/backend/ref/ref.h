@@ -16,6 +16,7 @@ typedef struct tn_ref {
     tn_arena arena;
     float **buffers;
     float *scratch;
+    void *room; /* for reading a row of any weight, and for reordering one */
     float *stores[TN_STORE_COUNT]; /* a page is [token in page][the store's width] */
     size_t store_bytes[TN_STORE_COUNT];
     tn_host_sampler *sampler;
@@ -37,6 +38,9 @@ void tn_ref_weight_row(float *out, const tn_ref *ref, int32_t weight, int32_t ro
 /* Element `index` of a vector; 0 if there is no vector. */
 float tn_ref_element(const tn_ref *ref, int32_t vector, int32_t index);
 void tn_ref_norm(float *x, int32_t width, const tn_ref *ref, const tn_norm *norm);
+
+/* Puts x in the order that starts at element `first` of a vector, if there is one. */
+void tn_ref_reorder(float *x, int32_t width, const tn_ref *ref, int32_t order, int32_t first);
 float tn_ref_activate(float x, tn_activation activation, float limit);
 float tn_ref_gate(float gate, float up, tn_activation activation, float limit);
 
