@@ -120,7 +120,7 @@ static tine_status run_trial(double *seconds, void *device, const tn_trial *tria
     }
     const bool is_linear = trial->ops->kind == TN_OP_LINEAR;
     for (int32_t i = 0; is_linear && i < trial->op_count; i++) {
-        fake.weights_met |= (uint64_t)1 << trial->ops[i].linear.weight;
+        fake.weights_met |= (uint64_t)1 << (trial->ops[i].linear.weight % 64);
     }
     *seconds = (seconds_on(kernel, trial->step) + kernel->jitter * (kernel->trials++ % 5)) *
                trial->op_count *
