@@ -37,7 +37,8 @@ typedef struct tn_trial {
     const tn_shape *shape;
     const tn_step *step;
     /* Stand for the program's store_widths in where an item starts, and the ops' offsets go with
-     * them. So a long context for a few layers fits in a few of the real pages. */
+     * them. So a long context for a few layers fits in a few of the real pages. A store that none
+     * of the ops uses has width 0, and the step's entries for it must not be followed. */
     int32_t store_widths[TN_STORE_COUNT];
     /* A linear op may make only these columns of its output, and then scales its time up to the
      * whole product's. Both are multiples of 256, and with 0 `columns` it makes them all. */
