@@ -1,6 +1,7 @@
 """The routed, hybrid and Gemma families against transformers, with every candidate of the experts
 and delta ops forced in turn."""
 
+import json
 import shutil
 
 import pytest
@@ -8,7 +9,7 @@ from support import families
 from support.checkpoints import edit_json, edit_tensors, make_checkpoint
 from support.families import FULL, LINEAR, MXFP4, is_routed, wrapped
 from support.locations import needs_corpus
-from support.logits import Reference, Script, mixed_script, random_tokens, targets_of
+from support.logits import DEVICES, Reference, Script, mixed_script, random_tokens, targets_of
 
 FEW_HEADS = {"num_attention_heads": 2, "num_key_value_heads": 1}
 MROPE = {
@@ -173,6 +174,40 @@ def test_experts_in_mixed_formats(tmp_path, widened):
 
     edit_tensors(make_checkpoint(tmp_path, families.QWEN3_NEXT), widen)
     Reference(tmp_path, script_of(50)).check("ref")
+
+
+@pytest.fixture(scope="module")
+def published_qwen3_5(tmp_path_factory):
+    """Two tensors of each DeltaNet are float32, the head is tied, and the only shard has a name of
+    its own kind. Small taps let queries and keys take either sign, so that now and then the norm
+    after their product magnifies a rounding. Hence the bound on the median."""
+
+    def as_published(name, data):
+        if name.endswith(("A_log", "linear_attn.norm.weight")):
+            return 1.001 * data.float()
+        return data / 4 if name.endswith("conv1d.weight") else data
+
+    folder = tmp_path_factory.mktemp("published")
+    tied = {"tie_word_embeddings": True}
+    make_checkpoint(folder, wrapped(families.QWEN3_5 | tied) | tied)
+    shard = "model.safetensors-00001-of-00001.safetensors"
+    weight_map = {}
+
+    def edit(tensors):
+        weight_map.update(dict.fromkeys(tensors, shard))
+        return {name: as_published(name, data) for name, data in tensors.items()}
+
+    edit_tensors(folder, edit)
+    assert "lm_head.weight" not in weight_map
+    (folder / "model.safetensors").rename(folder / shard)
+    index = {"metadata": {}, "weight_map": weight_map}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    return Reference(folder, script_of(100), routed=True)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_qwen3_5_as_published(published_qwen3_5, device):
+    published_qwen3_5.check(device)
 
 
 @pytest.mark.slow
