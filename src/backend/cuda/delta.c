@@ -49,7 +49,12 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
         TN_CUDA_TRY(tn_cuda_launch_recurrent(&device->queue, &job));
     }
     if (!choice->problem.decode) {
-        TN_CUDA_TRY(tn_cuda_launch_chunked(&device->queue, &job));
+        int32_t chunks = 0;
+        for (int32_t i = 0; i < job.sequences; i++) {
+            const tn_step_sequence *sequence = &device->host_step->sequences[i];
+            chunks += tn_cuda_delta_chunks(sequence->position, sequence->row_count);
+        }
+        TN_CUDA_TRY(tn_cuda_launch_chunked(&device->queue, &job, chunks));
     }
     return TINE_OK;
 }

@@ -69,6 +69,7 @@ typedef struct tn_cuda_device {
 
     /* Of the step that is being launched. A graph is captured for the most that its plan allows. */
     tn_shape sizes;
+    const tn_step *host_step; /* not for what a graph captures */
     int32_t store_widths[TN_STORE_COUNT];
     unsigned needs;
 } tn_cuda_device;

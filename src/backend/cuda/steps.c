@@ -4,7 +4,12 @@
 #include "backend/cuda/device.h"
 
 /* The pages come last, so that only those in use are copied. */
-static tn_cuda_step lay_out_step(tn_cuda_carver *carver, const tn_limits *limits) {
+static tn_cuda_step lay_out_step(tn_cuda_carver *carver, const tn_cuda_device *device) {
+    const tn_limits *limits = &device->limits;
+    size_t tables = 0;
+    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+        tables += device->program->store_widths[store] > 0 ? limits->sequences : 0;
+    }
     const size_t pages_each = TN_DIVIDE_UP((size_t)limits->context, TN_CUDA_PAGE_TOKENS);
     const size_t sequences = (size_t)TN_STORE_COUNT * limits->sequences;
     tn_cuda_step step;
@@ -12,7 +17,7 @@ static tn_cuda_step lay_out_step(tn_cuda_carver *carver, const tn_limits *limits
     step.sequences = tn_cuda_carve(carver, sequences, sizeof *step.sequences);
     step.outputs = tn_cuda_carve(carver, limits->outputs, sizeof *step.outputs);
     step.tokens = tn_cuda_carve(carver, limits->tokens, sizeof *step.tokens);
-    step.pages = tn_cuda_carve(carver, sequences * pages_each, sizeof *step.pages);
+    step.pages = tn_cuda_carve(carver, tables * pages_each, sizeof *step.pages);
     return step;
 }
 
@@ -37,7 +42,7 @@ static size_t lay_out_work(tn_cuda_device *device, size_t scratch_bytes) {
     device->slots = tn_cuda_carve(&carver, limits->sequences, sizeof(tn_cuda_slot));
     device->draws = tn_cuda_carve(&carver, limits->sequences, sizeof(tn_cuda_draw));
     device->history = tn_cuda_carve(&carver, limits->sequences * logits, sizeof(tn_cuda_history));
-    device->step = lay_out_step(&carver, limits);
+    device->step = lay_out_step(&carver, device);
     return carver.used;
 }
 
@@ -150,7 +155,7 @@ static int32_t write_table(int32_t *out, int32_t *first, const tn_step_sequence 
 static size_t write_step(const tn_cuda_flight *flight, const tn_cuda_device *device,
                          const tn_step *step) {
     const tn_limits *limits = &device->limits;
-    const tn_cuda_step out = lay_out_step(&(tn_cuda_carver){flight->step, 0}, limits);
+    const tn_cuda_step out = lay_out_step(&(tn_cuda_carver){flight->step, 0}, device);
     *out.header = (tn_cuda_step_header){step->token_count, step->sequence_count, step->output_count,
                                         flight->samples};
     memcpy(out.tokens, step->tokens, step->token_count * sizeof *out.tokens);
@@ -182,6 +187,7 @@ tine_status tn_cuda_begin_step(tn_cuda_device *device, const tn_shape *shape, co
                           .outputs = step->output_count};
     device->sizes = shape->decode ? *shape : own;
     memcpy(device->store_widths, store_widths, sizeof device->store_widths);
+    device->host_step = step;
     device->needs = 0;
     for (int32_t i = 0; i < step->output_count; i++) {
         device->needs |= step->outputs[i].slot >= 0 ? device->slot_needs[step->outputs[i].slot] : 0;

@@ -12,8 +12,8 @@
  * Queries and keys are kept as they are convolved; their lengths go into each token's factors. */
 #include "backend/cuda/kernels/delta.cuh"
 
-constexpr int TOKENS = WARP; /* in a chunk; chunks end at multiples of it, and so at pages' ends */
-static_assert(TN_CUDA_PAGE_TOKENS % TOKENS == 0);
+constexpr int TOKENS = TN_CUDA_DELTA_TOKENS;
+static_assert(TOKENS == WARP && TN_CUDA_PAGE_TOKENS % TOKENS == 0);
 
 /* One token of one value head, in bfloat16. It is an odd number of chunks long, so in shared memory
  * its rows fall in different banks. */
@@ -30,8 +30,7 @@ TN_DEVICE Record *record_of(const tn_cuda_delta &job, int head, int row) {
 }
 
 TN_DEVICE int chunk_count(const tn_cuda_sequence &sequence) {
-    const int span = sequence.position % TOKENS + sequence.row_count;
-    return sequence.row_count > 1 ? TN_DIVIDE_UP(span, TOKENS) : 0;
+    return tn_cuda_delta_chunks(sequence.position, sequence.row_count);
 }
 
 struct Chunk {
@@ -182,10 +181,7 @@ static __global__ void __launch_bounds__(PREPARE_THREADS)
     const tn_cuda_sequence *sequence = job.step.sequences;
     int index = blockIdx.y;
     while (index >= chunk_count(*sequence)) {
-        index -= chunk_count(*sequence);
-        if (++sequence == job.step.sequences + job.step.header->sequence_count) {
-            return;
-        }
+        index -= chunk_count(*sequence++);
     }
     const Chunk chunk(*sequence, index);
     Record *records = record_of(job, head, chunk.row);
@@ -437,13 +433,13 @@ static __global__ void norm_and_gate(const __grid_constant__ tn_cuda_delta job) 
     }
 }
 
-extern "C" cudaError_t tn_cuda_launch_chunked(tn_cuda_queue *queue, const tn_cuda_delta *job) {
-    const int most_chunks = TN_MIN(job->rows / TOKENS + 2 * job->sequences, job->rows);
+extern "C" cudaError_t tn_cuda_launch_chunked(tn_cuda_queue *queue, const tn_cuda_delta *job,
+                                              int32_t chunks) {
     const struct {
         const void *kernel;
         tn_cuda_grid grid;
     } launches[] = {
-        {(const void *)prepare, {{job->value_heads, most_chunks}, PREPARE_THREADS, 0}},
+        {(const void *)prepare, {{job->value_heads, chunks}, PREPARE_THREADS, 0}},
         {(const void *)scan,
          {{TN_DIVIDE_UP(job->value_size, SCAN_ROWS), job->value_heads, job->sequences},
           SCAN_THREADS,

@@ -82,7 +82,7 @@ struct RoutedTile {
         const auto for_each_chunk = [&](auto make) {
 #pragma unroll 2
             for (int row = threadIdx.x / row_chunks; row < rows; row += blockDim.x / row_chunks) {
-                const int route = __ldg(job.routes.lists + run.first + row);
+                const int route = job.routes.lists[run.first + row];
                 *Bf16::at(linear.output, route, first_output / CHUNK + chunk) =
                     make((const uint4 *)(staged + row * PITCH));
             }

@@ -385,7 +385,7 @@ static inline size_t tn_cuda_flash_bytes(size_t built_head, size_t block_queries
 }
 
 /* A block takes 64 queries, or 128 if the head size is at most 128. It takes a page of keys at a
- * time, or 16 if the head size is above 256. */
+ * time, or, if the head size is above 256, it may take 16. */
 cudaError_t tn_cuda_launch_flash(tn_cuda_queue *queue, const tn_cuda_attention *attention,
                                  int32_t block_queries, int32_t keys);
 

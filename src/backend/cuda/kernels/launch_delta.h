@@ -11,6 +11,15 @@ extern "C" {
 /* Of scratch, for each row and value head of a chunked launch. */
 #define TN_CUDA_DELTA_RECORD_BYTES 912
 
+/* Chunks end at multiples of this, and so at pages' ends. */
+#define TN_CUDA_DELTA_TOKENS 32
+
+/* A sequence of one row has none. */
+static inline TN_HOST_DEVICE int32_t tn_cuda_delta_chunks(int32_t position, int32_t rows) {
+    const int32_t span = position % TN_CUDA_DELTA_TOKENS + rows;
+    return rows > 1 ? TN_DIVIDE_UP(span, TN_CUDA_DELTA_TOKENS) : 0;
+}
+
 /* The op's share of a state is each head's matrix as [value_size, key_size], and then the channels'
  * inputs as [tap_count, channels], with position p in row p % tap_count. */
 typedef struct tn_cuda_delta {
@@ -37,8 +46,8 @@ typedef struct tn_cuda_delta {
 /* Takes the step's sequences of one row. */
 cudaError_t tn_cuda_launch_recurrent(tn_cuda_queue *queue, const tn_cuda_delta *job);
 
-/* Takes the others. */
-cudaError_t tn_cuda_launch_chunked(tn_cuda_queue *queue, const tn_cuda_delta *job);
+/* Takes the others, which have so many chunks in all. */
+cudaError_t tn_cuda_launch_chunked(tn_cuda_queue *queue, const tn_cuda_delta *job, int32_t chunks);
 
 #ifdef __cplusplus
 }

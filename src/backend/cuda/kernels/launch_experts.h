@@ -19,8 +19,8 @@ typedef struct tn_cuda_router {
     bool renormalises;
 } tn_cuda_router;
 
-/* A linear op whose weight and bias are those of a route's expert. Its output has a row for each
- * route, in bfloat16. */
+/* A linear op whose weight and bias are those of a route's expert. Unless it joins a row's routes,
+ * its output has a row for each route, in bfloat16. */
 typedef struct tn_cuda_routed {
     tn_cuda_linear linear;
     int32_t expert_rows; /* of the weight, from one expert to the next */

@@ -1,5 +1,5 @@
 /* A tile of a matrix product, by a block of four warps. Both factors pass through a ring of stages
- * in shared memory, which starts to fill with weights before the operand is ready. Each warp has
+ * in shared memory, whose first weights need not wait for the last kernel. Each warp has
  * weight rows of its own, and decodes them in registers. */
 #ifndef TN_CUDA_MATMUL_CUH
 #define TN_CUDA_MATMUL_CUH

@@ -1,9 +1,9 @@
 /* The attention op for any step, in two kernels. The first norms and rotates each row's heads, and
  * writes the queries to scratch and the keys and values to the cache.
  *
- * The second is flash attention over pages. A block of four warps takes a page at a time: it
- * fetches the values while it scores the keys, and the next page's keys while it adds the values.
- * Two blocks share the values of the largest heads, and each works out all the scores.
+ * The second is flash attention over pages. A block of four warps takes a page, or less, at a time:
+ * it fetches the values while it scores the keys, and the next keys while it adds the values. Two
+ * blocks share the values of the largest heads, and each works out all the scores.
  */
 #include "backend/cuda/kernels/flash.cuh"
 
