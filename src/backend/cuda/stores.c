@@ -112,8 +112,12 @@ size_t tn_cuda_item_bytes(const tn_program *program, tn_store store) {
                : page_numbers(width, most_padded_head(program)) * sizeof(uint16_t);
 }
 
+/* A page's padded width is rounded down, so a trial's narrow pages may take one number more for
+ * each token of the pages that they lie in. */
 static size_t bytes_for(const tn_cuda_stores *stores, tn_store store, int32_t count) {
-    return TN_ROUND_UP(count * stores->regions[store].item_bytes, stores->granularity);
+    const size_t bytes = stores->regions[store].item_bytes;
+    const size_t slack = bytes > 0 ? TN_CUDA_PAGE_TOKENS * sizeof(uint16_t) : 0;
+    return TN_ROUND_UP(count * (bytes + slack), stores->granularity);
 }
 
 tine_status tn_cuda_reserve_stores(tn_cuda_device *device, tine_error *error) {
