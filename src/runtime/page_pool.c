@@ -127,6 +127,11 @@ static tn_prefix *find_or_add_node(tn_page_pool *pool, const tn_transcript *tran
     return node;
 }
 
+static void pass_rolling_state(tn_page_pool *pool, const tn_transcript *transcript) {
+    tn_item_pass(&pool->stores, TN_STORE_STATES,
+                 node_at(pool, transcript, transcript->rolling - 1));
+}
+
 /* If another transcript got there first, this one changes over to those pages and frees its own. */
 static void publish_page(tn_page_pool *pool, tn_transcript *transcript, int32_t index) {
     tn_stores *stores = &pool->stores;
@@ -148,7 +153,7 @@ static void publish_page(tn_page_pool *pool, tn_transcript *transcript, int32_t 
     }
     const bool has_own_state = tn_table_at(&transcript->tables[TN_STORE_STATES], index) != TN_NONE;
     if ((has_own_state || !has(pool, TN_STORE_STATES)) && transcript->rolling != index + 1) {
-        tn_item_pass(stores, TN_STORE_STATES, node_at(pool, transcript, transcript->rolling - 1));
+        pass_rolling_state(pool, transcript);
         transcript->rolling = index + 1;
     }
 }
@@ -387,7 +392,11 @@ void tn_pages_plan_snapshots(tn_page_pool *pool, tn_transcript *transcript, int3
     }
     table->first = position / size;
     table->end = TN_DIVIDE_UP(length, size);
-    for (int32_t boundary = table->first + 1; boundary <= table->end; boundary++) {
+    if (length / size > table->first) { /* or the next one might evict a mark's */
+        pass_rolling_state(pool, transcript);
+    }
+    /* The latest first, as it saves the most when states are few. */
+    for (int32_t boundary = table->end; boundary > table->first; boundary--) {
         const bool caches = tn_stores_cache(&pool->stores) &&
                             (boundary == length / size ||
                              is_marked(pool, transcript, boundary, pool->stores.caps.marks));

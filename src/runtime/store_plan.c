@@ -1,5 +1,5 @@
-/* Serves, in turn: one sequence of the whole context; all the sequences at an ordinary length, with
- * a few snapshots; and then longer sequences, sessions and the cache. */
+/* Serves, in turn: one sequence of the whole context; a few snapshots; all the sequences at an
+ * ordinary length; and then longer sequences, sessions and the cache. */
 #include "runtime/store_plan.h"
 
 #include "runtime/page_pool.h"
@@ -48,15 +48,22 @@ static counts lone_items(const tn_store_needs *needs, int32_t context) {
     return items;
 }
 
+static counts resuming_items(const tn_store_needs *needs, int32_t context) {
+    const counts snapshot = fixed_items(needs, context, 0);
+    counts items = lone_items(needs, context);
+    for (tn_store store = 0; store < TN_STORE_COUNT && has_cache(needs); store++) {
+        items.of[store] += FEW_SNAPSHOTS * snapshot.of[store];
+    }
+    return items;
+}
+
 static counts busy_items(const tn_store_needs *needs, int32_t context) {
     const counts each = fixed_items(needs, context, TN_OPEN_WINDOW_PAGES);
-    const counts snapshot = fixed_items(needs, context, 0);
     const int64_t ordinary = needs->sequences * pages_for(needs, TN_MIN(context, ORDINARY_TOKENS));
-    counts items = lone_items(needs, context);
+    counts items = resuming_items(needs, context);
     items.of[TN_STORE_PAGES] = TN_MAX(items.of[TN_STORE_PAGES], ordinary);
     for (tn_store store = TN_STORE_WINDOW_PAGES; store < TN_STORE_COUNT; store++) {
         items.of[store] += (needs->sequences - 1) * each.of[store];
-        items.of[store] += has_cache(needs) ? FEW_SNAPSHOTS * snapshot.of[store] : 0;
     }
     items.of[TN_STORE_STATES] += has_cache(needs) ? needs->sequences : 0; /* the rolling ones */
     return items;
@@ -105,6 +112,15 @@ static void add_items(counts *items, const tn_store_needs *needs, counts unit, i
     }
 }
 
+/* Grows `items` towards `wanted`, all stores alike, as far as they then fit in `room`. */
+static void grow_towards(counts *items, const tn_store_needs *needs, counts wanted, int64_t room) {
+    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+        wanted.of[store] -= items->of[store];
+    }
+    add_items(items, needs, wanted,
+              TN_MIN(bytes_of(needs, wanted), room - bytes_of(needs, *items)));
+}
+
 /* Snapshots get one part in `share` of the bytes, and pages the rest, if the model has both. */
 static void add_shares(counts *items, const tn_store_needs *needs, counts snapshot, int64_t bytes,
                        int32_t share) {
@@ -136,12 +152,8 @@ void tn_plan_stores(int32_t items[TN_STORE_COUNT], tn_cache_caps *caps, const tn
                     int64_t room, int32_t context) {
     const counts snapshot = fixed_items(needs, context, 0);
     counts planned = lone_items(needs, context);
-    counts wanted = busy_items(needs, context);
-    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
-        wanted.of[store] -= planned.of[store];
-    }
-    add_items(&planned, needs, wanted,
-              TN_MIN(bytes_of(needs, wanted), room - bytes_of(needs, planned)));
+    grow_towards(&planned, needs, resuming_items(needs, context), room);
+    grow_towards(&planned, needs, busy_items(needs, context), room);
     add_shares(&planned, needs, snapshot, room - bytes_of(needs, planned),
                has_cache(needs) ? SNAPSHOT_SHARE : SESSION_SHARE);
     for (tn_store store = 0; store < TN_STORE_COUNT; store++) {

@@ -77,13 +77,13 @@ class Client:
         self.server = serve(tiny_model.write(folder, files), "--random-weights", *options)
         self.prompts = [[]]
 
-    def missed(self, messages):
+    def missed(self, messages, **settings):
         """Sends a chat. Of the tokens that it shares with an earlier one, how many are computed."""
         body = {"messages": messages, "tools": TOOLS, "tool_choice": "none"}
         tokens = self.server.ask("/tokenize", body).json["tokens"]
         shared = max(len(os.path.commonprefix([tokens, each])) for each in self.prompts)
         self.prompts.append(tokens)
-        usage = self.server.chat(**body).json["usage"]
+        usage = self.server.chat(**body, **settings).json["usage"]
         assert usage["prompt_tokens"] == len(tokens)
         return shared - usage["prompt_tokens_details"]["cached_tokens"]
 
@@ -129,3 +129,18 @@ def test_a_chat_seen_once_can_be_edited_at_a_late_message(serve, tmp_path, kind)
     assert client.server.metric("cache_bytes") < pages + 16 * 75e3
     for kept in (1, 91, 95, 99):
         assert client.missed([*messages[:kept], say("user", "Instead", 100)]) < SLACK, kept
+
+
+def test_room_for_three_more_states_is_enough_for_a_chat(serve, tmp_path):
+    """Nothing that follows a prompt is sent again, so its snapshot must outlast the answer's."""
+    start = (serve, tmp_path / "hybrid", "hybrid", DROPS_OLD_THINKING, "--context", "4096")
+    pages, state = 4096 * 64, 71680
+    memory = int(Client(*start).server.metric("device_bytes")) + pages + 4 * state
+    client = Client(*start, "--memory", str(memory))
+    messages = [say("system", "Rules", 300)]
+    for turn in range(6):
+        messages += [say(role, f"{turn} {role}", 120) for role in ("user", "assistant")]
+        messages.append(say("user", f"Question {turn}", 120))
+        missed = client.missed(messages, max_tokens=150, ignore_eos=True)
+        assert missed < SLACK, turn
+        messages.append(say("assistant", f"Answer {turn}", 20))
