@@ -10,10 +10,11 @@ static double pairs_within(double length, int32_t window) {
 tn_work tn_experts_work(const tn_program *program, const tn_experts *experts, double rows,
                         double reached) {
     const tn_weight *up = &program->weights[experts->up];
-    const double share = 1.5 / up->matrices; /* of `up`, for one expert with its `down` */
+    const tn_weight *down = &program->weights[experts->down];
+    const double bytes = (double)(tn_weight_bytes(up) + tn_weight_bytes(down)) / up->matrices;
     const double routes = rows * (experts->top_k + experts->shared);
-    return (tn_work){.bytes = (reached + experts->shared) * share * (double)tn_weight_bytes(up),
-                     .operations = routes * 2 * share * up->rows * up->columns};
+    return (tn_work){.bytes = (reached + experts->shared) * bytes,
+                     .operations = routes * 3 * up->rows * up->columns / up->matrices};
 }
 
 void tn_add_work(tn_work *total, const tn_engine *engine, const tn_op *op, double sequences,

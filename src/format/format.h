@@ -30,7 +30,8 @@ typedef struct tn_format_text {
 /* Such as "bf16", or "uint4_g64_bf16_offset". */
 tn_format_text tn_format_name(tn_format format);
 
-/* The least that a row of so many numbers takes, in whole bytes for its codes and for its factors. */
+/* The least that a row of so many numbers takes, in whole bytes for its codes and for its factors.
+ */
 size_t tn_format_bytes(tn_format format, size_t columns);
 
 /* For the float formats. Neither needs its stored side to be aligned. Encoding rounds to nearest,

@@ -88,7 +88,10 @@ TN_SHARED int32_t tn_code_bits(tn_codes codes) {
 
 TN_SHARED int32_t tn_scale_bits(tn_format format) {
     const tn_scales scales = tn_scales_of(format);
-    return scales == TN_SCALES_F32 ? 32 : scales < TN_SCALES_F32 ? 16 : scales == TN_SCALES_UINT4 ? 4 : 8;
+    return scales == TN_SCALES_F32     ? 32
+           : scales < TN_SCALES_F32    ? 16
+           : scales == TN_SCALES_UINT4 ? 4
+                                       : 8;
 }
 
 TN_SHARED int32_t tn_shift_bits(tn_format format) {
@@ -151,9 +154,9 @@ TN_SHARED tn_affine tn_affine_of(tn_format format, tn_factors factors) {
     if (tn_shift_of(format) == TN_SHIFT_ZERO) {
         out.zero = (float)factors.shift;
     } else if (tn_shift_of(format) == TN_SHIFT_OFFSET) {
-        out.offset = scales > TN_SCALES_E4M3
-                         ? -tn_float_from_f16((uint16_t)(factors.outer >> 16)) * (float)factors.shift
-                         : tn_stored_factor(scales, factors.shift);
+        out.offset = scales > TN_SCALES_E4M3 ? -tn_float_from_f16((uint16_t)(factors.outer >> 16)) *
+                                                   (float)factors.shift
+                                             : tn_stored_factor(scales, factors.shift);
     } else if (codes <= TN_CODES_UINT8) {
         out.zero = (float)(1 << (tn_code_bits(codes) - 1));
     }

@@ -54,7 +54,8 @@ TN_SHARED tn_factors tn_seeded_factors(tn_seeded seeded, tn_format format, uint6
         const float unit = step * (float)(8 + tn_random(stream, 2 * run + 1) % 4) / 128;
         out.scale = negative && scales == TN_SCALES_INT8 ? 256 - sixteenths : sixteenths;
         out.shift = tn_shift_of(format) ? sixteenths - nudge : 0;
-        out.outer = tn_f16_from_float(unit) | (uint32_t)tn_f16_from_float(unit * (float)middle) << 16;
+        out.outer = tn_f16_from_float(unit) | (uint32_t)tn_f16_from_float(unit * (float)middle)
+                                                  << 16;
     } else {
         const float scale = step * (float)sixteenths / (negative ? -16 : 16);
         out.scale = tn_float_factor(scales, scale);

@@ -41,7 +41,7 @@ typedef enum tn_weight_use {
     TN_USE_MATRIX = 4,   /* [out, in] of a linear op */
     TN_USE_GATED = 8,    /* the matrix is gate rows, then as many up rows */
     TN_USE_EXPERTS = 16, /* in place of TN_USE_MATRIX: one matrix for each expert */
-    TN_USE_ORDER = 32, /* with TN_USE_VECTOR: numbers of columns, which are no parameters */
+    TN_USE_ORDER = 32,   /* with TN_USE_VECTOR: numbers of columns, which are no parameters */
 } tn_weight_use;
 
 typedef struct tn_weight {
@@ -76,7 +76,8 @@ static inline tn_format tn_weight_stored_format(const tn_weight *weight) {
 
 /* Writes `rows` rows from `first_row` on to `out`, row-major, in a float format: the weight's own,
  * or TN_F32. A quantised weight's columns are in its source's order, here as in its codes. Any
- * number of threads may read at once. `room` has tn_weight_room bytes, and is aligned for floats. */
+ * number of threads may read at once. `room` has tn_weight_room bytes, and is aligned for floats.
+ */
 void tn_weight_read(void *out, tn_format format, const tn_weight *weight, int32_t first_row,
                     int32_t rows, void *room);
 

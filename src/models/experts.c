@@ -68,8 +68,8 @@ static int32_t close_stack(stack *from, tn_loader *loader, int32_t experts, tn_w
 
 static void push_whole(stack *to, const tn_tensor *tensor, int32_t rows) {
     if (tensor) {
-        to->parts[to->part_count++] =
-            (tn_weight_part){tensor->bytes.data, tensor->format, .rows = rows, .source = tensor->source};
+        to->parts[to->part_count++] = (tn_weight_part){tensor->bytes.data, tensor->format,
+                                                       .rows = rows, .source = tensor->source};
     }
 }
 

@@ -190,7 +190,8 @@ static int32_t bind_whole(tn_loader *loader, tn_name whole, tn_sizes sizes, tn_w
     tn_weight_part part = {0};
     weight.rows = (int32_t)(count_of(sizes) / weight.columns);
     if (tensor) {
-        part = (tn_weight_part){tensor->bytes.data, tensor->format, .rows = weight.rows, .source = tensor->source};
+        part = (tn_weight_part){tensor->bytes.data, tensor->format, .rows = weight.rows,
+                                .source = tensor->source};
         weight.parts = &part;
         weight.part_count = 1;
     }

@@ -128,7 +128,8 @@ int32_t tn_build_embed(tn_builder *builder, tn_embed embed) {
 }
 
 /* A `width` is that of a value of which the op makes only a part. */
-static int32_t add_segment(tn_builder *builder, int32_t input, tn_linear linear, bool precise, int32_t width) {
+static int32_t add_segment(tn_builder *builder, int32_t input, tn_linear linear, bool precise,
+                           int32_t width) {
     if (tn_builder_failed(builder)) {
         return TN_NONE;
     }
@@ -152,11 +153,14 @@ static int32_t add_segment(tn_builder *builder, int32_t input, tn_linear linear,
     expect_residual(builder, linear.residual, out.width, in.per_output);
     const tn_op op = {.kind = TN_OP_LINEAR, .input = input, .linear = linear};
     if (linear.first_column == 0) {
-        return add_op(builder, op, (tn_value){width ? width : out.width, out.per_output, .precise = precise});
+        return add_op(builder, op,
+                      (tn_value){width ? width : out.width, out.per_output, .precise = precise});
     }
     add_op(builder, op, (tn_value){0});
     tn_program *program = &builder->program;
-    return tn_builder_failed(builder) ? TN_NONE : (program->ops[program->op_count - 1].output = program->result);
+    return tn_builder_failed(builder)
+               ? TN_NONE
+               : (program->ops[program->op_count - 1].output = program->result);
 }
 
 static int32_t add_linear(tn_builder *builder, int32_t input, tn_linear linear, bool precise) {
@@ -174,7 +178,8 @@ static int32_t add_linear(tn_builder *builder, int32_t input, tn_linear linear, 
             segments[i].activation = TN_ACTIVATION_NONE;
             segments[i].first_column = 0;
         }
-        outputs[i > 0] = add_segment(builder, input, segments[i], precise, count > 1 && !halved ? width : 0);
+        outputs[i > 0] =
+            add_segment(builder, input, segments[i], precise, count > 1 && !halved ? width : 0);
     }
     return halved ? tn_build_gate(builder, outputs[1], (tn_gate){outputs[0], 0, linear.activation})
                   : outputs[0];

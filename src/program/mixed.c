@@ -58,7 +58,8 @@ static int32_t take_parts(tn_builder *builder, int32_t index, tn_weight whole, i
     whole.rows = 0;
     for (int32_t i = 0; i < whole.part_count; i++) {
         whole.rows += whole.parts[i].rows;
-        whole.format = i == 0 || whole.parts[i].format == whole.format ? whole.parts[i].format : TN_F32;
+        whole.format =
+            i == 0 || whole.parts[i].format == whole.format ? whole.parts[i].format : TN_F32;
     }
     if (first > 0) {
         return tn_build_weight(builder, whole);
@@ -115,7 +116,8 @@ int32_t tn_cut_linear(tn_linear out[TN_MAX_SEGMENTS], tn_builder *builder, tn_li
         if (linear.bias != TN_NONE) {
             out[i].bias = take_parts(builder, linear.bias, bias, cuts[i], cuts[i + 1]);
         }
-        out[i].order = tn_builder_failed(builder) ? TN_NONE : tn_build_orders(builder, out[i].weight, 1);
+        out[i].order =
+            tn_builder_failed(builder) ? TN_NONE : tn_build_orders(builder, out[i].weight, 1);
     }
     return tn_builder_failed(builder) ? 0 : count;
 }

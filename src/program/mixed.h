@@ -1,4 +1,5 @@
-/* Weights whose parts are not alike: in their quantised formats, or in the order of their columns. */
+/* Weights whose parts are not alike: in their quantised formats, or in the order of their columns.
+ */
 #ifndef TN_PROGRAM_MIXED_H
 #define TN_PROGRAM_MIXED_H
 

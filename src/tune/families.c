@@ -39,6 +39,10 @@ static void write_linear_key(tn_buffer *out, const tn_backend *backend, const tn
     write_flag(out, "precise_input", problem->precise_input && problem->norm == TN_NORM_NONE);
     write_epilogue(out, problem);
     write_flag(out, "residual", problem->residual);
+    write_flag(out, "ordered", problem->ordered);
+    if (problem->first_column > 0) {
+        tn_buffer_printf(out, " first_column=%d", problem->first_column);
+    }
     write_flag(out, "gathers", problem->gathers);
     write_flag(out, "logits", problem->precise && !problem->residual);
     tn_buffer_printf(out, " rows=%d", problem->rows);
@@ -59,6 +63,10 @@ static void write_experts_key(tn_buffer *out, const tn_backend *backend,
     tn_buffer_printf(out, " experts=%d top_k=%d width=%d inner=%d format=%s", problem->experts,
                      problem->top_k, problem->in, problem->inner,
                      tn_format_name(problem->format).text);
+    if (problem->down_format != problem->format) {
+        tn_buffer_printf(out, " down_format=%s", tn_format_name(problem->down_format).text);
+    }
+    write_flag(out, "ordered", problem->ordered);
     write_epilogue(out, problem);
     if (is_routing(problem)) {
         tn_buffer_printf(out, " routes=%d", tn_bucket((int32_t)tn_routes_of(problem)));

@@ -20,9 +20,7 @@
 const tn_cpu_routines TN_CPU_ROUTINES = {
     .group_rows = GROUP_ROWS,
     .one_pass_rows = TN_MIN((int)ONE_PASS_ROWS, (int)GROUP_ROWS),
-    .layouts = {[TN_F32] = &f32_layout,
-                [TN_F16] = &f16_layout,
-                [TN_BF16] = &bf16_layout},
+    .layouts = {[TN_F32] = &f32_layout, [TN_F16] = &f16_layout, [TN_BF16] = &bf16_layout},
     .normalize = normalize,
     .finish = finish,
     .blend = blend,

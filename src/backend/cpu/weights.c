@@ -57,7 +57,8 @@ static void pack_band(void *context, int32_t task, int32_t thread) {
     char *staged = work->staging + thread * work->staging_stride;
     for (int32_t run = 0; run < runs; run++) {
         char *out = staged + run * run_rows * row_bytes;
-        tn_weight_read(out, source->format, source, matrix * height + height / runs * run + first, rows, NULL);
+        tn_weight_read(out, source->format, source, matrix * height + height / runs * run + first,
+                       rows, NULL);
         memset(out + rows * row_bytes, 0, (run_rows - rows) * row_bytes);
     }
     work->packed->layout->pack(work->packed->data + band * work->packed->band_bytes, staged,

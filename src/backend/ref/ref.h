@@ -16,7 +16,7 @@ typedef struct tn_ref {
     tn_arena arena;
     float **buffers;
     float *scratch;
-    void *room; /* for reading a row of any weight, and for reordering one */
+    void *room;                    /* for reading a row of any weight, and for reordering one */
     float *stores[TN_STORE_COUNT]; /* a page is [token in page][the store's width] */
     size_t store_bytes[TN_STORE_COUNT];
     tn_host_sampler *sampler;
