@@ -76,20 +76,21 @@ static bool is_marked(const tn_page_pool *pool, const tn_transcript *transcript,
     return marked;
 }
 
-/* Has the cache keep what there is of the snapshot at a boundary, as its most recently used. */
-static void keep_snapshot(tn_page_pool *pool, const tn_transcript *transcript, int32_t boundary) {
+/* Has the cache keep what there is of the snapshot at a boundary. */
+static void keep_snapshot(tn_page_pool *pool, const tn_transcript *transcript, int32_t boundary,
+                          tn_worth worth) {
     tn_prefix *node = node_at(pool, transcript, boundary - 1);
     if (!node) {
         return;
     }
-    tn_item_keep(&pool->stores, TN_STORE_STATES, node);
+    tn_item_keep(&pool->stores, TN_STORE_STATES, node, worth);
     const int32_t first = TN_MAX(boundary - window_reach(pool), 0);
     for (int32_t index = boundary; index-- > first; node = node->parent) {
         const int32_t own = tn_table_at(&transcript->tables[TN_STORE_WINDOW_PAGES], index);
         if (own != TN_NONE) {
             tn_item_offer(&pool->stores, TN_STORE_WINDOW_PAGES, own, node);
         }
-        tn_item_keep(&pool->stores, TN_STORE_WINDOW_PAGES, node);
+        tn_item_keep(&pool->stores, TN_STORE_WINDOW_PAGES, node, worth);
     }
 }
 
@@ -149,7 +150,8 @@ static void publish_page(tn_page_pool *pool, tn_transcript *transcript, int32_t 
         }
     }
     if (is_marked(pool, transcript, index + 1, stores->caps.marks)) {
-        keep_snapshot(pool, transcript, index + 1);
+        const bool is_chief = is_marked(pool, transcript, index + 1, TN_CHIEF_MARKS);
+        keep_snapshot(pool, transcript, index + 1, is_chief ? TN_WORTH_CHIEF : TN_WORTH_MINOR);
     }
     const bool has_own_state = tn_table_at(&transcript->tables[TN_STORE_STATES], index) != TN_NONE;
     if ((has_own_state || !has(pool, TN_STORE_STATES)) && transcript->rolling != index + 1) {
@@ -193,7 +195,7 @@ static void resume_at(tn_page_pool *pool, tn_transcript *transcript, int32_t bou
             put_cached(pool, transcript, TN_STORE_WINDOW_PAGES, index, node);
         }
         if (index + 1 < boundary && is_marked(pool, transcript, index + 1, TN_CHIEF_MARKS)) {
-            keep_snapshot(pool, transcript, index + 1);
+            keep_snapshot(pool, transcript, index + 1, TN_WORTH_CHIEF);
         }
         if (index + 1 == boundary) {
             put_state(
@@ -375,7 +377,8 @@ static tine_status provide_state(tn_page_pool *pool, tn_transcript *transcript, 
 tine_status tn_pages_provide(tn_page_pool *pool, tn_transcript *transcript, int32_t length,
                              bool may_go_back, tine_error *error) {
     if (transcript->computed == transcript->branch * page_tokens(pool)) {
-        keep_snapshot(pool, transcript, transcript->branch); /* it may be another's rolling one */
+        /* It may be another's rolling one. */
+        keep_snapshot(pool, transcript, transcript->branch, TN_WORTH_CHIEF);
     }
     TN_TRY(provide_pages(pool, transcript, TN_STORE_PAGES, length, error));
     TN_TRY(provide_pages(pool, transcript, TN_STORE_WINDOW_PAGES, length, error));
@@ -432,7 +435,7 @@ void tn_pages_release(tn_page_pool *pool, tn_transcript *transcript) {
     for (int32_t index = transcript->tables[TN_STORE_PAGES].end; index-- > 0;) {
         if (has_run && (index + 1 == transcript->rolling ||
                         is_marked(pool, transcript, index + 1, TN_CHIEF_MARKS))) {
-            keep_snapshot(pool, transcript, index + 1);
+            keep_snapshot(pool, transcript, index + 1, TN_WORTH_CHIEF);
         }
         for (tn_store store = TN_STORE_STATES; store-- > 0;) {
             tn_item_give_up(&pool->stores, store, tn_table_at(&transcript->tables[store], index));

@@ -9,12 +9,18 @@
 #include "base/text.h"
 #include "program/program.h"
 
+typedef enum tn_worth {
+    TN_WORTH_PASSING, /* cached until a sequence moves past it */
+    TN_WORTH_MINOR,   /* kept, but evicted before any other */
+    TN_WORTH_CHIEF,
+} tn_worth;
+
 /* What a node holds of one store, for the tree's owner. */
 typedef struct tn_prefix_item {
     TAILQ_ENTRY(tn_prefix) idle;
     uint64_t idle_since;
     int32_t item; /* TN_NONE in a new node */
-    bool kept;
+    tn_worth worth;
 } tn_prefix_item;
 
 typedef struct tn_prefix {

@@ -30,8 +30,13 @@ void tn_stores_free(tn_stores *stores) {
 
 static void start_idling(tn_stores *stores, tn_store store, tn_prefix *node) {
     tn_shelf *shelf = &stores->shelves[store];
-    TAILQ_INSERT_TAIL(&shelf->idle, node, held[store].idle);
-    node->held[store].idle_since = stores->clock++;
+    if (node->held[store].worth == TN_WORTH_MINOR) {
+        TAILQ_INSERT_HEAD(&shelf->idle, node, held[store].idle);
+        node->held[store].idle_since = 0;
+    } else {
+        TAILQ_INSERT_TAIL(&shelf->idle, node, held[store].idle);
+        node->held[store].idle_since = ++stores->clock;
+    }
     shelf->idle_count++;
     stores->idle_leaves += store == TN_STORE_PAGES && node->children == 0;
 }
@@ -80,8 +85,11 @@ void tn_item_offer(tn_stores *stores, tn_store store, int32_t number, tn_prefix 
     }
 }
 
-void tn_item_keep(tn_stores *stores, tn_store store, tn_prefix *node) {
-    node->held[store].kept = true;
+void tn_item_keep(tn_stores *stores, tn_store store, tn_prefix *node, tn_worth worth) {
+    if (worth < node->held[store].worth) {
+        return;
+    }
+    node->held[store].worth = worth;
     if (is_idle(stores, store, node)) {
         stop_idling(stores, store, node);
         start_idling(stores, store, node);
@@ -102,7 +110,7 @@ void tn_item_withdraw(tn_stores *stores, tn_store store, tn_prefix *node) {
 }
 
 void tn_item_pass(tn_stores *stores, tn_store store, tn_prefix *node) {
-    if (node && !node->held[store].kept) {
+    if (node && node->held[store].worth == TN_WORTH_PASSING) {
         tn_item_withdraw(stores, store, node);
     }
 }

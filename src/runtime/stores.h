@@ -29,7 +29,7 @@ typedef struct tn_shelf {
     tn_stock stock;
     tn_item *items;
     int64_t item_bytes;
-    TAILQ_HEAD(, tn_prefix) idle; /* whose item here has no user, least recently used first */
+    TAILQ_HEAD(, tn_prefix) idle; /* whose item here has no user, the next to be evicted first */
     int32_t idle_count;
     int32_t used_count;
 } tn_shelf;
@@ -77,8 +77,8 @@ void tn_item_offer(tn_stores *stores, tn_store store, int32_t number, tn_prefix 
 
 /* These are for a node's window page or state, and do nothing if it has none. */
 
-/* Makes it the most recently used, and proof against tn_item_pass. */
-void tn_item_keep(tn_stores *stores, tn_store store, tn_prefix *node);
+/* Makes it proof against tn_item_pass and, as a chief one, the most recently used. */
+void tn_item_keep(tn_stores *stores, tn_store store, tn_prefix *node, tn_worth worth);
 /* Takes it out of the cache. Its users still have it. */
 void tn_item_withdraw(tn_stores *stores, tn_store store, tn_prefix *node);
 /* The same unless it is kept, as a sequence has moved past it. `node` may be NULL. */

@@ -144,3 +144,13 @@ def test_room_for_three_more_states_is_enough_for_a_chat(serve, tmp_path):
         missed = client.missed(messages, max_tokens=150, ignore_eos=True)
         assert missed < SLACK, turn
         messages.append(say("assistant", f"Answer {turn}", 20))
+
+
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_snapshots_for_edits_do_not_evict_those_for_next_turns(serve, tmp_path, kind):
+    client = Client(serve, tmp_path / kind, kind, DROPS_OLD_THINKING, "--cache-size", "2MB")
+    messages = [say("user", "Task", 500)]
+    client.missed(messages)
+    for chat in range(3):
+        client.missed([say(("user", "assistant")[i % 2], f"{chat} {i}", 130) for i in range(15)])
+    assert client.missed([*messages, say("assistant", "Done", 50), say("user", "More", 50)]) < SLACK
