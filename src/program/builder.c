@@ -27,7 +27,7 @@ int32_t tn_build_weight(tn_builder *builder, tn_weight weight) {
         return TN_NONE;
     }
     tn_weight_part *parts = tn_arena_alloc(&program->arena, weight.part_count, sizeof *parts);
-    if (!reserved(builder, parts != NULL)) {
+    if (!reserved(builder, parts != NULL) || !parts) {
         return TN_NONE;
     }
     for (int32_t i = 0, first_row = 0; i < weight.part_count; first_row += parts[i++].rows) {
