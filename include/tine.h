@@ -118,6 +118,18 @@ typedef enum tine_tuning {
     TINE_TUNING_OFF          /* use the built-in estimates */
 } tine_tuning;
 
+/* What a float checkpoint's matrices are rounded to as they load. */
+typedef enum tine_quantize {
+    TINE_QUANTIZE_NONE = 0,
+    TINE_QUANTIZE_INT8,
+    TINE_QUANTIZE_INT4
+} tine_quantize;
+
+typedef enum tine_kv_type {
+    TINE_KV_16_BIT = 0,
+    TINE_KV_INT8
+} tine_kv_type;
+
 typedef struct tine_load_options {
     size_t size;
     tine_device device;
@@ -139,6 +151,8 @@ typedef struct tine_load_options {
     /* Caps on what the prefix cache keeps that nothing is using. Either at 0 turns it off. */
     int64_t cache_bytes;   /* starts as -1: it takes no new memory past about 1/4 of KV's room */
     int32_t cache_entries; /* distinct prefixes; starts as 4096 */
+    tine_quantize quantize;
+    tine_kv_type kv_type;
 } tine_load_options;
 
 TINE_API void tine_load_options_init(tine_load_options *options, size_t size);

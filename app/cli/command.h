@@ -37,6 +37,8 @@ typedef enum tn_option_kind {
     TN_OPTION_FLOAT,    /* from `least` to `most` */
     TN_OPTION_POSITIVE, /* a float above 0, up to `most` */
     TN_OPTION_DEVICE,   /* tine_device */
+    TN_OPTION_QUANTIZE, /* tine_quantize */
+    TN_OPTION_KV_TYPE,  /* tine_kv_type */
     TN_OPTION_TUNING,   /* tine_tuning */
     TN_OPTION_STOP,     /* adds to a tine_request */
     TN_OPTION_BIAS      /* adds to a tine_request */

@@ -29,6 +29,10 @@ const tn_option tn_load_option_table[] = {
      TN_OPTION_SIZE, TN_FIELD(load.memory_bytes), 1, DBL_MAX},
     {"prefill-chunk", "N", "most tokens in one step (default: the device's own)", TN_OPTION_INT32,
      TN_FIELD(load.prefill_chunk), 1, INT32_MAX},
+    {"quantize", "TYPE", "round a float model's weights to int8 or int4 as they load",
+     TN_OPTION_QUANTIZE, TN_FIELD(load.quantize), 0, 0},
+    {"kv-type", "TYPE", "of the KV cache: 16bit (default) or int8", TN_OPTION_KV_TYPE,
+     TN_FIELD(load.kv_type), 0, 0},
     {"tuning", "MODE", "startup (default: measure what the profile lacks), cached or off",
      TN_OPTION_TUNING, TN_FIELD(load.tuning), 0, 0},
     {0},
@@ -68,6 +72,11 @@ static const char *const device_names[] = {[TINE_DEVICE_AUTO] = "auto",
 
 static const char *const tuning_names[] = {
     [TINE_TUNING_STARTUP] = "startup", [TINE_TUNING_CACHED] = "cached", [TINE_TUNING_OFF] = "off"};
+
+static const char *const quantize_names[] = {
+    [TINE_QUANTIZE_INT8] = "int8", [TINE_QUANTIZE_INT4] = "int4"};
+
+static const char *const kv_type_names[] = {[TINE_KV_16_BIT] = "16bit", [TINE_KV_INT8] = "int8"};
 
 static size_t gather_options(const tn_option *out[MOST_OPTIONS], const tn_command *command) {
     size_t count = 0;
@@ -232,6 +241,12 @@ static tine_status set_value(void *field, const tn_option *option, const char *t
     case TN_OPTION_TUNING:
         return set_named(field, tuning_names, TN_COUNT(tuning_names), "startup, cached or off",
                          text, error);
+    case TN_OPTION_QUANTIZE:
+        return set_named(field, quantize_names, TN_COUNT(quantize_names), "int8 or int4", text,
+                         error);
+    case TN_OPTION_KV_TYPE:
+        return set_named(field, kv_type_names, TN_COUNT(kv_type_names), "16bit or int8", text,
+                         error);
     case TN_OPTION_STOP:
         return add_stop(field, text, error);
     case TN_OPTION_BIAS:

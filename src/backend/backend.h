@@ -51,8 +51,9 @@ typedef struct tn_backend {
     const char *const *targets; /* ends with NULL, or is NULL */
     int32_t page_tokens;        /* at most 64 */
     int32_t kv_number_bytes;
-    int32_t prefill_chunk;    /* the default for tn_limits.tokens, */
-    int64_t chunk_parameters; /* in models of up to this size */
+    double narrow_kv_number_bytes; /* 0 if those take no less */
+    int32_t prefill_chunk;         /* the default for tn_limits.tokens, */
+    int64_t chunk_parameters;      /* in models of up to this size */
     int32_t steps_ahead; /* 1 if a step may be submitted before the last is collected, else 0 */
     bool overlaps;       /* its kernels run side by side, so each one's time depends on the next */
     const tn_kernel *const *kernels; /* ends with NULL */
@@ -110,6 +111,13 @@ typedef struct tn_backend {
     tine_status (*run_trial)(double *seconds, void *device, const tn_trial *trial,
                              tine_error *error);
 } tn_backend;
+
+/* Of one cached number, with its share of a scale. */
+static inline double tn_kv_number_bytes(const tn_backend *backend, const tn_program *program) {
+    return program->narrow_kv && backend->narrow_kv_number_bytes > 0
+               ? backend->narrow_kv_number_bytes
+               : backend->kv_number_bytes;
+}
 
 extern const tn_backend tn_ref_backend;
 extern const tn_backend tn_cpu_backend;

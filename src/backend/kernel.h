@@ -54,6 +54,7 @@ typedef struct tn_problem {
     int32_t soft_cap;
     int32_t sinks;
     int32_t shares_kv;
+    int32_t narrow_kv;
     int32_t causal;
     int32_t fragmented; /* a hint of speed only: any kernel must be right on any pages */
 } tn_problem;

@@ -100,6 +100,7 @@ tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_sh
         problem.causal = 1;
         problem.soft_cap = op->attention.soft_cap != 0;
         problem.sinks = op->attention.sinks != TN_NONE;
+        problem.narrow_kv = program->narrow_kv;
         problem.shares_kv = op->attention.source == TN_KV_SHARED;
         problem.fragmented = tn_is_fragmented(shape, tn_attention_store(&op->attention));
     } else if (op->kind == TN_OP_EXPERTS) {

@@ -29,7 +29,7 @@ void tn_add_work(tn_work *total, const tn_engine *engine, const tn_op *op, doubl
         const double tokens = rows + (window ? fmin(depth, window - 1) : depth);
         const double pairs = pairs_within(depth + rows, window) - pairs_within(depth, window);
         total->bytes += sequences * tokens * 2 * attention->kv_heads * attention->head_size *
-                        engine->backend->kv_number_bytes;
+                        tn_kv_number_bytes(engine->backend, engine->program);
         total->operations += sequences * pairs * 4 * attention->heads * attention->head_size;
     } else if (op->kind == TN_OP_EXPERTS) {
         const tn_experts *experts = &op->experts;

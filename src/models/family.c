@@ -106,9 +106,15 @@ static tine_status refuse_unused(tn_loader *loader, tine_error *error) {
     return TINE_OK;
 }
 
-tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoint, bool seeded,
-                                  tine_error *error) {
+tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoint,
+                                  tn_build_options options, tine_error *error) {
+    if ((unsigned)options.quantize > TINE_QUANTIZE_INT4 ||
+        (unsigned)options.kv_type > TINE_KV_INT8) {
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT, "quantize or kv_type is out of range");
+    }
+    const bool seeded = options.seeded;
     tn_loader loader = {.checkpoint = checkpoint, .seeded = seeded};
+    loader.builder.program.narrow_kv = options.kv_type == TINE_KV_INT8;
     tine_error *failure = &loader.builder.failure;
     const tn_fields top = tn_checkpoint_fields(checkpoint, failure);
     loader.config = tn_checkpoint_text_fields(checkpoint, failure);

@@ -28,9 +28,15 @@ typedef struct tn_architecture {
     tn_program program;
 } tn_architecture;
 
+typedef struct tn_build_options {
+    bool seeded;
+    tine_quantize quantize;
+    tine_kv_type kv_type;
+} tn_build_options;
+
 /* With `seeded`, weights are made up in the config's dtype. Otherwise they point into the
  * checkpoint, every tensor of which must be used or knowingly skipped. */
-tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoint, bool seeded,
-                                  tine_error *error);
+tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoint,
+                                  tn_build_options options, tine_error *error);
 
 #endif

@@ -249,6 +249,7 @@ typedef struct tn_program {
      * numbers in a state. Any of them may be 0. */
     int32_t store_widths[TN_STORE_COUNT];
     int32_t window;     /* the longest of any op, or 0 */
+    bool narrow_kv;     /* keys and values are kept in 8 bits */
     int32_t vocabulary; /* rows of the embedding */
     int32_t result;     /* the value made last: a language model's logits */
     /* A sequence longer than this uses rotary table 1 for all its tokens (LongRoPE); 0: never. */

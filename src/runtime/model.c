@@ -34,7 +34,8 @@ static tine_status survey(tine_model *model, const char *path, const tine_load_o
     tn_checkpoint *checkpoint = &model->checkpoint;
     TN_TRY(tn_checkpoint_open(checkpoint, path, error));
     const bool seeded = options.random_weights || !checkpoint->has_weights;
-    TN_TRY(tn_architecture_build(&model->architecture, checkpoint, seeded, error));
+    const tn_build_options building = {seeded, options.quantize, options.kv_type};
+    TN_TRY(tn_architecture_build(&model->architecture, checkpoint, building, error));
     if (needs_weights && seeded && !options.random_weights) {
         return TN_FAIL(error, TINE_IO_ERROR,
                        "%s has no weights: a checkpoint is a folder with model.safetensors or "

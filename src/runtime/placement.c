@@ -188,7 +188,7 @@ static tine_status plan(tn_placement *out, const tn_engine *engine,
         .vocabulary_size = program->vocabulary,
         .trained_context = architecture->context,
         .kv_bytes_per_token =
-            (int64_t)program->store_widths[TN_STORE_PAGES] * backend->kv_number_bytes,
+            (int64_t)(program->store_widths[TN_STORE_PAGES] * tn_kv_number_bytes(backend, program)),
         .free_bytes = device.free_bytes,
         .peak_bytes = device.peak_bytes,
         .max_sequences = options->max_sequences ? options->max_sequences : USUAL_SEQUENCES,

@@ -89,7 +89,7 @@ static void write_attention_key(tn_buffer *out, const tn_backend *backend,
                                 const tn_problem *problem) {
     tn_buffer_printf(out, " in=%d heads=%d kv_heads=%d head_size=%d page=%d kv_bits=%d",
                      problem->in, problem->heads, problem->kv_heads, problem->head_size,
-                     backend->page_tokens, 8 * backend->kv_number_bytes);
+                     backend->page_tokens, problem->narrow_kv ? 8 : 8 * backend->kv_number_bytes);
     write_flag(out, "windowed", problem->windowed);
     write_flag(out, "soft_cap", problem->soft_cap);
     write_flag(out, "sinks", problem->sinks);

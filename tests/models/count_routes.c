@@ -88,7 +88,8 @@ static tine_status count(job *work, int32_t rows, tine_error *error) {
 static tine_status run(job *work, char **argv, tine_error *error) {
     TN_TRY(rig_open(&work->rig, rig_device_named(argv[2]), NULL, tn_usable_cores(), error));
     TN_TRY(tn_checkpoint_open(&work->checkpoint, argv[1], error));
-    TN_TRY(tn_architecture_build(&work->architecture, &work->checkpoint, true, error));
+    TN_TRY(tn_architecture_build(&work->architecture, &work->checkpoint,
+                                 (tn_build_options){.seeded = true}, error));
     return count(work, (int32_t)strtol(argv[3], NULL, 10), error);
 }
 

@@ -120,7 +120,11 @@ static tine_status run(job *work, char **argv, tine_error *error) {
     work->sequences = tn_json_get(script, "sequences");
     work->steps = tn_json_get(script, "steps");
     TN_TRY(tn_checkpoint_open(&work->checkpoint, argv[1], error));
-    TN_TRY(tn_architecture_build(&work->architecture, &work->checkpoint, false, error));
+    const tn_json *quantize = tn_json_get(script, "quantize");
+    const tn_json *kv_type = tn_json_get(script, "kv_type");
+    const tn_build_options options = {false, quantize ? (tine_quantize)quantize->integer : 0,
+                                      kv_type ? (tine_kv_type)kv_type->integer : 0};
+    TN_TRY(tn_architecture_build(&work->architecture, &work->checkpoint, options, error));
     FILE *out = fopen(argv[4], "wb");
     if (!out) {
         return TN_FAIL(error, TINE_IO_ERROR, "cannot write %s", argv[4]);

@@ -37,6 +37,8 @@ class Script:
 
     sequences: list
     steps: list
+    quantize: int = 0  # these two as in tine_load_options
+    kv_type: int = 0
 
     def wanted(self):
         """(sequence, position) of each output, in order."""

@@ -50,7 +50,8 @@ static int set_up(void **state) {
     scratch_write(&test->folder, "config.json", config);
     require_ok(tn_path_join(&test->profiles, test->folder.text, "cache/tine", &error));
     require_ok(tn_checkpoint_open(&test->checkpoint, test->folder.text, &error));
-    require_ok(tn_architecture_build(&test->architecture, &test->checkpoint, true, &error));
+    require_ok(tn_architecture_build(&test->architecture, &test->checkpoint,
+                                     (tn_build_options){.seeded = true}, &error));
     tine_load_options_init(&test->options, sizeof test->options);
     test->options.threads = 1;
     test->options.profile_folder = test->profiles.text;
