@@ -62,6 +62,11 @@ TN_SHARED uint16_t tn_bf16_from_float(float value) {
 }
 
 TN_SHARED float tn_float_from_f16(uint16_t stored) {
+#ifdef __CUDA_ARCH__
+    float number;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(number) : "h"(stored));
+    return number;
+#else
     const uint32_t sign = (uint32_t)(stored & 0x8000) << 16;
     const uint32_t magnitude = stored & 0x7fff;
     if (magnitude < 0x400) { /* subnormal: a count of 2^-24 */
@@ -69,6 +74,7 @@ TN_SHARED float tn_float_from_f16(uint16_t stored) {
     }
     const uint32_t rebias = magnitude >= 0x7c00 ? 255 - 31 : 127 - 15;
     return tn_float_from_bits(sign | ((magnitude << 13) + (rebias << 23)));
+#endif
 }
 
 TN_SHARED uint16_t tn_f16_from_float(float value) {

@@ -9,7 +9,7 @@ tine_add_part(cuda
     kernels/batch.cu kernels/decode.cu kernels/delta_chunked.cu kernels/delta_recurrent.cu
     kernels/elementwise.cu kernels/experts_matmul.cu kernels/experts_matvec.cu kernels/matmul.cu
     kernels/matvec.cu kernels/memory.cu kernels/prefill.cu kernels/routes.cu kernels/rows.cu
-    kernels/sample.cu
+    kernels/sample.cu kernels/widen.cu
   LIBRARIES CUDA::cudart_static ${CMAKE_DL_LIBS})
 target_compile_definitions(tine_cuda PRIVATE TINE_CUDA_LIBRARY_FOLDER="${CUDAToolkit_LIBRARY_DIR}")
 target_compile_definitions(tine_backend PRIVATE TINE_WITH_CUDA)

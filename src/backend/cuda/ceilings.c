@@ -68,7 +68,7 @@ static tine_status measure(tn_ceilings *out, const trial *own, tine_error *error
                                MEMORY_BYTES / tn_format_bytes(own->format, DEPTH),
                                DEPTH,
                                own->format,
-                               {.reach = 0.0625f}};
+                               .seeded = {.reach = 0.0625f}};
     TN_CUDA_TRY(tn_cuda_launch_seed(&own->device->queue, &seed));
     TN_TRY(rate_of(&out->read_bytes_per_second, read_memory, own, MEMORY_BYTES, error));
     return rate_of(&out->operations_per_second, multiply, own, 2.0 * SIDE * SIDE * DEPTH, error);

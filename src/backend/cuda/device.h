@@ -100,6 +100,10 @@ static inline int32_t tn_cuda_pitch(int32_t width) {
     return TN_ROUND_UP(width, TN_CUDA_CHUNK);
 }
 
+static inline size_t tn_cuda_row_bytes(tn_format format, int32_t pitch) {
+    return tn_cuda_coding_of(format, pitch).row_bytes;
+}
+
 static inline tn_cuda_matrix tn_cuda_carve_matrix(tn_cuda_carver *carver, size_t rows,
                                                   int32_t width, tn_format format) {
     const int32_t pitch = tn_cuda_pitch(width);
@@ -110,7 +114,14 @@ static inline tn_cuda_matrix tn_cuda_carve_matrix(tn_cuda_carver *carver, size_t
 /* ---- weights.c ---- */
 
 tine_status tn_cuda_load_weights(tn_cuda_device *device, tine_error *error);
-tn_format tn_cuda_matrix_format(const tn_program *program); /* that of its first matrix */
+
+/* What cuBLASLt multiplies a weight in. */
+static inline tn_format tn_cuda_blas_format(tn_format format) {
+    return tn_is_quantised(format) ? TN_BF16 : format;
+}
+
+tn_format tn_cuda_matrix_format(const tn_program *program); /* the same, for its first matrix */
+tn_cuda_coding tn_cuda_weight_coding(const tn_cuda_device *device, int32_t weight);
 const float *tn_cuda_vector(const tn_cuda_device *device, int32_t weight);
 tn_cuda_norm tn_cuda_norm_of(const tn_cuda_device *device, const tn_norm *norm);
 

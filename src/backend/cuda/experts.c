@@ -41,6 +41,7 @@ static tn_cuda_routed up_of(const tn_cuda_device *device, const tn_op *op,
                             const tn_problem *problem, const stages *between) {
     const tn_cuda_linear linear = {
         .weight = device->weights[op->experts.up],
+.coding = tn_cuda_weight_coding(device, op->experts.up),
         .input = tn_cuda_value(device, op->input),
         .output = between->inner,
         .norm = tn_cuda_norm_of(device, &op->experts.norm),
@@ -59,6 +60,7 @@ static tn_cuda_routed down_of(const tn_cuda_device *device, const tn_op *op,
                               const tn_problem *problem, const stages *between) {
     const tn_cuda_linear linear = {
         .weight = device->weights[op->experts.down],
+.coding = tn_cuda_weight_coding(device, op->experts.down),
         .input = between->inner,
         .residual = tn_cuda_value(device, op->experts.residual),
         .output = tn_cuda_value(device, op->output),
@@ -88,8 +90,13 @@ static cudaError_t launch_activation(tn_cuda_device *device, tn_cuda_routed up,
 }
 
 static double expert_seconds(const tn_cuda_device *device, const tn_problem *problem) {
-    const double bytes = (double)tn_format_bytes((tn_format)problem->format, problem->in);
-    return tn_cuda_reading_seconds(device, 3 * bytes * problem->inner);
+    const double up = 2.0 * problem->inner * (double)tn_format_bytes(problem->format, problem->in);
+    const double down = problem->out * (double)tn_format_bytes(problem->down_format, problem->inner);
+    return tn_cuda_reading_seconds(device, up + down);
+}
+
+static bool has_formats(const tn_problem *problem) {
+    return tn_cuda_takes(problem->format) && tn_cuda_takes(problem->down_format);
 }
 
 /* ---- Unsorted ---- */
@@ -113,8 +120,8 @@ static bool fits(const tn_cuda_device *device, const tn_problem *problem, const 
     const size_t up = tn_cuda_routed_matvec_bytes(format, problem->in,
                                                   2 * config->parameter[UP_OUTPUTS], 1, true);
     const size_t down = tn_cuda_routed_matvec_bytes(
-        format, problem->inner, config->parameter[DOWN_OUTPUTS], problem->top_k, false);
-    return TN_MAX(up, down) <= device->queue.shared_bytes;
+        problem->down_format, problem->inner, config->parameter[DOWN_OUTPUTS], problem->top_k, false);
+    return !problem->ordered && has_formats(problem) && TN_MAX(up, down) <= device->queue.shared_bytes;
 }
 
 static int unsorted_configs(tn_config out[TN_MAX_CONFIGS], const void *state,
@@ -220,20 +227,22 @@ static int sorted_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
     const sorting_variant *way = kernel->variant;
     const tn_format format = (tn_format)problem->format;
     const double each = routes_each(problem);
-    if (problem->rows == 1 && unsorted_configs(out, state, kernel, problem) > 0) {
+    if (!has_formats(problem) || (problem->rows == 1 && unsorted_configs(out, state, kernel, problem) > 0)) {
         return 0;
     }
-    const bool hopper = device->is_hopper && (format == TN_BF16 || format == TN_MXFP4);
+    const tn_format down = problem->down_format;
+    const bool coded = tn_is_quantised(format) || tn_is_quantised(down);
+    const bool hopper = device->is_hopper && tn_cuda_blas_format(format) == TN_BF16 && tn_cuda_blas_format(down) == TN_BF16;
     const struct {
         bool wanted;
         tn_config config;
     } ranked[] = {
         {hopper && each >= 16, {{128, HOPPER_STAGES}}},
-        {each > 48, {{128, 3}}},
-        {each > 48, {{128, 2}}},
-        {each > 8 && each <= 128, {{64, 4}}},
-        {each <= 32, {{16, format == TN_MXFP4 ? 8 : 4}}},
-        {each <= 32, {{16, format == TN_MXFP4 ? 4 : 8}}},
+        {each > 48 && !coded, {{128, 3}}},
+        {each > 48 && !coded, {{128, 2}}},
+        {each > 8 && (each <= 128 || coded), {{64, 4}}},
+        {each <= 32, {{16, coded ? 8 : 4}}},
+        {each <= 32, {{16, coded ? 4 : 8}}},
         {each <= 8 && problem->rows > 16, {{64, 4}}},
         {hopper && each < 16 && problem->rows > 16, {{128, HOPPER_STAGES}}},
     };
@@ -241,7 +250,7 @@ static int sorted_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
     for (size_t i = 0; i < TN_COUNT(ranked); i++) {
         const int32_t *parameter = ranked[i].config.parameter;
         const size_t bytes =
-            parameter[STAGES] * tn_cuda_matmul_stage_bytes(parameter[TILE_ROWS], format);
+            parameter[STAGES] * TN_MAX(tn_cuda_matmul_stage_bytes(parameter[TILE_ROWS], format), tn_cuda_matmul_stage_bytes(parameter[TILE_ROWS], down));
         if (ranked[i].wanted && bytes <= device->queue.shared_bytes) {
             out[count++] = ranked[i].config;
         }
@@ -267,6 +276,7 @@ typedef struct sorted_scratch {
     tn_cuda_matrix operand;
     stages between;
     tn_cuda_matrix results; /* by route */
+    tn_cuda_matrix ordered; /* room for either product's input, by route */
     int32_t run_routes;
     size_t bytes;
 } sorted_scratch;
@@ -282,11 +292,13 @@ static sorted_scratch lay_out_sorted(char *scratch, const tn_choice *choice, int
     out.routes.most_runs = reached + (way->grouped ? 0 : (routes - reached) / out.run_routes);
     out.routes.lists = tn_cuda_carve(&carver, (size_t)problem->experts * rows, sizeof(int32_t));
     out.routes.weights = tn_cuda_carve(&carver, routes, sizeof(float));
+    out.routes.experts = tn_cuda_carve(&carver, routes, sizeof(int32_t));
     out.routes.runs = tn_cuda_carve(&carver, out.routes.most_runs, sizeof(tn_cuda_route_run));
     out.routes.run_count = tn_cuda_carve(&carver, 1, sizeof(int32_t));
     out.operand = tn_cuda_carve_matrix(&carver, rows, problem->in, TN_BF16);
     out.between = carve_stages(&carver, problem, way->separate);
     out.results = tn_cuda_carve_matrix(&carver, routes, problem->out, TN_BF16);
+    out.ordered = tn_cuda_carve_matrix(&carver, problem->ordered ? routes : 0, TN_MAX(problem->in, problem->inner), TN_BF16);
     out.bytes = carver.used;
     return out;
 }
@@ -299,6 +311,28 @@ static size_t sorted_scratch_bytes(const void *state, const tn_choice *choice) {
 static cudaError_t launch_product(tn_cuda_device *device, const tn_cuda_routed_matmul *job) {
     return job->stages == HOPPER_STAGES ? tn_cuda_launch_routed_hopper(&device->queue, job)
                                         : tn_cuda_launch_routed_matmul(&device->queue, job);
+}
+
+/* Gives the product its input in the order of each route's expert, if those have orders. */
+static cudaError_t reorder(tn_cuda_linear *linear, bool *by_route, tn_cuda_device *device,
+                           const tn_op *op, const sorted_scratch *room, int32_t orders) {
+    if (orders == TN_NONE) {
+        return cudaSuccess;
+    }
+    const int32_t row_routes = room->routes.row_routes;
+    const tn_cuda_reordering job = {
+        .input = linear->input,
+        .output = {room->ordered.data, linear->input.pitch, TN_BF16},
+        .orders = tn_cuda_vector(device, orders),
+        .experts = room->routes.experts,
+        .row_count = tn_cuda_row_count(device, op),
+        .row_routes = row_routes,
+        .repeats = *by_route ? 1 : row_routes,
+        .rows = linear->rows * row_routes,
+    };
+    linear->input = job.output;
+    *by_route = true;
+    return tn_cuda_launch_reorder(&device->queue, &job);
 }
 
 static tine_status launch_sorted(void *state, const tn_op *op, const tn_choice *choice,
@@ -319,6 +353,7 @@ static tine_status launch_sorted(void *state, const tn_op *op, const tn_choice *
                                  .tile_rows = choice->config.parameter[TILE_ROWS],
                                  .stages = choice->config.parameter[STAGES]};
     up.linear.input = room.operand;
+    TN_CUDA_TRY(reorder(&up.linear, &job.input_by_route, device, op, &room, op->experts.up_order));
     for (int32_t half = 0; half <= way->separate; half++) {
         job.product = way->separate ? half_of(up, &room.between, half) : up;
         TN_CUDA_TRY(launch_product(device, &job));
@@ -331,6 +366,7 @@ static tine_status launch_sorted(void *state, const tn_op *op, const tn_choice *
     tn_cuda_joining joining = {sorting.router.row_count, job.product.linear, room.routes};
     job.product.linear.output = joining.linear.input = room.results;
     job.input_by_route = true;
+    TN_CUDA_TRY(reorder(&job.product.linear, &job.input_by_route, device, op, &room, op->experts.down_order));
     TN_CUDA_TRY(launch_product(device, &job));
     TN_CUDA_TRY(tn_cuda_launch_join(&device->queue, &joining));
     return TINE_OK;

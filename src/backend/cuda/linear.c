@@ -10,17 +10,21 @@ enum {
     MATVEC_PREFETCH_KB = 32,
     MOST_SPLITS = 16,
     LEAST_SPLIT_COLUMNS = 256,
+    WIDENED_BYTES = 128 << 20,
     BLAS_ALIGNED_COLUMNS = TN_CUDA_ALIGNMENT / 2, /* as cuBLASLt takes a matrix to be */
 };
 
 static tn_cuda_linear linear_of(const tn_cuda_device *device, const tn_op *op,
                                 const tn_problem *problem) {
+    tn_cuda_matrix output = tn_cuda_value(device, op->output);
+    output.data = (char *)output.data + tn_format_bytes(output.format, op->linear.first_column);
     return (tn_cuda_linear){
         .step = device->step,
         .weight = device->weights[op->linear.weight],
+        .coding = tn_cuda_weight_coding(device, op->linear.weight),
         .input = tn_cuda_value(device, op->input),
         .residual = tn_cuda_value(device, op->linear.residual),
-        .output = tn_cuda_value(device, op->output),
+        .output = output,
         .norm = tn_cuda_norm_of(device, &op->linear.norm),
         .bias = tn_cuda_vector(device, op->linear.bias),
         .rows = tn_cuda_rows(device, op),
@@ -38,7 +42,7 @@ static int32_t weight_rows(const tn_problem *problem) {
 }
 
 static size_t row_bytes(const tn_problem *problem) {
-    return tn_format_bytes((tn_format)problem->format, tn_cuda_pitch(problem->in));
+    return tn_cuda_row_bytes(problem->format, tn_cuda_pitch(problem->in));
 }
 
 static double streaming_seconds(const tn_cuda_device *device, const tn_problem *problem) {
@@ -47,6 +51,52 @@ static double streaming_seconds(const tn_cuda_device *device, const tn_problem *
 
 static double operations(const tn_problem *problem, int32_t rows) {
     return 2.0 * rows * problem->in * weight_rows(problem);
+}
+
+/* ---- The operand of a product ---- */
+
+/* Whether the input, which is bfloat16 unless it is precise, cannot serve as it is. */
+static bool needs_copy(const tn_problem *problem, tn_format format) {
+    return problem->precise_input || problem->gathers || problem->in % TN_CUDA_CHUNK ||
+           format != TN_BF16;
+}
+
+typedef struct operand_room {
+    tn_cuda_matrix copied;
+    tn_cuda_matrix ordered;
+} operand_room;
+
+static operand_room carve_operand(tn_cuda_carver *carver, const tn_problem *problem, tn_format format) {
+    operand_room room;
+    room.copied = tn_cuda_carve_matrix(carver, problem->rows, problem->in, format);
+    room.ordered = tn_cuda_carve_matrix(carver, problem->ordered ? problem->rows : 0, problem->in, format);
+    return room;
+}
+
+/* Gives the input gathered, normed, padded and ordered, which may be the input itself. */
+static tine_status make_operand(tn_cuda_matrix *out, tn_cuda_device *device, const tn_op *op,
+                                const tn_problem *problem, operand_room room, tine_error *error) {
+    const tn_cuda_linear linear = linear_of(device, op, problem);
+    *out = linear.input;
+    if (needs_copy(problem, room.copied.format)) {
+        *out = room.copied;
+        TN_CUDA_TRY(tn_cuda_launch_operand(&device->queue, &(tn_cuda_staging){linear, *out}));
+    }
+    if (problem->ordered) {
+        const tn_cuda_reordering job = {*out, room.ordered, tn_cuda_vector(device, op->linear.order),
+                                        .repeats = 1, .rows = linear.rows};
+        *out = room.ordered;
+        TN_CUDA_TRY(tn_cuda_launch_reorder(&device->queue, &job));
+    }
+    return TINE_OK;
+}
+
+static double operand_seconds(const tn_cuda_device *device, const tn_problem *problem,
+                              tn_format format) {
+    const double bytes =
+        (double)problem->rows * (4.0 * problem->in + tn_format_bytes(format, problem->in));
+    return (needs_copy(problem, format) + problem->ordered) *
+           (TN_CUDA_KERNEL_SECONDS + tn_cuda_reading_seconds(device, bytes));
 }
 
 /* ---- A few rows ---- */
@@ -81,11 +131,13 @@ static int matvec_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
         paired, even_outputs(device, problem, is_small(device, problem, SMALL_BYTES) ? 1 : 2)};
     const size_t room =
         problem->rows == 1 ? device->queue.shared_bytes : TN_CUDA_SMALL_SHARED_BYTES;
+    /* The kernel would gather an operand that is in order already, along with the residual. */
+    const bool legal = problem->rows <= TN_CUDA_MATVEC_ROWS && tn_cuda_takes(problem->format) && !(problem->ordered && problem->gathers);
     int count = 0;
-    for (size_t i = 0; i < TN_COUNT(sizes) && problem->rows <= TN_CUDA_MATVEC_ROWS; i++) {
+    for (size_t i = 0; i < TN_COUNT(sizes) && legal; i++) {
         const int32_t outputs = TN_MIN(sizes[i], MOST_MATVEC_OUTPUTS);
         const bool wanted = (i == 0 || outputs > paired) &&
-                            tn_cuda_matvec_bytes(problem->rows, problem->in,
+                            tn_cuda_matvec_bytes(problem->format, problem->rows, problem->in,
                                                  outputs << problem->gated, problem->norm) <= room;
         if (wanted) {
             out[count++] = (tn_config){{outputs, 0}};
@@ -112,15 +164,27 @@ static double matvec_estimate(const void *state, const tn_choice *choice) {
            (paired != small ? 1 : 1.04) * ((parameter[1] > 0) == one_wave ? 1 : 1.01);
 }
 
+static size_t matvec_scratch(const void *state, const tn_choice *choice) {
+    (void)state;
+    tn_cuda_carver carver = {0};
+    carve_operand(&carver, &choice->problem, TN_BF16);
+    return carver.used;
+}
+
 static tine_status launch_matvec(void *state, const tn_op *op, const tn_choice *choice,
                                  tine_error *error) {
     tn_cuda_device *device = state;
     const int32_t *parameter = choice->config.parameter;
-    const tn_cuda_matvec matvec = {
+    tn_cuda_matvec matvec = {
         .linear = linear_of(device, op, &choice->problem),
         .block_outputs = parameter[0],
         .prefetch_rows = TN_DIVIDE_UP((size_t)parameter[1] << 10, row_bytes(&choice->problem)),
     };
+    if (choice->problem.ordered) {
+        const operand_room room = carve_operand(&(tn_cuda_carver){device->scratch, 0}, &choice->problem, TN_BF16);
+        TN_TRY(make_operand(&matvec.linear.input, device, op, &choice->problem, room, error));
+        matvec.linear.norm = (tn_cuda_norm){0};
+    }
     TN_CUDA_TRY(tn_cuda_launch_matvec(&device->queue, &matvec));
     return TINE_OK;
 }
@@ -131,37 +195,9 @@ const tn_kernel tn_cuda_matvec_kernel = {
     .parameter_names = {"block_outputs", "prefetch_kb"},
     .configs = matvec_configs,
     .estimate = matvec_estimate,
+    .scratch = matvec_scratch,
     .launch = launch_matvec,
 };
-
-/* ---- The operand of a matrix product ---- */
-
-/* Whether the input, which is bfloat16 unless it is precise, cannot serve as the operand. */
-static bool needs_operand(const tn_problem *problem, tn_format format) {
-    return problem->precise_input || problem->gathers || problem->in % TN_CUDA_CHUNK ||
-           format != TN_BF16;
-}
-
-/* Fills `operand`, or points it at the input if that will do. */
-static tine_status make_operand(tn_cuda_matrix *operand, tn_cuda_device *device,
-                                const tn_cuda_linear *linear, const tn_problem *problem,
-                                tine_error *error) {
-    if (!needs_operand(problem, operand->format)) {
-        *operand = linear->input;
-        return TINE_OK;
-    }
-    TN_CUDA_TRY(tn_cuda_launch_operand(&device->queue, &(tn_cuda_staging){*linear, *operand}));
-    return TINE_OK;
-}
-
-static double operand_seconds(const tn_cuda_device *device, const tn_problem *problem,
-                              tn_format format) {
-    const double bytes =
-        (double)problem->rows * (4.0 * problem->in + tn_format_bytes(format, problem->in));
-    return needs_operand(problem, format)
-               ? TN_CUDA_KERNEL_SECONDS + tn_cuda_reading_seconds(device, bytes)
-               : 0;
-}
 
 /* ---- Tine's own matrix product ---- */
 
@@ -187,6 +223,11 @@ static int matmul_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
     int count = 0;
     for (size_t i = 0; i < TN_COUNT(tiles); i++) {
         const int32_t tile_rows = tiles[i].tile_rows;
+        /* A quantised weight's tallest tile serves for any number of rows. */
+        const bool fits = problem->rows >= tiles[i].least_rows && tn_cuda_takes(problem->format) &&
+                          (tn_is_quantised(problem->format)
+                               ? tile_rows == 64 || (tile_rows < 64 && problem->rows <= tiles[i].most_rows)
+                               : problem->rows <= tiles[i].most_rows);
         const size_t stage_bytes =
             tn_cuda_matmul_stage_bytes(tile_rows, (tn_format)problem->format);
         /* As many splits as give each multiprocessor so many blocks. */
@@ -196,8 +237,7 @@ static int matmul_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
             const int32_t splits = TN_MAX(TN_MIN(even, most_splits), 1);
             for (size_t depth = 0; depth < TN_COUNT(tiles[i].stages); depth++) {
                 const int32_t stages = tiles[i].stages[depth];
-                if (problem->rows >= tiles[i].least_rows && problem->rows <= tiles[i].most_rows &&
-                    splits > last && stages * stage_bytes <= device->queue.shared_bytes) {
+                if (fits && splits > last && stages * stage_bytes <= device->queue.shared_bytes) {
                     out[count++] = (tn_config){{tile_rows, splits, stages}};
                 }
             }
@@ -222,7 +262,7 @@ static double matmul_estimate(const void *state, const tn_choice *choice) {
     const double busy = fmin(0.55 + 0.3 * fmin(per_multiprocessor, fitting), 1) *
                         fmin(per_multiprocessor / 0.7, 1) * (stages == 2 || stages == 4 ? 0.97 : 1);
     const double arithmetic = operations(problem, TN_ROUND_UP(problem->rows, tile_rows)) *
-                              (problem->format == TN_BF16 ? 1 : 2) /
+                              (problem->format == TN_BF16 ? 1 : tn_is_quantised(problem->format) ? 1.2 : 2) /
                               (tn_cuda_tensor_rate(device) * (tile_rows > 64 ? 0.35 : 0.25));
     return operand_seconds(device, problem, TN_BF16) + TN_CUDA_KERNEL_SECONDS +
            fmax(1.08 * streaming_seconds(device, problem), arithmetic) / busy +
@@ -231,13 +271,13 @@ static double matmul_estimate(const void *state, const tn_choice *choice) {
                 : 0);
 }
 
-static size_t lay_out_matmul(tn_cuda_matmul *out, char *scratch, const tn_choice *choice) {
+static size_t lay_out_matmul(tn_cuda_matmul *out, operand_room *room, char *scratch, const tn_choice *choice) {
     const tn_problem *problem = &choice->problem;
     tn_cuda_carver carver = {scratch, 0};
     out->tile_rows = choice->config.parameter[0];
     out->splits = choice->config.parameter[1];
     out->stages = choice->config.parameter[2];
-    out->operand = tn_cuda_carve_matrix(&carver, problem->rows, problem->in, TN_BF16);
+    *room = carve_operand(&carver, problem, TN_BF16);
     out->partials = tn_cuda_carve(
         &carver, out->splits > 1 ? out->splits * tile_count(problem, out->tile_rows) : 0,
         sizeof(float) * out->tile_rows * TN_CUDA_MATMUL_WEIGHT_ROWS(out->tile_rows));
@@ -247,15 +287,16 @@ static size_t lay_out_matmul(tn_cuda_matmul *out, char *scratch, const tn_choice
 static size_t matmul_scratch(const void *state, const tn_choice *choice) {
     (void)state;
     tn_cuda_matmul matmul;
-    return lay_out_matmul(&matmul, NULL, choice);
+    return lay_out_matmul(&matmul, &(operand_room){0}, NULL, choice);
 }
 
 static tine_status launch_matmul(void *state, const tn_op *op, const tn_choice *choice,
                                  tine_error *error) {
     tn_cuda_device *device = state;
     tn_cuda_matmul matmul = {linear_of(device, op, &choice->problem), .counters = device->counters};
-    lay_out_matmul(&matmul, device->scratch, choice);
-    TN_TRY(make_operand(&matmul.operand, device, &matmul.linear, &choice->problem, error));
+    operand_room room;
+    lay_out_matmul(&matmul, &room, device->scratch, choice);
+    TN_TRY(make_operand(&matmul.operand, device, op, &choice->problem, room, error));
     TN_CUDA_TRY(tn_cuda_launch_matmul(&device->queue, &matmul));
     return TINE_OK;
 }
@@ -277,7 +318,7 @@ static int blas_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const 
                         const tn_problem *problem) {
     (void)kernel;
     const tn_cuda_device *device = state;
-    if (!device->blas || problem->rows < 8 || (problem->gated && problem->out % TN_CUDA_CHUNK)) {
+    if (!device->blas || problem->rows < (tn_is_quantised(problem->format) ? 64 : 8) || !tn_cuda_takes(problem->format) || (problem->gated && problem->out % TN_CUDA_CHUNK)) {
         return 0;
     }
     int count = 0;
@@ -293,13 +334,13 @@ static int blas_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const 
 
 /* Not float16, whose range a product may pass. */
 static tn_format product_format(const tn_problem *problem) {
-    return problem->format == TN_BF16 && !problem->precise ? TN_BF16 : TN_F32;
+    return tn_cuda_blas_format(problem->format) == TN_BF16 && !problem->precise ? TN_BF16 : TN_F32;
 }
 
 /* Whether cuBLASLt cannot make the output itself. */
 static bool needs_finish(const tn_problem *problem) {
     return problem->bias || problem->activation || problem->gated ||
-           (problem->residual && problem->gathers) ||
+           (problem->residual && problem->gathers) || problem->first_column % BLAS_ALIGNED_COLUMNS ||
            (product_format(problem) == TN_F32 && !problem->precise);
 }
 
@@ -312,28 +353,50 @@ static double blas_estimate(const void *state, const tn_choice *choice) {
         (double)tn_format_bytes(product_format(problem), weight_rows(problem));
     const double finish =
         TN_CUDA_KERNEL_SECONDS + tn_cuda_reading_seconds(device, 1.5 * product_bytes);
-    return operand_seconds(device, problem, (tn_format)problem->format) +
-           fmax(1.08 * streaming_seconds(device, problem),
+    const tn_format format = tn_cuda_blas_format(problem->format);
+    const double reading = tn_cuda_reading_seconds(device, (double)tn_format_bytes(format, problem->in) * weight_rows(problem));
+    const double widening = format != problem->format ? 2 * TN_CUDA_KERNEL_SECONDS + reading + streaming_seconds(device, problem) : 0;
+    return operand_seconds(device, problem, format) + widening +
+           fmax(1.08 * reading,
                 operations(problem, problem->rows) / rate) *
                (1 + 0.02 * choice->config.parameter[0]) +
            2.5 * TN_CUDA_KERNEL_SECONDS * choice->config.parameter[1] +
            (needs_finish(problem) ? finish : 0);
 }
 
-static size_t lay_out_product(tn_cuda_product *out, char *scratch, const tn_problem *problem) {
+/* A quantised weight is widened in equal slices, each of which is a product. */
+static int32_t slice_rows(const tn_choice *choice) {
+    const tn_problem *problem = &choice->problem;
+    const int32_t rows = tn_cuda_pitch(weight_rows(problem)) / choice->config.parameter[1];
+    const size_t bytes = tn_format_bytes(TN_BF16, problem->in) * rows;
+    const int32_t slices = tn_is_quantised(problem->format) ? TN_DIVIDE_UP(bytes, WIDENED_BYTES) : 1;
+    return slices > 1 ? TN_ROUND_UP(TN_DIVIDE_UP(rows, slices), BLAS_ALIGNED_COLUMNS) : rows;
+}
+
+typedef struct blas_room {
+    void *workspace;
+    operand_room operand;
+    tn_cuda_matrix result;
+    tn_cuda_matrix widened;
+    size_t bytes;
+} blas_room;
+
+static blas_room lay_out_product(char *scratch, const tn_choice *choice) {
+    const tn_problem *problem = &choice->problem;
     tn_cuda_carver carver = {scratch, 0};
-    out->workspace = tn_cuda_carve(&carver, TN_CUDA_BLAS_WORKSPACE, 1);
-    out->operand =
-        tn_cuda_carve_matrix(&carver, problem->rows, problem->in, (tn_format)problem->format);
-    out->result = tn_cuda_carve_matrix(&carver, needs_finish(problem) ? problem->rows : 0,
+    blas_room room;
+    room.workspace = tn_cuda_carve(&carver, TN_CUDA_BLAS_WORKSPACE, 1);
+    room.operand = carve_operand(&carver, problem, tn_cuda_blas_format(problem->format));
+    room.result = tn_cuda_carve_matrix(&carver, needs_finish(problem) ? problem->rows : 0,
                                        weight_rows(problem), product_format(problem));
-    return carver.used;
+    room.widened = tn_cuda_carve_matrix(&carver, tn_is_quantised(problem->format) ? slice_rows(choice) : 0, problem->in, TN_BF16);
+    room.bytes = carver.used;
+    return room;
 }
 
 static size_t blas_scratch(const void *state, const tn_choice *choice) {
     (void)state;
-    tn_cuda_product product;
-    return lay_out_product(&product, NULL, &choice->problem);
+    return lay_out_product(NULL, choice).bytes;
 }
 
 static tine_status launch_blas(void *state, const tn_op *op, const tn_choice *choice,
@@ -341,21 +404,29 @@ static tine_status launch_blas(void *state, const tn_op *op, const tn_choice *ch
     tn_cuda_device *device = state;
     const tn_problem *problem = &choice->problem;
     const tn_cuda_linear linear = linear_of(device, op, problem);
-    const int32_t products = choice->config.parameter[1];
+    const blas_room room = lay_out_product(device->scratch, choice);
+    const size_t rows = tn_cuda_pitch(weight_rows(problem));
     tn_cuda_product product = {.weight = linear.weight,
+                               .result = needs_finish(problem) ? room.result : linear.output,
+                               .addend = needs_finish(problem) ? NULL : linear.residual.data,
                                .rows = linear.rows,
-                               .out = tn_cuda_pitch(weight_rows(problem)) / products,
-                               .rank = choice->config.parameter[0]};
-    lay_out_product(&product, device->scratch, problem);
-    TN_TRY(make_operand(&product.operand, device, &linear, problem, error));
-    if (!needs_finish(problem)) {
-        product.result = linear.output;
-        product.addend = linear.residual.data;
-    }
-    for (size_t first = 0; first < (size_t)weight_rows(problem); first += product.out) {
+                               .rank = choice->config.parameter[0],
+                               .workspace = room.workspace};
+    TN_TRY(make_operand(&product.operand, device, op, problem, room.operand, error));
+    for (size_t first = 0; first < rows; first += slice_rows(choice)) {
+        const size_t skipped = tn_format_bytes(product.result.format, first);
         tn_cuda_product part = product;
+        part.out = (int32_t)TN_MIN(rows - first, (size_t)slice_rows(choice));
         part.weight.data = (char *)part.weight.data + first * row_bytes(problem);
-        part.result.data = (char *)part.result.data + tn_format_bytes(part.result.format, first);
+        part.result.data = (char *)part.result.data + skipped;
+        part.addend = part.addend ? (const char *)part.addend + skipped : NULL;
+        if (tn_is_quantised(problem->format)) {
+            tn_cuda_staging widening = {linear, room.widened};
+            widening.linear.weight = part.weight;
+            widening.linear.out = part.out;
+            TN_CUDA_TRY(tn_cuda_launch_widen(&device->queue, &widening));
+            part.weight = room.widened;
+        }
         TN_TRY(tn_cuda_multiply(device, &part, error));
     }
     if (needs_finish(problem)) {

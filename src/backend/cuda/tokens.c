@@ -3,26 +3,42 @@
 
 #include "backend/cuda/device.h"
 
+static int embed_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
+                         const tn_problem *problem) {
+    (void)out;
+    (void)state;
+    (void)kernel;
+    return tn_cuda_takes(problem->format);
+}
+
+static tn_cuda_table table_of(const tn_cuda_device *device, int32_t weight) {
+    tn_cuda_table table = {device->weights[weight], .coding = tn_cuda_weight_coding(device, weight)};
+    if (tn_has_code_table(table.matrix.format)) {
+        memcpy(table.values, tn_code_table(tn_codes_of(table.matrix.format)), sizeof table.values);
+    }
+    return table;
+}
+
 static tine_status launch_embed(void *state, const tn_op *op, const tn_choice *choice,
                                 tine_error *error) {
     tn_cuda_device *device = state;
     tn_cuda_embed embed = {
         .step = device->step,
         .slots = device->slots,
-        .table = device->weights[op->embed.table],
+        .table = table_of(device, op->embed.table),
         .output = tn_cuda_value(device, op->output),
         .rows = tn_cuda_rows(device, op),
         .width = choice->problem.out,
         .scale = op->embed.scale,
     };
     if (op->embed.positions != TN_NONE) {
-        embed.positions = device->weights[op->embed.positions];
+        embed.positions = table_of(device, op->embed.positions);
     }
     TN_CUDA_TRY(tn_cuda_launch_embed(&device->queue, &embed));
     return TINE_OK;
 }
 
-const tn_kernel tn_cuda_embed_kernel = {.name = "embed", .op = TN_OP_EMBED, .launch = launch_embed};
+const tn_kernel tn_cuda_embed_kernel = {.name = "embed", .op = TN_OP_EMBED, .configs = embed_configs, .launch = launch_embed};
 
 static size_t sample_scratch(const void *state, const tn_choice *choice) {
     (void)state;

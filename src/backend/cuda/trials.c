@@ -3,7 +3,7 @@
 
 static tine_status fill(tn_cuda_device *device, tn_cuda_matrix matrix, int32_t rows,
                         int32_t columns, uint64_t seed, tine_error *error) {
-    const tn_cuda_seed job = {matrix, rows, columns, matrix.format, {seed, 0, 1}};
+    const tn_cuda_seed job = {matrix, rows, columns, matrix.format, .seeded = {seed, 0, 1}};
     TN_TRY(tn_cuda_enter(error));
     if (rows > 0 && columns > 0) {
         TN_CUDA_TRY(tn_cuda_launch_seed(&device->queue, &job));

@@ -6,7 +6,8 @@
 
 enum {
     SLICE_BYTES = 4 << 20,
-    MOST_CARRIERS = 8,
+    MOST_CARRIERS = 16,
+    CODED_ROWS = 32, /* read at once */
 };
 
 /* What the carriers share. */
@@ -22,7 +23,7 @@ typedef struct upload {
 typedef struct carrier {
     upload *job;
     void *buffer;
-    void *stored_row; /* of MXFP4, before it is packed */
+    char *room; /* for reading rows, and for their codes and factors before they are packed */
     bool reports;     /* progress, which only the caller's thread may */
     pthread_t thread;
 } carrier;
@@ -72,15 +73,46 @@ static bool take_slice(slice *out, upload *job) {
     return taken;
 }
 
-static void pack_mxfp4(const carrier *own, const tn_weight *weight, slice part) {
-    const size_t row_bytes = tn_cuda_row_bytes(TN_MXFP4, weight->columns);
-    const tn_mxfp4_block *blocks = own->stored_row;
-    memset(own->buffer, 0, part.rows * row_bytes);
+static size_t room_for(const tn_weight *weight) {
+    const size_t coded = tn_is_quantised(weight->format)
+                             ? weight->columns + tn_groups_in(weight->format, weight->columns) * sizeof(tn_factors)
+                             : 0;
+    return TN_ROUND_UP(tn_weight_room(weight->columns), 16) + CODED_ROWS * coded;
+}
+
+/* Inlined for each kind of code, so that no choice is left in the loop. */
+__attribute__((always_inline)) static inline void pack_blocks(char *row, tn_codes codes,
+                                                              const uint8_t *given, int32_t columns) {
+    for (int32_t block = 0; block < columns / TN_CODE_BLOCK; block++) {
+        tn_cuda_pack_codes(row, codes, block, given + block * TN_CODE_BLOCK);
+    }
+}
+
+static void pack_codes(char *row, tn_codes codes, const uint8_t *given, int32_t columns) {
+#pragma GCC unroll 16
+    for (int kind = 0; kind < TN_CODES_COUNT; kind++) {
+        if (kind == (int)codes) {
+            pack_blocks(row, (tn_codes)kind, given, columns);
+        }
+    }
+}
+
+static void pack_rows(const carrier *own, const tn_weight *weight, slice part) {
+    const tn_format format = weight->format;
+    const tn_cuda_coding coding = tn_cuda_coding_of(format, weight->columns);
+    const int32_t groups = tn_groups_in(format, weight->columns);
+    tn_coded coded = {(uint8_t *)own->room + TN_ROUND_UP(tn_weight_room(weight->columns), 16), NULL};
+    coded.factors = (tn_factors *)(coded.codes + (size_t)CODED_ROWS * weight->columns);
     for (int32_t row = 0; row < part.rows; row++) {
-        tn_weight_read(own->stored_row, TN_MXFP4, weight, part.first_row + row, 1);
-        for (int32_t i = 0; i < weight->columns / TN_MXFP4_BLOCK; i++) {
-            tn_cuda_pack_mxfp4((char *)own->buffer + row * row_bytes, weight->columns, i,
-                               blocks[i]);
+        const size_t index = row % CODED_ROWS;
+        char *to = (char *)own->buffer + (size_t)row * coding.row_bytes;
+        if (index == 0) {
+            tn_weight_read_codes(coded, weight, part.first_row + row,
+                                 TN_MIN(part.rows - row, CODED_ROWS), own->room);
+        }
+        pack_codes(to, tn_codes_of(format), coded.codes + index * weight->columns, weight->columns);
+        for (int32_t group = 0; group < groups; group++) {
+            tn_cuda_pack_factors(to, format, &coding, group, coded.factors[index * groups + group]);
         }
     }
 }
@@ -93,10 +125,10 @@ static tine_status carry_slice(const carrier *own, slice part, tine_error *error
     const size_t pitch =
         is_vector(weight) ? row_bytes : tn_cuda_row_bytes(matrix->format, matrix->pitch);
     char *to = (char *)matrix->data + part.first_row * pitch;
-    if (matrix->format == TN_MXFP4) {
-        pack_mxfp4(own, weight, part);
+    if (tn_is_quantised(matrix->format)) {
+        pack_rows(own, weight, part);
     } else {
-        tn_weight_read(own->buffer, matrix->format, weight, part.first_row, part.rows);
+        tn_weight_read(own->buffer, matrix->format, weight, part.first_row, part.rows, own->room);
     }
     tn_weight_release(weight, part.first_row, part.rows);
     if (pitch == row_bytes) {
@@ -130,27 +162,27 @@ static void *carry(void *state) {
 static tine_status upload_stored(const tn_cuda_device *device, tine_error *error) {
     upload job = {device, SLICE_BYTES, .lock = PTHREAD_MUTEX_INITIALIZER};
     size_t stored_bytes = 0;
-    size_t row_bytes = 0; /* of the widest weight, in any format */
+    size_t room_bytes = 0;
     for (int32_t i = 0; i < device->program->weight_count; i++) {
         const tn_weight *weight = &device->program->weights[i];
         stored_bytes += weight->part_count > 0 ? tn_weight_bytes(weight) : 0;
-        row_bytes = TN_MAX(row_bytes, tn_format_bytes(TN_F32, weight->columns));
+        job.buffer_bytes = TN_MAX(job.buffer_bytes, tn_format_bytes(TN_F32, weight->columns));
+room_bytes = TN_MAX(room_bytes, TN_ROUND_UP(room_for(weight), 64));
     }
-    job.buffer_bytes = TN_MAX(job.buffer_bytes, row_bytes);
     if (stored_bytes == 0) {
         return TINE_OK;
     }
     const size_t count = TN_MIN(TN_DIVIDE_UP(stored_bytes, (size_t)8 * SLICE_BYTES),
                                 (size_t)TN_MIN(device->threads, MOST_CARRIERS));
     char *buffers = NULL;
-    TN_CUDA_TRY(cudaMallocHost((void **)&buffers, count * (job.buffer_bytes + row_bytes)));
-    char *rows = buffers + count * job.buffer_bytes;
-    carrier carriers[MOST_CARRIERS] = {{&job, buffers, rows, .reports = true}};
+    TN_CUDA_TRY(cudaMallocHost((void **)&buffers, count * (job.buffer_bytes + room_bytes)));
+    char *rooms = buffers + count * job.buffer_bytes;
+    carrier carriers[MOST_CARRIERS] = {{&job, buffers, rooms, .reports = true}};
     size_t started = 1;
     for (; started < count; started++) { /* fewer only make it slower */
         carrier *next = &carriers[started];
         *next = (carrier){&job, buffers + started * job.buffer_bytes,
-                          .stored_row = rows + started * row_bytes};
+                          .room = rooms + started * room_bytes};
         if (pthread_create(&next->thread, NULL, carry, next) != 0) {
             break;
         }
@@ -183,7 +215,7 @@ tine_status tn_cuda_load_weights(tn_cuda_device *device, tine_error *error) {
         const bool vector = is_vector(weight);
         const tn_cuda_seed seed = {device->weights[i], vector ? 1 : weight->rows,
                                    vector ? weight->rows : weight->columns, weight->format,
-                                   weight->seeded};
+                                   weight->seeded, tn_cuda_weight_coding(device, i)};
         if (weight->part_count == 0) {
             TN_CUDA_TRY(tn_cuda_launch_seed(&device->queue, &seed));
         }
@@ -196,10 +228,22 @@ tine_status tn_cuda_load_weights(tn_cuda_device *device, tine_error *error) {
 tn_format tn_cuda_matrix_format(const tn_program *program) {
     for (int32_t i = 0; i < program->weight_count; i++) {
         if (program->weights[i].uses & TN_USE_MATRIX) {
-            return program->weights[i].format;
+            return tn_cuda_blas_format(program->weights[i].format);
         }
     }
     return TN_BF16;
+}
+
+tn_cuda_coding tn_cuda_weight_coding(const tn_cuda_device *device, int32_t weight) {
+    const tn_cuda_matrix *matrix = &device->weights[weight];
+    const tn_codes codes = tn_codes_of(matrix->format);
+    tn_cuda_coding coding = tn_cuda_coding_of(matrix->format, matrix->pitch);
+    for (int i = 0; tn_has_code_table(matrix->format) && i < 16; i++) {
+        const uint32_t value = tn_bf16_from_float(tn_code_table(codes)[i]);
+        coding.table[i / 4] |= (value & 0xff) << i % 4 * 8;
+        coding.table[4 + i / 4] |= value >> 8 << i % 4 * 8;
+    }
+    return coding;
 }
 
 const float *tn_cuda_vector(const tn_cuda_device *device, int32_t weight) {

@@ -15,31 +15,34 @@ constexpr int TILE_ROWS = 128;
 using Tile = RoutedTile<WEIGHT_ROWS, TILE_ROWS>;
 
 template <typename Reader>
-struct Ring {
-    static constexpr int STAGES = Reader::SCATTERED ? 8 : 4;
+using Own = Weights<Reader, WEIGHT_ROWS, THREADS, 1, true>;
 
+template <typename Reader>
+struct Ring {
     struct Stage {
         Panel<uint4, TILE_ROWS, true> operand;
-        Panel<typename Reader::Chunk, WEIGHT_ROWS, true> weights;
-    } stages[STAGES];
+        typename Own<Reader>::Stage weights;
+    };
+    static constexpr int STAGES = TN_MIN((200 << 10) / sizeof(Stage), 8);
+
+    Stage stages[STAGES];
     static_assert(sizeof(Stage) % STRIP_ALIGNMENT == 0 && sizeof stages >= Tile::STAGED_BYTES);
 };
 
 /* A warp's 16 rows of half a step, as left factors. */
-template <typename Reader, typename Weights>
-TN_DEVICE void decode(uint4 (&factors)[2], Weights &weights, const Decoder<Reader, 2> &decoder,
-                      int half) {
+template <typename Reader>
+TN_DEVICE void decode(uint4 (&factors)[2], typename Own<Reader>::Stage &stage, const Own<Reader> &weights,
+                      const tn_cuda_linear &linear, int half) {
     const unsigned first = threadIdx.x / WARP * 16;
     const unsigned lane = threadIdx.x % WARP;
-    if constexpr (Reader::SCATTERED) {
-        const int chunk = 4 * half + lane % 4;
-        const uint4 upper = decoder.term(weights.at(first + lane / 4, chunk), 0, half, 0);
-        const uint4 lower = decoder.term(weights.at(first + 8 + lane / 4, chunk), 1, half, 0);
+    if constexpr (Reader::CODED) {
+        const uint4 upper = weights.term(stage, linear, first, 0, 0, half, 0);
+        const uint4 lower = weights.term(stage, linear, first, 0, 1, half, 0);
         factors[0] = {upper.x, lower.x, upper.y, lower.y};
         factors[1] = {upper.z, lower.z, upper.w, lower.w};
     } else {
-        factors[0] = load_tiles(&weights.at(first + lane % 16, 4 * half + lane / 16));
-        factors[1] = load_tiles(&weights.at(first + lane % 16, 4 * half + 2 + lane / 16));
+        factors[0] = load_tiles(&stage.at(first + lane % 16, 4 * half + lane / 16));
+        factors[1] = load_tiles(&stage.at(first + lane % 16, 4 * half + 2 + lane / 16));
     }
     pin(factors[0]);
     pin(factors[1]);
@@ -52,15 +55,13 @@ TN_DEVICE void multiply(Ring<Reader> &ring, const Tile &tile) {
     const tn_cuda_linear &linear = tile.job.product.linear;
     const int steps = TN_DIVIDE_UP(linear.weight.pitch / CHUNK, STEP_CHUNKS);
     const auto weight_row = [&](int row) { return tile.weight_row(row); };
-    const Fetcher<Reader, WEIGHT_ROWS, THREADS> weights(linear.weight, WEIGHT_ROWS, weight_row);
+    Own<Reader> weights(linear, threadIdx.x / WARP * 16, 0, weight_row);
 #pragma unroll
     for (int step = 0; step < LEAD; step++) {
-        weights.fetch(ring.stages[step].weights, step);
+        weights.fetch(ring.stages[step].weights, linear, step);
     }
     const Fetcher<Bf16, USED_ROWS, THREADS> rows(linear.input, tile.count(),
                                                  [&](int row) { return tile.operand_row(row); });
-    Decoder<Reader, 2> decoder(linear.weight, threadIdx.x / WARP * 16 + threadIdx.x % WARP / 4,
-                               weight_row);
 #pragma unroll
     for (int step = 0; step < LEAD; step++) {
         rows.fetch(ring.stages[step].operand, step);
@@ -72,21 +73,21 @@ TN_DEVICE void multiply(Ring<Reader> &ring, const Tile &tile) {
 #pragma unroll 1
     for (unsigned step = 0; step < (unsigned)steps; step++) {
         auto &stage = ring.stages[step % STAGES];
+        weights.begin(linear, step);
         wait_for_copy_groups<LEAD - 1>();
         show_writes_to_products();
         __syncthreads();
-        decoder.begin(step, steps);
         const uint64_t right = describe_strips(&stage.operand, 0);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            decode(factors[half], stage.weights, decoder, half);
+            decode<Reader>(factors[half], stage.weights, weights, linear, half);
             show_registers_to_products();
             start_product_by_rows(sums, factors[half][0], right + 4 * half);
             start_product_by_rows(sums, factors[half][1], right + 4 * half + 2);
             close_products();
             if (half == 0) {
                 auto &spent = ring.stages[(step + LEAD) % STAGES];
-                weights.fetch(spent.weights, step + LEAD);
+                weights.fetch(spent.weights, linear, step + LEAD);
                 rows.fetch(spent.operand, step + LEAD);
                 close_copy_group();
             }
@@ -127,6 +128,7 @@ static cudaError_t launch(tn_cuda_queue *queue, const tn_cuda_routed_matmul *job
 
 extern "C" cudaError_t tn_cuda_launch_routed_hopper(tn_cuda_queue *queue,
                                                     const tn_cuda_routed_matmul *job) {
-    return job->product.linear.weight.format == TN_MXFP4 ? launch<Mxfp4>(queue, job)
-                                                         : launch<Bf16>(queue, job);
+    const tn_format format = job->product.linear.weight.format;
+    const auto launch_for = [&](auto reader) { return launch<decltype(reader)>(queue, job); };
+    return tn_is_quantised(format) ? with_coded_reader(format, launch_for) : launch_for(Bf16{});
 }

@@ -18,16 +18,15 @@ static __global__ void __launch_bounds__(THREADS, TILE_ROWS > 64 ? 2 : 4)
         const auto operand_row = [&](int row) { return tile.operand_row(row); };
         Sums<Reader, TILE_ROWS> sums = {};
         if (TILE_ROWS > 64 && tile.count() <= 64) {
-            sums.template add_steps<TN_MIN(TILE_ROWS, 64)>(shared, job.stages, 0, steps,
-                                                           linear.weight, weight_row, linear.input,
+            sums.template add_steps<TN_MIN(TILE_ROWS, 64)>(shared, job.stages, 0, steps, linear, weight_row, linear.input,
                                                            tile.count(), operand_row);
         } else {
-            sums.template add_steps<TILE_ROWS>(shared, job.stages, 0, steps, linear.weight,
+            sums.template add_steps<TILE_ROWS>(shared, job.stages, 0, steps, linear,
                                                weight_row, linear.input, tile.count(), operand_row);
         }
 #pragma unroll
         for (int m = 0; m < Tiling<TILE_ROWS>::WEIGHT_TILES; m++) {
-            tile.stage((uint32_t *)shared, sums.tiles[m], sums.own_row() / 16 * 16 + 16 * m,
+            tile.stage((uint32_t *)shared, sums.tiles[m], sums.first_row() + 16 * m,
                        Reader::GAIN);
         }
         tile.store((const uint32_t *)shared);
@@ -42,7 +41,7 @@ static cudaError_t launch(tn_cuda_queue *queue, const tn_cuda_routed_matmul *job
         THREADS,
         TN_MAX(job->stages * tn_cuda_matmul_stage_bytes(TILE_ROWS, linear.weight.format),
                Tile<TILE_ROWS>::STAGED_BYTES)};
-    const auto kernel = with_experts_reader(linear.weight.format, [](auto reader) {
+    const auto kernel = with_tile_reader<TILE_ROWS>(linear.weight.format, [](auto reader) {
         return (const void *)routed_matmul<decltype(reader), TILE_ROWS>;
     });
     return tn_cuda_launch(queue, kernel, grid, job);

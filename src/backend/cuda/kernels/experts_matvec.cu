@@ -5,11 +5,6 @@
 #include "backend/cuda/kernels/matvec.cuh"
 #include "backend/cuda/kernels/router.cuh"
 
-static int slab_columns(tn_format format) {
-    return with_experts_reader(format,
-                               [](auto reader) { return Piece<decltype(reader)>::COLUMNS; });
-}
-
 /* Shared memory is each route's operand, padded to whole slabs; the norm's weight, if any; and a
  * sum for each weight row, route and slab. */
 extern "C" size_t tn_cuda_routed_matvec_bytes(tn_format format, int32_t in, int32_t weight_rows,
@@ -81,12 +76,11 @@ struct Walk {
     }
 
     __device__ Walk(const Job &job, const Route *routes) : index(threadIdx.x / WARP) {
-        const tn_cuda_matrix &weight = job.product.linear.weight;
+        const tn_cuda_linear &linear = job.product.linear;
         load(job, routes);
         for (int route = index; job.prefetches && route < job.routes; route += WARPS) {
             if (threadIdx.x % WARP == 0) {
-                prefetch_to_l2(Reader::at(weight, job.row_in_weight(routes[route], 0), 0),
-                               job.rows() * tn_cuda_row_bytes(weight.format, weight.pitch));
+                prefetch_to_l2(row_of(linear, job.row_in_weight(routes[route], 0)), job.rows() * linear.coding.row_bytes);
             }
         }
     }
@@ -95,7 +89,7 @@ struct Walk {
     __device__ void multiply(float *sums, const Job &job, const Route *routes,
                              const uint4 *operand) {
         while (first_row(job) < job.rows()) {
-            const float sum = piece.dot(operand, place(job));
+            const float sum = piece.dot(job.product.linear, operand, place(job));
             float *to = sums + (first_row(job) + threadIdx.x % WARP / 4) * job.places + place(job);
             index += WARPS;
             load(job, routes);
@@ -109,7 +103,7 @@ struct Walk {
 
 /* The grid is [runs of outputs, a row's routes, rows]. */
 template <typename Reader>
-static __global__ void __launch_bounds__(THREADS, sizeof(typename Reader::Chunk) > 16 ? 1 : 2)
+static __global__ void __launch_bounds__(THREADS, Piece<Reader>::RESIDENT)
     spread(const __grid_constant__ Job job) {
     extern __shared__ uint4 operand[];
     __shared__ Route route;
@@ -154,7 +148,7 @@ static __global__ void __launch_bounds__(THREADS, sizeof(typename Reader::Chunk)
 
 /* The grid is [runs of outputs, rows]. Four lanes finish an output. */
 template <typename Reader>
-static __global__ void __launch_bounds__(THREADS, sizeof(typename Reader::Chunk) > 16 ? 1 : 2)
+static __global__ void __launch_bounds__(THREADS, Piece<Reader>::RESIDENT)
     join(const __grid_constant__ Job job) {
     extern __shared__ uint4 operand[];
     __shared__ Route routes[TN_MAX_ROUTES];
@@ -217,7 +211,7 @@ extern "C" cudaError_t tn_cuda_launch_spread_matvec(tn_cuda_queue *queue,
         THREADS,
         tn_cuda_routed_matvec_bytes(linear.weight.format, linear.in,
                                     job->block_outputs << linear.gated, 1, true)};
-    const auto kernel = with_experts_reader(
+    const auto kernel = with_weight_reader(
         linear.weight.format, [](auto reader) { return (const void *)spread<decltype(reader)>; });
     const Job whole(*job, 1);
     return tn_cuda_launch(queue, kernel, grid, &whole);
@@ -231,7 +225,7 @@ extern "C" cudaError_t tn_cuda_launch_joining_matvec(tn_cuda_queue *queue,
                                tn_cuda_routed_matvec_bytes(linear.weight.format, linear.in,
                                                            job->block_outputs,
                                                            job->router.row_routes, false)};
-    const auto kernel = with_experts_reader(
+    const auto kernel = with_weight_reader(
         linear.weight.format, [](auto reader) { return (const void *)join<decltype(reader)>; });
     const Job whole(*job, job->router.row_routes);
     return tn_cuda_launch(queue, kernel, grid, &whole);

@@ -1,12 +1,12 @@
-/* A reader for each numeric format, which is all that a kernel knows of one.
+/* A reader for each float format, which is all that a kernel knows of one.
  *
  * Chunk      8 elements as they are stored
  * TERMS      how many bfloat16 numbers it takes to add up to an element, near enough
  * GAIN       what sums of products with its terms must be multiplied by
- * SCATTERED  chunk m of four is columns 2m + 8i and the next of their 32, and they share a scale
+ * CODED      it is one of the readers in coded.cuh, which have none of what follows
  * at         the address of a row's chunk
  * stream     loads a chunk of a weight, or zeros
- * decode     a float format's chunk as floats; encode is the reverse
+ * decode     a chunk as floats; encode is the reverse
  */
 #ifndef TN_CUDA_FORMATS_CUH
 #define TN_CUDA_FORMATS_CUH
@@ -24,7 +24,7 @@ template <typename Stored>
 struct RowMajor {
     using Chunk = Stored;
     static constexpr float GAIN = 1;
-    static constexpr bool SCATTERED = false;
+    static constexpr bool CODED = false;
 
     TN_DEVICE Chunk *at(const tn_cuda_matrix &matrix, int row, int chunk) {
         return (Chunk *)matrix.data + (size_t)(uint32_t)row * ((uint32_t)matrix.pitch / CHUNK) +
@@ -73,30 +73,6 @@ struct F32 : RowMajor<Floats> {
     }
 };
 
-/* As tn_cuda_pack_mxfp4 lays it out. */
-struct Mxfp4 {
-    using Chunk = uint32_t;
-    static constexpr int TERMS = 1;
-    static constexpr float GAIN = 0x1p64f;
-    static constexpr bool SCATTERED = true;
-
-    TN_DEVICE Chunk *at(const tn_cuda_matrix &matrix, int row, int chunk) {
-        const uint32_t row_bytes = tn_cuda_row_bytes(TN_MXFP4, matrix.pitch);
-        return (Chunk *)((char *)matrix.data + (size_t)(uint32_t)row * row_bytes) + chunk;
-    }
-    TN_DEVICE const uint8_t *scales(const tn_cuda_matrix &matrix, int row) {
-        return (const uint8_t *)at(matrix, row, matrix.pitch / CHUNK);
-    }
-    TN_DEVICE uint4 term(Chunk word, uint32_t scale) {
-        constexpr uint32_t NUMBER = 0x81c081c0;
-        const uint32_t factors = scale * 0x00800080;
-        const uint32_t last =
-            (word << 1 & 0x80008000) | (word >> 3 & 0x01800180) | (word >> 7 & 0x00400040);
-        return {multiply_bf16(word & NUMBER, factors), multiply_bf16(word << 3 & NUMBER, factors),
-                multiply_bf16(word << 6 & NUMBER, factors), multiply_bf16(last, factors)};
-    }
-};
-
 /* Calls `use` with a float format's reader. */
 #pragma nv_exec_check_disable
 template <typename Use>
@@ -109,12 +85,6 @@ static __host__ __device__ __forceinline__ auto with_reader(tn_format format, Us
     default:
         return use(F32{});
     }
-}
-
-/* The same for any format that experts may have. */
-template <typename Use>
-static auto with_experts_reader(tn_format format, Use use) {
-    return format == TN_MXFP4 ? use(Mxfp4{}) : with_reader(format, use);
 }
 
 /* One of the terms that tensor cores multiply in place of a chunk. */

@@ -9,6 +9,7 @@
 extern "C" {
 #endif
 
+#include "backend/cuda/kernels/coding.h"
 #include "backend/sampling.h"
 #include "backend/step.h"
 #include "base/memory.h"
@@ -48,39 +49,12 @@ cudaError_t tn_cuda_built_capability(int *out);
 #define TN_CUDA_CHUNK 8
 
 /* Row-major, with `pitch` a whole number of chunks. Past its width, a weight's row holds zeros and
- * a value's row holds anything. */
+ * a value's row holds anything. A quantised row is as coding.h says. */
 typedef struct tn_cuda_matrix {
     void *data;
     int32_t pitch;
     tn_format format;
 } tn_cuda_matrix;
-
-/* A row of MXFP4 is four words for each block, then a byte for each block's scale, then zeros. */
-static inline TN_HOST_DEVICE size_t tn_cuda_row_bytes(tn_format format, uint32_t pitch) {
-    return format == TN_MXFP4 ? TN_ROUND_UP(pitch / TN_MXFP4_BLOCK * 17, 32)
-                              : (size_t)pitch * (format == TN_F32 ? 4 : 2);
-}
-
-/* Word m has the pairs of columns that lane m of a tensor-core row multiplies, 2m + 8i and the
- * next, one in each half. Their bits lie so that a few shifts and masks make bfloat16 numbers of
- * them, 2^126 times too small. The scale makes up all but 2^64 of that, which is left to the sums
- * so that it has room for any weight whose square is finite. */
-static inline TN_HOST_DEVICE void tn_cuda_pack_mxfp4(char *row, int32_t pitch, int32_t index,
-                                                     tn_mxfp4_block block) {
-    uint32_t words[4];
-    for (int member = 0; member < 4; member++) {
-        words[member] = 0;
-        for (int i = 0; i < 4; i++) {
-            const uint32_t codes = block.codes[4 * i + member];
-            const uint32_t pair = (codes | codes << 12) & 0x000f000f;
-            words[member] |= i < 3 ? ((pair & 0x00080008) << 12 | (pair & 0x00070007) << 6) >> 3 * i
-                                   : (pair & 0x00080008) << 11 | (pair & 0x00060006) << 9 |
-                                         (pair & 0x00010001) << 13;
-        }
-    }
-    memcpy(row + index * sizeof words, words, sizeof words);
-    row[pitch / 2 + index] = (char)TN_MIN(block.scale + 62, 254);
-}
 
 typedef struct tn_cuda_seed {
     tn_cuda_matrix matrix;
@@ -88,6 +62,7 @@ typedef struct tn_cuda_seed {
     int32_t columns;
     tn_format rounding; /* the weight's own format */
     tn_seeded seeded;
+    tn_cuda_coding coding; /* if it is quantised */
 } tn_cuda_seed;
 
 cudaError_t tn_cuda_launch_seed(tn_cuda_queue *queue, const tn_cuda_seed *seed);
@@ -206,11 +181,17 @@ cudaError_t tn_cuda_launch_sample(tn_cuda_queue *queue, const tn_cuda_sample *sa
 
 /* ---- Embedding ---- */
 
+typedef struct tn_cuda_table {
+    tn_cuda_matrix matrix;
+    tn_cuda_coding coding;
+    float values[16]; /* of codes that have a table */
+} tn_cuda_table;
+
 typedef struct tn_cuda_embed {
     tn_cuda_step step;
     const tn_cuda_slot *slots;
-    tn_cuda_matrix table;
-    tn_cuda_matrix positions; /* `data` may be NULL */
+    tn_cuda_table table;
+    tn_cuda_table positions; /* its `data` may be NULL */
     tn_cuda_matrix output;
     int32_t rows;
     int32_t width;
@@ -232,6 +213,7 @@ typedef struct tn_cuda_norm {
 typedef struct tn_cuda_linear {
     tn_cuda_step step;
     tn_cuda_matrix weight;
+    tn_cuda_coding coding;
     tn_cuda_matrix input;
     tn_cuda_matrix residual; /* `data` may be NULL */
     tn_cuda_matrix output;
@@ -256,7 +238,7 @@ typedef struct tn_cuda_matvec {
 } tn_cuda_matvec;
 
 /* A block's share of shared memory. */
-size_t tn_cuda_matvec_bytes(int32_t rows, int32_t in, int32_t weight_rows, bool norm);
+size_t tn_cuda_matvec_bytes(tn_format format, int32_t rows, int32_t in, int32_t weight_rows, bool norm);
 cudaError_t tn_cuda_launch_matvec(tn_cuda_queue *queue, const tn_cuda_matvec *matvec);
 
 /* An op with a matrix that stands between its input or output and the product. */
@@ -268,16 +250,38 @@ typedef struct tn_cuda_staging {
 /* Writes the input to the matrix, gathered and normed, and padded with zeros. */
 cudaError_t tn_cuda_launch_operand(tn_cuda_queue *queue, const tn_cuda_staging *staging);
 
+/* Row r of the output is row r / `repeats` of the input, both in bfloat16, in the order of
+ * its expert. */
+typedef struct tn_cuda_reordering {
+    tn_cuda_matrix input;
+    tn_cuda_matrix output;
+    const float *orders;      /* [experts, the matrices' pitch] */
+    const int32_t *experts;   /* by output row; NULL if there is one order */
+    const int32_t *row_count; /* if there are experts: in the step's header */
+    int32_t row_routes;
+    int32_t repeats;
+    int32_t rows;
+} tn_cuda_reordering;
+
+cudaError_t tn_cuda_launch_reorder(tn_cuda_queue *queue, const tn_cuda_reordering *job);
+
+/* Writes the first `out` rows of a quantised weight to the matrix, in bfloat16. */
+cudaError_t tn_cuda_launch_widen(tn_cuda_queue *queue, const tn_cuda_staging *staging);
+
 /* Makes the output from the product in the matrix. If gated, `out` is a whole number of chunks. */
 cudaError_t tn_cuda_launch_finish(tn_cuda_queue *queue, const tn_cuda_staging *staging);
 
-/* A tile is 16, 32, 64 or 128 rows of the operand by this many of the weight. */
+/* A tile is 16, 32, 64 or, in a float format, 128 rows of the operand by this many of the weight. */
 #define TN_CUDA_MATMUL_WEIGHT_ROWS(tile_rows) ((tile_rows) > 64 ? 128 : 64)
 #define TN_CUDA_MATMUL_STEP 64 /* columns in a stage */
 
+/* Of a stage's row of codes. That of 4 bits is padded, to spread the rows over the banks. */
+#define TN_CUDA_STAGE_WORDS(bits) ((bits) == 4 ? 12 : 2 * (bits))
+
 static inline size_t tn_cuda_matmul_stage_bytes(int32_t tile_rows, tn_format format) {
-    const size_t row_bytes =
-        format == TN_MXFP4 ? TN_CUDA_MATMUL_STEP / 2 : tn_format_bytes(format, TN_CUDA_MATMUL_STEP);
+    const size_t row_bytes = tn_is_quantised(format)
+                                 ? 4 * TN_CUDA_STAGE_WORDS((size_t)tn_code_bits(tn_codes_of(format)))
+                                 : tn_format_bytes(format, TN_CUDA_MATMUL_STEP);
     return row_bytes * TN_CUDA_MATMUL_WEIGHT_ROWS(tile_rows) +
            tn_format_bytes(TN_BF16, TN_CUDA_MATMUL_STEP) * tile_rows;
 }

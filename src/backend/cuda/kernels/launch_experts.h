@@ -58,7 +58,8 @@ typedef struct tn_cuda_route_run {
 
 typedef struct tn_cuda_routes {
     int32_t *lists; /* [experts, rows]: each one's routes */
-    float *weights; /* by route */
+    float *weights; /* these two by route */
+    int32_t *experts;
     tn_cuda_route_run *runs;
     int32_t *run_count;
     int32_t most_runs;
@@ -86,7 +87,7 @@ typedef struct tn_cuda_routed_matmul {
 
 cudaError_t tn_cuda_launch_routed_matmul(tn_cuda_queue *queue, const tn_cuda_routed_matmul *job);
 
-/* Only on compute capability 9.0, for bfloat16 and MXFP4. Its tiles have 128 rows. */
+/* Only on compute capability 9.0, for bfloat16 and quantised formats. Its tiles have 128 rows. */
 cudaError_t tn_cuda_launch_routed_hopper(tn_cuda_queue *queue, const tn_cuda_routed_matmul *job);
 
 /* output = residual + the weighted sum of a row's routes in the input */

@@ -20,7 +20,7 @@ TN_DEVICE void multiply(const tn_cuda_matmul &job, const Tile &tile, void *share
     Sums<Reader, TILE_ROWS> sums = {};
     sums.template add_steps<TILE_ROWS>(
         shared, job.stages, all_steps * blockIdx.z / job.splits,
-        all_steps * (blockIdx.z + 1) / job.splits, linear.weight,
+        all_steps * (blockIdx.z + 1) / job.splits, linear,
         [&](int row) {
             return weight_row(linear, tile.first_output,
                               min(row, (tile.outputs << linear.gated) - 1));
@@ -31,8 +31,8 @@ TN_DEVICE void multiply(const tn_cuda_matmul &job, const Tile &tile, void *share
         const int m = i / 4 / T::OPERAND_TILES;
         const int n = i / 4 % T::OPERAND_TILES;
         const int row = 8 * n + 2 * (threadIdx.x % 4) + i % 2;
-        ((float *)shared)[row * T::SUM_PITCH + sums.own_row() + 16 * m + 8 * (i / 2 % 2)] =
-            sums.tiles[m][n][i % 4];
+        ((float *)shared)[row * T::SUM_PITCH + sums.first_row() + threadIdx.x % WARP / 4 + 16 * m + 8 * (i / 2 % 2)] =
+            sums.tiles[m][n][i % 4] * Reader::GAIN;
     }
     __syncthreads();
 }
@@ -129,9 +129,8 @@ static cudaError_t launch(tn_cuda_queue *queue, const tn_cuda_matmul *job) {
         THREADS,
         TN_MAX(job->stages * tn_cuda_matmul_stage_bytes(TILE_ROWS, linear.weight.format),
                TILE_ROWS * T::SUM_PITCH * sizeof(float))};
-    const void *kernel = with_reader(linear.weight.format, [](auto reader) {
-        return (const void *)matmul<decltype(reader), TILE_ROWS>;
-    });
+    const auto kernel_for = [](auto reader) { return (const void *)matmul<decltype(reader), TILE_ROWS>; };
+    const void *kernel = with_tile_reader<TILE_ROWS>(linear.weight.format, kernel_for);
     return tn_cuda_launch(queue, kernel, grid, job);
 }
 

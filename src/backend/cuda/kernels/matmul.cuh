@@ -18,6 +18,16 @@ struct Tiling {
     static constexpr int SUM_PITCH = WEIGHT_ROWS + 4; /* spreads the rows over the banks */
 };
 
+/* The tallest tiles are built for the float formats alone. */
+template <int TILE_ROWS, typename Use>
+static auto with_tile_reader(tn_format format, Use use) {
+    if constexpr (TILE_ROWS > 64) {
+        return with_reader(format, use);
+    } else {
+        return with_weight_reader(format, use);
+    }
+}
+
 /* Waits for the oldest of the stages that are being filled. */
 TN_DEVICE void wait_for_stage(int stages) {
     if (stages == 8) {
@@ -35,21 +45,19 @@ TN_DEVICE void wait_for_stage(int stages) {
 template <typename Reader, int TILE_ROWS>
 struct Sums {
     using T = Tiling<TILE_ROWS>;
-    using Terms = Decoder<Reader, 2 * T::WEIGHT_TILES>;
+    using Own = Weights<Reader, T::WEIGHT_ROWS, THREADS, T::WEIGHT_TILES, false>;
 
     struct Stage {
-        Panel<typename Reader::Chunk, T::WEIGHT_ROWS, false> weights;
-        Panel<uint4, TILE_ROWS, Reader::SCATTERED> operand;
+        typename Own::Stage weights;
+        Panel<uint4, TILE_ROWS, Reader::CODED> operand;
     };
 
     float tiles[T::WEIGHT_TILES][T::OPERAND_TILES][4];
 
-    TN_DEVICE int own_row() {
-        return threadIdx.x / WARP * 16 * T::WEIGHT_TILES + threadIdx.x % WARP / 4;
-    }
+    TN_DEVICE int first_row() { return threadIdx.x / WARP * 16 * T::WEIGHT_TILES; }
 
     template <int USED_ROWS>
-    __device__ void add(Stage &stage, const Terms &decoder) {
+    __device__ void add(Stage &stage, const Own &weights, const tn_cuda_linear &linear) {
         const unsigned lane = threadIdx.x % WARP;
 #pragma unroll
         for (int pass = 0; pass < STEP_CHUNKS / 4 * Reader::TERMS; pass++) {
@@ -58,13 +66,12 @@ struct Sums {
             uint4 terms[2 * T::WEIGHT_TILES];
 #pragma unroll
             for (int i = 0; i < 2 * T::WEIGHT_TILES; i++) {
-                terms[i] = decoder.term(stage.weights.at(own_row() + 8 * i, chunk), i, half,
-                                        pass % Reader::TERMS);
+                terms[i] = weights.term(stage.weights, linear, first_row(), i / 2, i % 2, half, pass % Reader::TERMS);
             }
 #pragma unroll
             for (int n = 0; n < USED_ROWS / 8; n++) {
                 const uint4 x =
-                    Reader::SCATTERED
+                    Reader::CODED
                         ? load_tiles(&stage.operand.at(8 * n + lane % 8, half * 4 + lane / 8))
                         : stage.operand.at(8 * n + lane / 4, chunk);
 #pragma unroll
@@ -79,14 +86,13 @@ struct Sums {
      * most USED_ROWS. On return the shared memory is free. */
     template <int USED_ROWS, typename WeightRow, typename OperandRow>
     __device__ void add_steps(void *shared, int stages, int first_step, int end_step,
-                              const tn_cuda_matrix &weight, WeightRow weight_row,
+                              const tn_cuda_linear &linear, WeightRow weight_row,
                               const tn_cuda_matrix &operand, int count, OperandRow operand_row) {
         Stage *ring = (Stage *)shared;
-        const Fetcher<Reader, T::WEIGHT_ROWS, THREADS> weights(weight, T::WEIGHT_ROWS, weight_row);
+        Own weights(linear, first_row(), first_step, weight_row);
         for (int i = 0; i < stages - 1 && first_step + i < end_step; i++) {
-            weights.fetch(ring[i].weights, first_step + i);
+            weights.fetch(ring[i].weights, linear, first_step + i);
         }
-        Terms decoder(weight, own_row(), weight_row);
         const Fetcher<Bf16, USED_ROWS, THREADS> rows(operand, count, operand_row);
         wait_for_last_kernel();
         for (int i = 0; i < stages - 1; i++) {
@@ -101,12 +107,12 @@ struct Sums {
             wait_for_stage(stages);
             if (ahead < end_step) {
                 rows.fetch(ring[spent].operand, ahead);
-                weights.fetch(ring[spent].weights, ahead);
+                weights.fetch(ring[spent].weights, linear, ahead);
             }
             close_copy_group();
             spent = spent + 1 == stages ? 0 : spent + 1;
-            decoder.begin(step, end_step);
-            add<USED_ROWS>(ring[spent], decoder);
+            weights.begin(linear, step);
+            add<USED_ROWS>(ring[spent], weights, linear);
         }
         __syncthreads();
     }

@@ -8,23 +8,24 @@
 
 /* Shared memory is the operand's rows in bfloat16, padded with zeros to whole slabs; the norm's
  * weight, if any; and a sum for each weight row, slab and operand row. */
-static __host__ __device__ int operand_pitch(int slabs) {
-    return slabs * SLAB_CHUNKS + 4; /* spreads the rows over the banks */
+static __host__ __device__ int operand_pitch(int chunks) {
+    return chunks + 4; /* spreads the rows over the banks */
 }
 
-static int sums_offset(int slabs, int rows, bool norm) {
-    return rows * operand_pitch(slabs) + (norm ? 2 * slabs * SLAB_CHUNKS : 0);
+static int sums_offset(int chunks, int rows, bool norm) {
+    return rows * operand_pitch(chunks) + (norm ? 2 * chunks : 0);
 }
 
-/* Kernels are built for 1, 2 and 4. */
-static int built_rows(int rows) {
-    return rows == 3 ? 4 : rows;
+/* Kernels are built for 1, 4 and, in the float formats, 2. */
+static int built_rows(tn_format format, int rows) {
+    return rows == 1 || (rows == 2 && !tn_is_quantised(format)) ? rows : 4;
 }
 
-extern "C" size_t tn_cuda_matvec_bytes(int32_t rows, int32_t in, int32_t weight_rows, bool norm) {
-    const int slabs = TN_DIVIDE_UP(in, SLAB);
-    return sums_offset(slabs, built_rows(rows), norm) * sizeof(uint4) +
-           sizeof(float) * TN_ROUND_UP(weight_rows, PIECE_ROWS) * slabs * built_rows(rows);
+extern "C" size_t tn_cuda_matvec_bytes(tn_format format, int32_t rows, int32_t in, int32_t weight_rows, bool norm) {
+    const int slabs = TN_DIVIDE_UP(in, slab_columns(format));
+    rows = built_rows(format, rows);
+    return sums_offset(slabs * slab_columns(format) / CHUNK, rows, norm) * sizeof(uint4) +
+           sizeof(float) * TN_ROUND_UP(weight_rows, PIECE_ROWS) * slabs * rows;
 }
 
 /* The whole block takes one row after another. */
@@ -61,7 +62,7 @@ struct Job : tn_cuda_matvec {
 };
 
 template <typename Reader, int ROWS>
-static __global__ void __launch_bounds__(THREADS, 32 / sizeof(typename Reader::Chunk))
+static __global__ void __launch_bounds__(THREADS, Piece<Reader>::RESIDENT)
     matvec(const __grid_constant__ Job job) {
     using Own = Team<ROWS>;
     extern __shared__ uint4 operand[];
@@ -73,7 +74,7 @@ static __global__ void __launch_bounds__(THREADS, 32 / sizeof(typename Reader::C
     const int first_output = blockIdx.x * job.block_outputs;
     const int outputs = min(job.block_outputs, linear.out - first_output);
     const int rows = outputs << linear.gated;
-    const int pitch = operand_pitch(slabs);
+    const int pitch = operand_pitch(slabs * Piece<Reader>::COLUMNS / CHUNK);
     Floats *norm_weight = (Floats *)(operand + ROWS * pitch);
     float *slab_sums = (float *)(operand + job.sums_offset);
 
@@ -86,11 +87,10 @@ static __global__ void __launch_bounds__(THREADS, 32 / sizeof(typename Reader::C
     load();
     const int ahead = job.row_stride + threadIdx.x;
     if ((int)threadIdx.x < job.prefetch_rows && ahead < rows) {
-        prefetch_to_l2(Reader::at(linear.weight, weight_row(linear, first_output, ahead), 0),
-                       linear.weight.pitch / CHUNK * sizeof piece.chunks[0]);
+        prefetch_to_l2(row_of(linear, weight_row(linear, first_output, ahead)), linear.coding.row_bytes);
     }
     const int source = source_row(linear, min(Own::row(), linear.rows - 1));
-    await_input<ROWS>(operand + Own::row() * pitch, slabs * SLAB, norm_weight, linear);
+    await_input<ROWS>(operand + Own::row() * pitch, slabs * Piece<Reader>::COLUMNS, norm_weight, linear);
     float scale = 1;
     if (linear.norm.kind == TN_NORM_LAYER) {
         layer_norm(operand, pitch, norm_weight, linear);
@@ -103,7 +103,7 @@ static __global__ void __launch_bounds__(THREADS, 32 / sizeof(typename Reader::C
         finishes ? load_addends(linear, source, first_output + Own::rank()) : Addends{};
 
     while (row - group < rows) {
-        const float sum = piece.dot(operand + group / 2 % ROWS * pitch, slab);
+        const float sum = piece.dot(linear, operand + group / 2 % ROWS * pitch, slab);
         float *place = slab_sums + (row * slabs + slab) * ROWS;
         const bool wraps = slab + job.slab_stride >= slabs;
         row += job.row_stride + (wraps ? PIECE_ROWS : 0);
@@ -132,17 +132,18 @@ static __global__ void __launch_bounds__(THREADS, 32 / sizeof(typename Reader::C
 extern "C" cudaError_t tn_cuda_launch_matvec(tn_cuda_queue *queue, const tn_cuda_matvec *job) {
     const tn_cuda_linear &linear = job->linear;
     const bool norm = linear.norm.kind != TN_NORM_NONE;
-    const int rows = built_rows(linear.rows);
+    const int rows = built_rows(linear.weight.format, linear.rows);
     const tn_cuda_grid grid = {
         {TN_DIVIDE_UP(linear.out, job->block_outputs)},
         THREADS,
-        tn_cuda_matvec_bytes(rows, linear.in, job->block_outputs << linear.gated, norm)};
-    const auto kernel = with_reader(linear.weight.format, [&](auto reader) {
+        tn_cuda_matvec_bytes(linear.weight.format, rows, linear.in, job->block_outputs << linear.gated, norm)};
+    const auto kernel = with_weight_reader(linear.weight.format, [&](auto reader) {
         using Reader = decltype(reader);
-        return rows == 1 ? matvec<Reader, 1> : rows == 2 ? matvec<Reader, 2> : matvec<Reader, 4>;
+        return rows == 1 ? matvec<Reader, 1> : rows == 2 ? matvec<Reader, Reader::CODED ? 4 : 2> : matvec<Reader, 4>;
     });
-    const int slabs = TN_DIVIDE_UP(linear.in, SLAB);
+    const int slab = slab_columns(linear.weight.format);
+    const int slabs = TN_DIVIDE_UP(linear.in, slab);
     const Job whole = {*job, slabs, WARPS / slabs * PIECE_ROWS, WARPS % slabs,
-                       sums_offset(slabs, rows, norm)};
+                       sums_offset(slabs * slab / CHUNK, rows, norm)};
     return tn_cuda_launch(queue, (const void *)kernel, grid, &whole);
 }

@@ -3,6 +3,7 @@
 #ifndef TN_CUDA_MATVEC_CUH
 #define TN_CUDA_MATVEC_CUH
 
+#include "backend/cuda/kernels/coded.cuh"
 #include "backend/cuda/kernels/linear.cuh"
 
 constexpr int PIECE_ROWS = 8;
@@ -92,6 +93,7 @@ TN_DEVICE float make_operand(uint4 *operand, const Floats *norm_weight,
 template <typename Reader>
 struct Piece {
     static constexpr int COLUMNS = SLAB;
+    static constexpr int RESIDENT = 32 / sizeof(typename Reader::Chunk); /* blocks that fit at once */
     typename Reader::Chunk chunks[LANE_CHUNKS];
 
     __device__ void load(const tn_cuda_linear &linear, int row, int slab, bool wanted) {
@@ -108,7 +110,7 @@ struct Piece {
      * chunk as it is, its even words as row `group` and its odd ones as row group + 8. So an
      * operand row has one column for its even words and one for its odd ones, and the two sums that
      * pair like with like count. */
-    __device__ float dot(const uint4 *operand, int slab) const {
+    __device__ float dot(const tn_cuda_linear &, const uint4 *operand, int slab) const {
         const uint32_t *words = (const uint32_t *)(operand + slab * SLAB_CHUNKS + threadIdx.x % 4) +
                                 threadIdx.x / 4 % 2;
         float sums[2][4] = {};
@@ -125,41 +127,54 @@ struct Piece {
 };
 
 /* A lane has every fourth block, whole. */
-template <>
-struct Piece<Mxfp4> {
-    static constexpr int BLOCKS = 4;
-    static constexpr int COLUMNS = 4 * BLOCKS * TN_MXFP4_BLOCK;
-    uint4 chunks[BLOCKS];
-    uint32_t scales[BLOCKS];
+template <tn_codes CODES>
+struct Piece<Coded<CODES>> {
+    using Reader = Coded<CODES>;
+    static constexpr int BLOCKS = TN_MIN(18 / Reader::BITS, 4);
+    static constexpr int COLUMNS = 4 * BLOCKS * TN_CODE_BLOCK;
+    static constexpr int RESIDENT = 2;
+    struct alignas(16) {
+        uint32_t words[Reader::BITS];
+    } blocks[BLOCKS];
+    Record records[BLOCKS];
 
     __device__ void load(const tn_cuda_linear &linear, int row, int slab, bool wanted) {
         const int first = slab * 4 * BLOCKS + threadIdx.x % 4;
-        const int left = wanted ? linear.in / TN_MXFP4_BLOCK - first : 0;
-        const uint4 *from = (const uint4 *)Mxfp4::at(linear.weight, row, 0) + first;
-        const uint8_t *scale = Mxfp4::scales(linear.weight, row) + first;
+        const int left = wanted ? linear.in / TN_CODE_BLOCK - first : 0;
+        const char *start = row_of(linear, row);
 #pragma unroll
         for (int i = 0; i < BLOCKS; i++) {
-            chunks[i] = load_streaming(from + 4 * i, 4 * i < left);
-            scales[i] = 4 * i < left ? __ldg(scale + 4 * i) : 0;
+            load_codes(blocks[i].words, start, first + 4 * i, 4 * i < left);
+        }
+#pragma unroll
+        for (int i = 0; i < BLOCKS; i++) {
+            records[i].load(start, first + 4 * i, linear.coding, linear.weight.format, 4 * i < left);
         }
     }
 
-    __device__ float dot(const uint4 *operand, int slab) const {
+    __device__ float dot(const tn_cuda_linear &linear, const uint4 *operand, int slab) const {
         operand += (slab * 4 * BLOCKS + threadIdx.x % 4) * 4 + threadIdx.x / 4 % 2;
+        uint2 factors[BLOCKS];
+        decode_records<Reader>(factors, records, linear);
         float sums[2][4] = {};
 #pragma unroll
         for (int i = 0; i < BLOCKS; i++) {
             const uint4 early = operand[16 * i];
             const uint4 late = operand[16 * i + 2];
+            const auto word = [&](int index) { return blocks[i].words[index]; };
 #pragma unroll
-            for (int word = 0; word < 4; word++) {
-                multiply_tiles(sums[word % 2], Mxfp4::term(word_of(chunks[i], word), scales[i]),
-                               word_of(early, word), word_of(late, word));
+            for (int member = 0; member < 4; member++) {
+                multiply_tiles(sums[member % 2], Reader::weights(word, member, linear.coding, factors[i]),
+                               word_of(early, member), word_of(late, member));
             }
         }
-        return ((sums[0][0] + sums[0][3]) + (sums[1][0] + sums[1][3])) * Mxfp4::GAIN;
+        return ((sums[0][0] + sums[0][3]) + (sums[1][0] + sums[1][3])) * Reader::GAIN;
     }
 };
+
+static inline int slab_columns(tn_format format) {
+    return with_weight_reader(format, [](auto reader) { return Piece<decltype(reader)>::COLUMNS; });
+}
 
 TN_DEVICE void store_output(const tn_cuda_matrix &output, int row, int column, float number) {
     if (output.format == TN_F32) {

@@ -17,15 +17,6 @@ static __global__ void seed(const __grid_constant__ tn_cuda_seed job) {
     if (row >= (size_t)job.rows) {
         return;
     }
-    if (job.matrix.format == TN_MXFP4) {
-        constexpr int BLOCK_CHUNKS = TN_MXFP4_BLOCK / CHUNK;
-        if (chunk % BLOCK_CHUNKS == 0) {
-            tn_cuda_pack_mxfp4((char *)Mxfp4::at(job.matrix, row, 0), job.columns,
-                               chunk / BLOCK_CHUNKS,
-                               tn_seeded_block(job.seeded, thread_index() / BLOCK_CHUNKS));
-        }
-        return;
-    }
     Floats x;
 #pragma unroll
     for (int i = 0; i < CHUNK; i++) {
@@ -35,6 +26,28 @@ static __global__ void seed(const __grid_constant__ tn_cuda_seed job) {
     }
     x = with_reader(job.rounding, [&](auto reader) { return reader.decode(reader.encode(x)); });
     store_chunk(job.matrix, row, chunk, x);
+}
+
+/* A thread to a block of codes. */
+static __global__ void seed_codes(const __grid_constant__ tn_cuda_seed job) {
+    wait_for_last_kernel();
+    const tn_format format = job.matrix.format;
+    const size_t row = thread_index() / (job.columns / TN_CODE_BLOCK);
+    const int block = thread_index() % (job.columns / TN_CODE_BLOCK);
+    if (row >= (size_t)job.rows) {
+        return;
+    }
+    char *start = (char *)job.matrix.data + row * job.coding.row_bytes;
+    uint64_t codes[TN_CODE_BLOCK / 8];
+    for (size_t i = 0; i < TN_COUNT(codes); i++) {
+        codes[i] = tn_seeded_codes(job.seeded, tn_codes_of(format), thread_index() * TN_COUNT(codes) + i);
+    }
+    tn_cuda_pack_codes(start, tn_codes_of(format), block, (const uint8_t *)codes);
+    for (int group = tn_groups_in(format, block * TN_CODE_BLOCK);
+         group < tn_groups_in(format, (block + 1) * TN_CODE_BLOCK); group++) {
+        tn_cuda_pack_factors(start, format, &job.coding, group,
+                             tn_seeded_factors(job.seeded, format, row, group));
+    }
 }
 
 static __global__ void copy(const __grid_constant__ tn_cuda_copy job) {
@@ -65,6 +78,10 @@ static tn_cuda_grid grid_for(size_t threads) {
 }
 
 extern "C" cudaError_t tn_cuda_launch_seed(tn_cuda_queue *queue, const tn_cuda_seed *job) {
+    if (tn_is_quantised(job->matrix.format)) {
+        const size_t blocks = (size_t)job->rows * (job->columns / TN_CODE_BLOCK);
+        return tn_cuda_launch(queue, (const void *)seed_codes, grid_for(blocks), job);
+    }
     const size_t chunks = (size_t)job->rows * (job->matrix.pitch / CHUNK);
     return tn_cuda_launch(queue, (const void *)seed, grid_for(chunks), job);
 }

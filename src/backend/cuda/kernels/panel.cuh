@@ -3,7 +3,7 @@
 #ifndef TN_CUDA_PANEL_CUH
 #define TN_CUDA_PANEL_CUH
 
-#include "backend/cuda/kernels/formats.cuh"
+#include "backend/cuda/kernels/coded.cuh"
 
 constexpr int STEP_CHUNKS = TN_CUDA_MATMUL_STEP / CHUNK;
 
@@ -14,7 +14,7 @@ struct Panel {
     alignas(16) Chunk chunks[ROWS][STEP_CHUNKS];
 
     __device__ Chunk &at(unsigned row, unsigned chunk) {
-        const unsigned shuffle = sizeof(Chunk) < 16 ? row & 4 : BY_TILES ? row % 8 : row % 2 * 4;
+        const unsigned shuffle = BY_TILES ? row % 8 : row % 2 * 4;
         return chunks[row][chunk ^ shuffle];
     }
 };
@@ -23,8 +23,7 @@ struct Panel {
 template <typename Reader, int ROWS, int THREADS>
 struct Fetcher {
     using Chunk = typename Reader::Chunk;
-    static constexpr int RUN = TN_MAX(16 / sizeof(Chunk), 1); /* chunks in a copy */
-    static constexpr int ROW_THREADS = STEP_CHUNKS / RUN;
+    static constexpr int ROW_THREADS = STEP_CHUNKS;
     static constexpr int PASS_ROWS = THREADS / ROW_THREADS;
 
     const Chunk *rows[ROWS / PASS_ROWS]; /* at the thread's chunk of step 0 */
@@ -32,7 +31,7 @@ struct Fetcher {
     int rows_left;
 
     TN_DEVICE int own_chunk() {
-        return threadIdx.x % ROW_THREADS * RUN;
+        return threadIdx.x % ROW_THREADS;
     }
 
     template <typename RowOf>
@@ -61,46 +60,95 @@ struct Fetcher {
     }
 };
 
-/* Makes terms of a lane's weights: those of ROWS rows that are 8 apart, from `first` on. */
-template <typename Reader, int ROWS>
-struct Decoder {
+/* A block's ROWS rows of a weight: their way into panels, and from there to a lane's terms for
+ * TILES tiles of 16 rows, from the tile at `first` on. A half is 32 of a step's columns. */
+template <typename Reader, int ROWS, int THREADS, int TILES, bool BY_TILES>
+struct Weights {
+    using Stage = Panel<typename Reader::Chunk, ROWS, BY_TILES>;
+    const Fetcher<Reader, ROWS, THREADS> fetcher;
+
     template <typename RowOf>
-    __device__ Decoder(const tn_cuda_matrix &, int, RowOf) {
+    __device__ Weights(const tn_cuda_linear &linear, int, int, RowOf weight_row)
+        : fetcher(linear.weight, ROWS, weight_row) {
     }
-    __device__ void begin(int, int) {
+    __device__ void fetch(Stage &stage, const tn_cuda_linear &, int step) const {
+        fetcher.fetch(stage, step);
     }
-    __device__ uint4 term(const typename Reader::Chunk &chunk, int, int, int term) const {
-        return bf16_term<Reader>(chunk, term);
+    __device__ void begin(const tn_cuda_linear &, int) {
+    }
+
+    /* Of row `group` of a tile, or if `lower` of row group + 8: the chunk of the lane's `member`. */
+    __device__ uint4 term(Stage &stage, const tn_cuda_linear &, int first, int tile, int lower, int half, int term) const {
+        const int row = first + 16 * tile + 8 * lower + threadIdx.x % WARP / 4;
+        return bf16_term<Reader>(stage.at(row, 4 * half + threadIdx.x % 4), term);
     }
 };
 
-/* Scales are too few for a panel, so they come straight from memory, a step ahead. */
-template <int ROWS>
-struct Decoder<Mxfp4, ROWS> {
-    const uint16_t *rows[ROWS];
-    uint32_t scales[ROWS];
-    uint32_t next[ROWS];
+/* Two threads copy a row's codes. Factors are too few for a panel, so they come straight from
+ * memory, a step ahead: each of a row's four lanes decodes those of one row and half for all. */
+template <tn_codes CODES, int ROWS, int THREADS, int TILES, bool BY_TILES>
+struct Weights<Coded<CODES>, ROWS, THREADS, TILES, BY_TILES> {
+    using Reader = Coded<CODES>;
+    static constexpr int STEP_BYTES = 8 * Reader::BITS;
+    static constexpr int COPY_BYTES = STEP_BYTES % 16 ? 8 : 16;
+    static_assert(2 * ROWS == THREADS);
+
+    struct Stage {
+        alignas(16) uint32_t words[ROWS][TN_CUDA_STAGE_WORDS(Reader::BITS)];
+    };
+
+    const char *fetched_row;
+    const char *decoded_rows[TILES];
+    Record next[TILES];
+    uint2 factors[TILES];
 
     template <typename RowOf>
-    __device__ Decoder(const tn_cuda_matrix &weight, int first, RowOf row_of) {
+    __device__ Weights(const tn_cuda_linear &linear, int first, int first_step, RowOf weight_row)
+        : fetched_row(row_of(linear, weight_row(threadIdx.x / 2))) {
 #pragma unroll
-        for (int i = 0; i < ROWS; i++) {
-            rows[i] = (const uint16_t *)Mxfp4::scales(weight, row_of(first + 8 * i));
-            next[i] = __ldg(rows[i]);
+        for (int tile = 0; tile < TILES; tile++) {
+            const int row = first + 16 * tile + threadIdx.x % 2 * 8 + threadIdx.x % WARP / 4;
+            decoded_rows[tile] = row_of(linear, weight_row(row));
+        }
+        load_records(linear, first_step);
+    }
+
+    __device__ void load_records(const tn_cuda_linear &linear, int step) {
+        const int block = 2 * step + threadIdx.x % 4 / 2;
+#pragma unroll
+        for (int tile = 0; tile < TILES; tile++) {
+            next[tile].load(decoded_rows[tile], block, linear.coding, linear.weight.format,
+                            block * TN_CODE_BLOCK < linear.in);
         }
     }
 
-    /* Steps are begun in turn, from 0. */
-    __device__ void begin(int step, int end_step) {
+    __device__ void fetch(Stage &stage, const tn_cuda_linear &linear, int step) const {
 #pragma unroll
-        for (int i = 0; i < ROWS; i++) {
-            scales[i] = next[i];
-            next[i] = __ldg(rows[i] + min(step + 1, end_step - 1));
+        for (int pair = 0; pair < STEP_BYTES; pair += 2 * COPY_BYTES) {
+            const int byte = pair + threadIdx.x % 2 * COPY_BYTES;
+            const uint32_t offset = step * STEP_BYTES + byte;
+            const bool inside = offset < linear.coding.entries;
+            if (byte < STEP_BYTES) {
+                (COPY_BYTES == 16 ? copy_async : copy_half_async)(
+                    (char *)stage.words[threadIdx.x / 2] + byte, fetched_row + (inside ? offset : 0),
+                    inside ? COPY_BYTES : 0);
+            }
         }
     }
 
-    __device__ uint4 term(uint32_t chunk, int row, int half, int) const {
-        return Mxfp4::term(chunk, half ? scales[row] >> 8 : scales[row] & 0xff);
+    /* Steps are begun in turn. */
+    __device__ void begin(const tn_cuda_linear &linear, int step) {
+        decode_records<Reader>(factors, next, linear);
+        load_records(linear, step + 1);
+    }
+
+    /* Here a member is the scattered pairs that tensor cores expect. */
+    __device__ uint4 term(Stage &stage, const tn_cuda_linear &linear, int first, int tile, int lower, int half, int) const {
+        const int row = first + 16 * tile + 8 * lower + threadIdx.x % WARP / 4;
+        const uint32_t *words = stage.words[row] + half * Reader::BITS;
+        const uint2 own = {__shfl_sync(ALL_LANES, factors[tile].x, 2 * half + lower, 4),
+                           __shfl_sync(ALL_LANES, factors[tile].y, 2 * half + lower, 4)};
+        return Reader::weights([&](int i) { return words[i]; }, threadIdx.x % 4, linear.coding, own);
     }
 };
 

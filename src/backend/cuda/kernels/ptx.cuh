@@ -43,6 +43,18 @@ TN_DEVICE uint4 load_streaming(const void *address, bool wanted) {
     return bits;
 }
 
+/* 0, 1, 2 or 4 bytes that no running kernel writes, with no branch. */
+TN_DEVICE uint32_t load_small(const void *address, uint32_t bytes) {
+    uint32_t word = 0;
+    asm volatile("{ .reg .pred one, two, four;\n"
+                 "setp.eq.u32 one, %2, 1; setp.eq.u32 two, %2, 2; setp.eq.u32 four, %2, 4;\n"
+                 "@one ld.global.nc.u8 %0, [%1]; @two ld.global.nc.u16 %0, [%1];\n"
+                 "@four ld.global.nc.u32 %0, [%1]; }"
+                 : "+r"(word)
+                 : "l"(address), "r"(bytes));
+    return word;
+}
+
 /* A hint, which does nothing before Hopper. Both arguments are multiples of 16. */
 TN_DEVICE void prefetch_to_l2(const void *address, uint32_t bytes) {
 #if __CUDA_ARCH__ >= 900
@@ -72,6 +84,13 @@ TN_DEVICE uint32_t shared_address(const void *pointer) {
 /* Starts to fill 16 bytes of shared memory with `bytes` from global memory, and then zeros. */
 TN_DEVICE void copy_async(void *to, const void *from, int bytes) {
     asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes)
+                 : "memory");
+}
+
+/* The same for 8 bytes. */
+TN_DEVICE void copy_half_async(void *to, const void *from, int bytes) {
+    asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], 8, %2;" ::"r"(shared_address(to)),
                  "l"(from), "r"(bytes)
                  : "memory");
 }
@@ -158,9 +177,27 @@ TN_DEVICE float2 unpack_bf16(uint32_t word) {
     return {__uint_as_float(word << 16), __uint_as_float(word & 0xffff0000u)};
 }
 
-TN_DEVICE uint32_t multiply_bf16(uint32_t a, uint32_t b) {
+TN_DEVICE uint32_t multiply_add_bf16(uint32_t a, uint32_t b, uint32_t c) {
     uint32_t word;
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(word) : "r"(a), "r"(b), "r"(0x80008000u));
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(word) : "r"(a), "r"(b), "r"(c));
+    return word;
+}
+
+TN_DEVICE uint32_t subtract_bf16(uint32_t a, uint32_t b) {
+    return multiply_add_bf16(b, 0xbf80bf80, a);
+}
+
+/* (bits & mask) | rest, as one instruction even where both are constants. */
+TN_DEVICE uint32_t masked_into(uint32_t bits, uint32_t mask, uint32_t rest) {
+    uint32_t word;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(word) : "r"(bits), "r"(mask), "r"(rest));
+    return word;
+}
+
+/* Byte i is the one of `low` and `high` that nibble i of `selectors` numbers, from 0 to 7. */
+TN_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selectors) {
+    uint32_t word;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(selectors));
     return word;
 }
 

@@ -42,6 +42,7 @@ static __global__ void sort(const __grid_constant__ tn_cuda_sorting job) {
         const int route = row * job.router.row_routes + threadIdx.x;
         if ((int)threadIdx.x < job.router.row_routes) {
             job.routes.lists[own.expert * linear.rows + atomicAdd(counts + own.expert, 1)] = route;
+            job.routes.experts[route] = own.expert;
             job.routes.weights[route] = scaled_weight(job.router, own);
         }
     }

@@ -1,31 +1,7 @@
-/* Kernels that make one row at a time: the embedding, and what goes around a matrix product. */
+/* Kernels that make one row at a time: what goes around a matrix product. */
 #include "backend/cuda/kernels/linear.cuh"
 
 constexpr int THREADS = 256;
-
-/* A block to a row. */
-static __global__ void embed(const __grid_constant__ tn_cuda_embed job) {
-    let_next_kernel_start();
-    wait_for_last_kernel();
-    const int row = blockIdx.x;
-    if (row >= job.step.header->token_count) {
-        return;
-    }
-    const tn_cuda_sequence &sequence = sequence_of_row(job.step, row);
-    const int given = job.step.tokens[row];
-    const int token = given == TN_TOKEN_SAMPLED ? job.slots[sequence.slot].token : given;
-    const int position = sequence.position + row - sequence.first_row;
-    for (int chunk = threadIdx.x; chunk * CHUNK < job.width; chunk += blockDim.x) {
-        Floats x = load_chunk(job.table, token, chunk);
-        const Floats added =
-            job.positions.data ? load_chunk(job.positions, position, chunk) : Floats{};
-#pragma unroll
-        for (int i = 0; i < CHUNK; i++) {
-            x.at[i] = job.scale * x.at[i] + added.at[i];
-        }
-        store_chunk(job.output, row, chunk, x);
-    }
-}
 
 /* A block to a row. */
 static __global__ void make_operand(const __grid_constant__ tn_cuda_staging job) {
@@ -59,8 +35,27 @@ static __global__ void finish_product(const __grid_constant__ tn_cuda_staging jo
     finish_chunk(linear, row, chunk, product, up);
 }
 
-extern "C" cudaError_t tn_cuda_launch_embed(tn_cuda_queue *queue, const tn_cuda_embed *job) {
-    return tn_cuda_launch(queue, (const void *)embed, row_grid(job->rows, job->width), job);
+/* The grid is [rows, runs of a row]. A thread to a number. */
+static __global__ void reorder(const __grid_constant__ tn_cuda_reordering job) {
+    let_next_kernel_start();
+    const int row = blockIdx.x;
+    const int column = blockIdx.y * THREADS + threadIdx.x;
+    const int width = job.output.pitch;
+    if (column >= width || (job.experts && row >= *job.row_count * job.row_routes)) {
+        return;
+    }
+    float source = job.orders[column];
+    wait_for_last_kernel();
+    if (job.experts) {
+        source = job.orders[job.experts[row] * width + column];
+    }
+    ((uint16_t *)Bf16::at(job.output, row, 0))[column] =
+        ((const uint16_t *)Bf16::at(job.input, row / job.repeats, 0))[(int)source];
+}
+
+extern "C" cudaError_t tn_cuda_launch_reorder(tn_cuda_queue *queue, const tn_cuda_reordering *job) {
+    const tn_cuda_grid grid = {{job->rows, TN_DIVIDE_UP(job->output.pitch, THREADS)}, THREADS, 0};
+    return tn_cuda_launch(queue, (const void *)reorder, grid, job);
 }
 
 extern "C" cudaError_t tn_cuda_launch_operand(tn_cuda_queue *queue, const tn_cuda_staging *job) {
