@@ -51,6 +51,7 @@ typedef struct tn_backend {
     const char *const *targets; /* ends with NULL, or is NULL */
     int32_t page_tokens;        /* at most 64 */
     int32_t kv_number_bytes;
+    bool narrows_values; /* holds those that are not precise in 16 bits */
     int32_t prefill_chunk;    /* the default for tn_limits.tokens, */
     int64_t chunk_parameters; /* in models of up to this size */
     int32_t steps_ahead; /* 1 if a step may be submitted before the last is collected, else 0 */

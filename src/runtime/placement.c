@@ -17,7 +17,7 @@ enum {
     SPARE_OUTPUTS = 31,
     SHARED_MODEL_OUTPUTS = 128,
     LARGE_VOCABULARY = 200000, /* gets half as many, as logits would be most of its work */
-    HYBRID_CHUNK = 2048,
+    LEAST_HYBRID_CHUNK = 2048,
     MOST_CHUNK_HALVINGS = 2,
 };
 
@@ -100,7 +100,8 @@ static tine_status estimate_work(int64_t *out, const tn_engine *engine, const tn
     TN_TRY(tn_engine_scratch(&bytes, engine, program, limits, error));
     for (int32_t i = 0; i < program->buffer_count; i++) {
         const size_t rows = program->buffers[i].per_output ? rounded.outputs : rounded.tokens;
-        bytes += rows * program->buffers[i].width * sizeof(float);
+        const bool narrow = engine->backend->narrows_values && !program->buffers[i].precise;
+        bytes += rows * tn_format_bytes(narrow ? TN_BF16 : TN_F32, program->buffers[i].width);
     }
     bytes += (size_t)rounded.sequences * program->vocabulary * SAMPLER_BYTES_PER_TOKEN;
     *out = (int64_t)bytes;
@@ -119,7 +120,8 @@ static int32_t usual_chunk(const tn_backend *backend, const tn_program *program,
     while (halvings < MOST_CHUNK_HALVINGS && active >> halvings > backend->chunk_parameters) {
         halvings++;
     }
-    return TN_MAX(backend->prefill_chunk, is_hybrid ? HYBRID_CHUNK : 0) >> halvings;
+    const int32_t larger = TN_MAX(2 * backend->prefill_chunk, LEAST_HYBRID_CHUNK);
+    return (is_hybrid ? larger : backend->prefill_chunk) >> halvings;
 }
 
 /* Settles the context, now that the weights and the work are known. */

@@ -102,6 +102,7 @@ static void choices_read_their_prompt_once_and_leave_one_snapshot(void **state) 
 
 static void what_a_sequence_holds_grows_only_by_its_full_layers(void **state) {
     tine_model *model = load(state, "{}");
+    run_ahead(model, -1);
     const tine_model_info info = info_of(model);
     const int64_t page_bytes = model->placement.needs.item_bytes[TN_STORE_PAGES];
     job work;
@@ -114,7 +115,8 @@ static void what_a_sequence_holds_grows_only_by_its_full_layers(void **state) {
         const tine_model_stats stats = stats_of(model);
         const int64_t pages = stats.kv_used_tokens / info.page_tokens;
         const int64_t fixed = stats.kv_used_bytes - pages * page_bytes;
-        const bool writes_snapshot = stats.generated_tokens % info.page_tokens == 0;
+        const int64_t submitted = stats.generated_tokens + 1; /* a step is in flight */
+        const bool writes_snapshot = submitted % info.page_tokens == 0;
         most = TN_MAX(most, writes_snapshot ? 0 : fixed);
         assert_true(stats.kv_usage <= 1 && (stats.kv_usage > 0) == (stats.running > 0));
     }
