@@ -41,7 +41,7 @@ static tn_cuda_routed up_of(const tn_cuda_device *device, const tn_op *op,
                             const tn_problem *problem, const stages *between) {
     const tn_cuda_linear linear = {
         .weight = device->weights[op->experts.up],
-.coding = tn_cuda_weight_coding(device, op->experts.up),
+        .coding = tn_cuda_weight_coding(device, op->experts.up),
         .input = tn_cuda_value(device, op->input),
         .output = between->inner,
         .norm = tn_cuda_norm_of(device, &op->experts.norm),
@@ -60,7 +60,7 @@ static tn_cuda_routed down_of(const tn_cuda_device *device, const tn_op *op,
                               const tn_problem *problem, const stages *between) {
     const tn_cuda_linear linear = {
         .weight = device->weights[op->experts.down],
-.coding = tn_cuda_weight_coding(device, op->experts.down),
+        .coding = tn_cuda_weight_coding(device, op->experts.down),
         .input = between->inner,
         .residual = tn_cuda_value(device, op->experts.residual),
         .output = tn_cuda_value(device, op->output),
@@ -91,7 +91,8 @@ static cudaError_t launch_activation(tn_cuda_device *device, tn_cuda_routed up,
 
 static double expert_seconds(const tn_cuda_device *device, const tn_problem *problem) {
     const double up = 2.0 * problem->inner * (double)tn_format_bytes(problem->format, problem->in);
-    const double down = problem->out * (double)tn_format_bytes(problem->down_format, problem->inner);
+    const double down =
+        problem->out * (double)tn_format_bytes(problem->down_format, problem->inner);
     return tn_cuda_reading_seconds(device, up + down);
 }
 
@@ -119,9 +120,11 @@ static bool fits(const tn_cuda_device *device, const tn_problem *problem, const 
     const tn_format format = (tn_format)problem->format;
     const size_t up = tn_cuda_routed_matvec_bytes(format, problem->in,
                                                   2 * config->parameter[UP_OUTPUTS], 1, true);
-    const size_t down = tn_cuda_routed_matvec_bytes(
-        problem->down_format, problem->inner, config->parameter[DOWN_OUTPUTS], problem->top_k, false);
-    return !problem->ordered && has_formats(problem) && TN_MAX(up, down) <= device->queue.shared_bytes;
+    const size_t down =
+        tn_cuda_routed_matvec_bytes(problem->down_format, problem->inner,
+                                    config->parameter[DOWN_OUTPUTS], problem->top_k, false);
+    return !problem->ordered && has_formats(problem) &&
+           TN_MAX(up, down) <= device->queue.shared_bytes;
 }
 
 static int unsorted_configs(tn_config out[TN_MAX_CONFIGS], const void *state,
@@ -227,12 +230,14 @@ static int sorted_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
     const sorting_variant *way = kernel->variant;
     const tn_format format = (tn_format)problem->format;
     const double each = routes_each(problem);
-    if (!has_formats(problem) || (problem->rows == 1 && unsorted_configs(out, state, kernel, problem) > 0)) {
+    if (!has_formats(problem) ||
+        (problem->rows == 1 && unsorted_configs(out, state, kernel, problem) > 0)) {
         return 0;
     }
     const tn_format down = problem->down_format;
     const bool coded = tn_is_quantised(format) || tn_is_quantised(down);
-    const bool hopper = device->is_hopper && tn_cuda_blas_format(format) == TN_BF16 && tn_cuda_blas_format(down) == TN_BF16;
+    const bool hopper = device->is_hopper && tn_cuda_blas_format(format) == TN_BF16 &&
+                        tn_cuda_blas_format(down) == TN_BF16;
     const struct {
         bool wanted;
         tn_config config;
@@ -250,7 +255,8 @@ static int sorted_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
     for (size_t i = 0; i < TN_COUNT(ranked); i++) {
         const int32_t *parameter = ranked[i].config.parameter;
         const size_t bytes =
-            parameter[STAGES] * TN_MAX(tn_cuda_matmul_stage_bytes(parameter[TILE_ROWS], format), tn_cuda_matmul_stage_bytes(parameter[TILE_ROWS], down));
+            parameter[STAGES] * TN_MAX(tn_cuda_matmul_stage_bytes(parameter[TILE_ROWS], format),
+                                       tn_cuda_matmul_stage_bytes(parameter[TILE_ROWS], down));
         if (ranked[i].wanted && bytes <= device->queue.shared_bytes) {
             out[count++] = ranked[i].config;
         }
@@ -298,7 +304,8 @@ static sorted_scratch lay_out_sorted(char *scratch, const tn_choice *choice, int
     out.operand = tn_cuda_carve_matrix(&carver, rows, problem->in, TN_BF16);
     out.between = carve_stages(&carver, problem, way->separate);
     out.results = tn_cuda_carve_matrix(&carver, routes, problem->out, TN_BF16);
-    out.ordered = tn_cuda_carve_matrix(&carver, problem->ordered ? routes : 0, TN_MAX(problem->in, problem->inner), TN_BF16);
+    out.ordered = tn_cuda_carve_matrix(&carver, problem->ordered ? routes : 0,
+                                       TN_MAX(problem->in, problem->inner), TN_BF16);
     out.bytes = carver.used;
     return out;
 }
@@ -366,7 +373,8 @@ static tine_status launch_sorted(void *state, const tn_op *op, const tn_choice *
     tn_cuda_joining joining = {sorting.router.row_count, job.product.linear, room.routes};
     job.product.linear.output = joining.linear.input = room.results;
     job.input_by_route = true;
-    TN_CUDA_TRY(reorder(&job.product.linear, &job.input_by_route, device, op, &room, op->experts.down_order));
+    TN_CUDA_TRY(reorder(&job.product.linear, &job.input_by_route, device, op, &room,
+                        op->experts.down_order));
     TN_CUDA_TRY(launch_product(device, &job));
     TN_CUDA_TRY(tn_cuda_launch_join(&device->queue, &joining));
     return TINE_OK;

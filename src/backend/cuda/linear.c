@@ -66,10 +66,12 @@ typedef struct operand_room {
     tn_cuda_matrix ordered;
 } operand_room;
 
-static operand_room carve_operand(tn_cuda_carver *carver, const tn_problem *problem, tn_format format) {
+static operand_room carve_operand(tn_cuda_carver *carver, const tn_problem *problem,
+                                  tn_format format) {
     operand_room room;
     room.copied = tn_cuda_carve_matrix(carver, problem->rows, problem->in, format);
-    room.ordered = tn_cuda_carve_matrix(carver, problem->ordered ? problem->rows : 0, problem->in, format);
+    room.ordered =
+        tn_cuda_carve_matrix(carver, problem->ordered ? problem->rows : 0, problem->in, format);
     return room;
 }
 
@@ -83,8 +85,9 @@ static tine_status make_operand(tn_cuda_matrix *out, tn_cuda_device *device, con
         TN_CUDA_TRY(tn_cuda_launch_operand(&device->queue, &(tn_cuda_staging){linear, *out}));
     }
     if (problem->ordered) {
-        const tn_cuda_reordering job = {*out, room.ordered, tn_cuda_vector(device, op->linear.order),
-                                        .repeats = 1, .rows = linear.rows};
+        const tn_cuda_reordering job = {*out, room.ordered,
+                                        tn_cuda_vector(device, op->linear.order), .repeats = 1,
+                                        .rows = linear.rows};
         *out = room.ordered;
         TN_CUDA_TRY(tn_cuda_launch_reorder(&device->queue, &job));
     }
@@ -132,7 +135,8 @@ static int matvec_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
     const size_t room =
         problem->rows == 1 ? device->queue.shared_bytes : TN_CUDA_SMALL_SHARED_BYTES;
     /* The kernel would gather an operand that is in order already, along with the residual. */
-    const bool legal = problem->rows <= TN_CUDA_MATVEC_ROWS && tn_cuda_takes(problem->format) && !(problem->ordered && problem->gathers);
+    const bool legal = problem->rows <= TN_CUDA_MATVEC_ROWS && tn_cuda_takes(problem->format) &&
+                       !(problem->ordered && problem->gathers);
     int count = 0;
     for (size_t i = 0; i < TN_COUNT(sizes) && legal; i++) {
         const int32_t outputs = TN_MIN(sizes[i], MOST_MATVEC_OUTPUTS);
@@ -181,7 +185,8 @@ static tine_status launch_matvec(void *state, const tn_op *op, const tn_choice *
         .prefetch_rows = TN_DIVIDE_UP((size_t)parameter[1] << 10, row_bytes(&choice->problem)),
     };
     if (choice->problem.ordered) {
-        const operand_room room = carve_operand(&(tn_cuda_carver){device->scratch, 0}, &choice->problem, TN_BF16);
+        const operand_room room =
+            carve_operand(&(tn_cuda_carver){device->scratch, 0}, &choice->problem, TN_BF16);
         TN_TRY(make_operand(&matvec.linear.input, device, op, &choice->problem, room, error));
         matvec.linear.norm = (tn_cuda_norm){0};
     }
@@ -224,10 +229,11 @@ static int matmul_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
     for (size_t i = 0; i < TN_COUNT(tiles); i++) {
         const int32_t tile_rows = tiles[i].tile_rows;
         /* A quantised weight's tallest tile serves for any number of rows. */
-        const bool fits = problem->rows >= tiles[i].least_rows && tn_cuda_takes(problem->format) &&
-                          (tn_is_quantised(problem->format)
-                               ? tile_rows == 64 || (tile_rows < 64 && problem->rows <= tiles[i].most_rows)
-                               : problem->rows <= tiles[i].most_rows);
+        const bool fits =
+            problem->rows >= tiles[i].least_rows && tn_cuda_takes(problem->format) &&
+            (tn_is_quantised(problem->format)
+                 ? tile_rows == 64 || (tile_rows < 64 && problem->rows <= tiles[i].most_rows)
+                 : problem->rows <= tiles[i].most_rows);
         const size_t stage_bytes =
             tn_cuda_matmul_stage_bytes(tile_rows, (tn_format)problem->format);
         /* As many splits as give each multiprocessor so many blocks. */
@@ -262,7 +268,9 @@ static double matmul_estimate(const void *state, const tn_choice *choice) {
     const double busy = fmin(0.55 + 0.3 * fmin(per_multiprocessor, fitting), 1) *
                         fmin(per_multiprocessor / 0.7, 1) * (stages == 2 || stages == 4 ? 0.97 : 1);
     const double arithmetic = operations(problem, TN_ROUND_UP(problem->rows, tile_rows)) *
-                              (problem->format == TN_BF16 ? 1 : tn_is_quantised(problem->format) ? 1.2 : 2) /
+                              (problem->format == TN_BF16         ? 1
+                               : tn_is_quantised(problem->format) ? 1.2
+                                                                  : 2) /
                               (tn_cuda_tensor_rate(device) * (tile_rows > 64 ? 0.35 : 0.25));
     return operand_seconds(device, problem, TN_BF16) + TN_CUDA_KERNEL_SECONDS +
            fmax(1.08 * streaming_seconds(device, problem), arithmetic) / busy +
@@ -271,7 +279,8 @@ static double matmul_estimate(const void *state, const tn_choice *choice) {
                 : 0);
 }
 
-static size_t lay_out_matmul(tn_cuda_matmul *out, operand_room *room, char *scratch, const tn_choice *choice) {
+static size_t lay_out_matmul(tn_cuda_matmul *out, operand_room *room, char *scratch,
+                             const tn_choice *choice) {
     const tn_problem *problem = &choice->problem;
     tn_cuda_carver carver = {scratch, 0};
     out->tile_rows = choice->config.parameter[0];
@@ -318,7 +327,8 @@ static int blas_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const 
                         const tn_problem *problem) {
     (void)kernel;
     const tn_cuda_device *device = state;
-    if (!device->blas || problem->rows < (tn_is_quantised(problem->format) ? 64 : 8) || !tn_cuda_takes(problem->format) || (problem->gated && problem->out % TN_CUDA_CHUNK)) {
+    if (!device->blas || problem->rows < (tn_is_quantised(problem->format) ? 64 : 8) ||
+        !tn_cuda_takes(problem->format) || (problem->gated && problem->out % TN_CUDA_CHUNK)) {
         return 0;
     }
     int count = 0;
@@ -340,7 +350,8 @@ static tn_format product_format(const tn_problem *problem) {
 /* Whether cuBLASLt cannot make the output itself. */
 static bool needs_finish(const tn_problem *problem) {
     return problem->bias || problem->activation || problem->gated ||
-           (problem->residual && problem->gathers) || problem->first_column % BLAS_ALIGNED_COLUMNS ||
+           (problem->residual && problem->gathers) ||
+           problem->first_column % BLAS_ALIGNED_COLUMNS ||
            (product_format(problem) == TN_F32 && !problem->precise);
 }
 
@@ -354,11 +365,13 @@ static double blas_estimate(const void *state, const tn_choice *choice) {
     const double finish =
         TN_CUDA_KERNEL_SECONDS + tn_cuda_reading_seconds(device, 1.5 * product_bytes);
     const tn_format format = tn_cuda_blas_format(problem->format);
-    const double reading = tn_cuda_reading_seconds(device, (double)tn_format_bytes(format, problem->in) * weight_rows(problem));
-    const double widening = format != problem->format ? 2 * TN_CUDA_KERNEL_SECONDS + reading + streaming_seconds(device, problem) : 0;
+    const double reading = tn_cuda_reading_seconds(
+        device, (double)tn_format_bytes(format, problem->in) * weight_rows(problem));
+    const double widening = format != problem->format ? 2 * TN_CUDA_KERNEL_SECONDS + reading +
+                                                            streaming_seconds(device, problem)
+                                                      : 0;
     return operand_seconds(device, problem, format) + widening +
-           fmax(1.08 * reading,
-                operations(problem, problem->rows) / rate) *
+           fmax(1.08 * reading, operations(problem, problem->rows) / rate) *
                (1 + 0.02 * choice->config.parameter[0]) +
            2.5 * TN_CUDA_KERNEL_SECONDS * choice->config.parameter[1] +
            (needs_finish(problem) ? finish : 0);
@@ -369,7 +382,8 @@ static int32_t slice_rows(const tn_choice *choice) {
     const tn_problem *problem = &choice->problem;
     const int32_t rows = tn_cuda_pitch(weight_rows(problem)) / choice->config.parameter[1];
     const size_t bytes = tn_format_bytes(TN_BF16, problem->in) * rows;
-    const int32_t slices = tn_is_quantised(problem->format) ? TN_DIVIDE_UP(bytes, WIDENED_BYTES) : 1;
+    const int32_t slices =
+        tn_is_quantised(problem->format) ? TN_DIVIDE_UP(bytes, WIDENED_BYTES) : 1;
     return slices > 1 ? TN_ROUND_UP(TN_DIVIDE_UP(rows, slices), BLAS_ALIGNED_COLUMNS) : rows;
 }
 
@@ -389,7 +403,8 @@ static blas_room lay_out_product(char *scratch, const tn_choice *choice) {
     room.operand = carve_operand(&carver, problem, tn_cuda_blas_format(problem->format));
     room.result = tn_cuda_carve_matrix(&carver, needs_finish(problem) ? problem->rows : 0,
                                        weight_rows(problem), product_format(problem));
-    room.widened = tn_cuda_carve_matrix(&carver, tn_is_quantised(problem->format) ? slice_rows(choice) : 0, problem->in, TN_BF16);
+    room.widened = tn_cuda_carve_matrix(
+        &carver, tn_is_quantised(problem->format) ? slice_rows(choice) : 0, problem->in, TN_BF16);
     room.bytes = carver.used;
     return room;
 }

@@ -12,7 +12,8 @@ static int embed_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const
 }
 
 static tn_cuda_table table_of(const tn_cuda_device *device, int32_t weight) {
-    tn_cuda_table table = {device->weights[weight], .coding = tn_cuda_weight_coding(device, weight)};
+    tn_cuda_table table = {device->weights[weight],
+                           .coding = tn_cuda_weight_coding(device, weight)};
     if (tn_has_code_table(table.matrix.format)) {
         memcpy(table.values, tn_code_table(tn_codes_of(table.matrix.format)), sizeof table.values);
     }
@@ -38,7 +39,8 @@ static tine_status launch_embed(void *state, const tn_op *op, const tn_choice *c
     return TINE_OK;
 }
 
-const tn_kernel tn_cuda_embed_kernel = {.name = "embed", .op = TN_OP_EMBED, .configs = embed_configs, .launch = launch_embed};
+const tn_kernel tn_cuda_embed_kernel = {
+    .name = "embed", .op = TN_OP_EMBED, .configs = embed_configs, .launch = launch_embed};
 
 static size_t sample_scratch(const void *state, const tn_choice *choice) {
     (void)state;

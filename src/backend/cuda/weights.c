@@ -23,8 +23,8 @@ typedef struct upload {
 typedef struct carrier {
     upload *job;
     void *buffer;
-    char *room; /* for reading rows, and for their codes and factors before they are packed */
-    bool reports;     /* progress, which only the caller's thread may */
+    char *room;   /* for reading rows, and for their codes and factors before they are packed */
+    bool reports; /* progress, which only the caller's thread may */
     pthread_t thread;
 } carrier;
 
@@ -74,15 +74,16 @@ static bool take_slice(slice *out, upload *job) {
 }
 
 static size_t room_for(const tn_weight *weight) {
-    const size_t coded = tn_is_quantised(weight->format)
-                             ? weight->columns + tn_groups_in(weight->format, weight->columns) * sizeof(tn_factors)
-                             : 0;
+    const size_t coded =
+        tn_is_quantised(weight->format)
+            ? weight->columns + tn_groups_in(weight->format, weight->columns) * sizeof(tn_factors)
+            : 0;
     return TN_ROUND_UP(tn_weight_room(weight->columns), 16) + CODED_ROWS * coded;
 }
 
 /* Inlined for each kind of code, so that no choice is left in the loop. */
-__attribute__((always_inline)) static inline void pack_blocks(char *row, tn_codes codes,
-                                                              const uint8_t *given, int32_t columns) {
+__attribute__((always_inline)) static inline void
+pack_blocks(char *row, tn_codes codes, const uint8_t *given, int32_t columns) {
     for (int32_t block = 0; block < columns / TN_CODE_BLOCK; block++) {
         tn_cuda_pack_codes(row, codes, block, given + block * TN_CODE_BLOCK);
     }
@@ -101,7 +102,8 @@ static void pack_rows(const carrier *own, const tn_weight *weight, slice part) {
     const tn_format format = weight->format;
     const tn_cuda_coding coding = tn_cuda_coding_of(format, weight->columns);
     const int32_t groups = tn_groups_in(format, weight->columns);
-    tn_coded coded = {(uint8_t *)own->room + TN_ROUND_UP(tn_weight_room(weight->columns), 16), NULL};
+    tn_coded coded = {(uint8_t *)own->room + TN_ROUND_UP(tn_weight_room(weight->columns), 16),
+                      NULL};
     coded.factors = (tn_factors *)(coded.codes + (size_t)CODED_ROWS * weight->columns);
     for (int32_t row = 0; row < part.rows; row++) {
         const size_t index = row % CODED_ROWS;
@@ -167,7 +169,7 @@ static tine_status upload_stored(const tn_cuda_device *device, tine_error *error
         const tn_weight *weight = &device->program->weights[i];
         stored_bytes += weight->part_count > 0 ? tn_weight_bytes(weight) : 0;
         job.buffer_bytes = TN_MAX(job.buffer_bytes, tn_format_bytes(TN_F32, weight->columns));
-room_bytes = TN_MAX(room_bytes, TN_ROUND_UP(room_for(weight), 64));
+        room_bytes = TN_MAX(room_bytes, TN_ROUND_UP(room_for(weight), 64));
     }
     if (stored_bytes == 0) {
         return TINE_OK;
@@ -213,9 +215,12 @@ tine_status tn_cuda_load_weights(tn_cuda_device *device, tine_error *error) {
     for (int32_t i = 0; i < program->weight_count; i++) {
         const tn_weight *weight = &program->weights[i];
         const bool vector = is_vector(weight);
-        const tn_cuda_seed seed = {device->weights[i], vector ? 1 : weight->rows,
-                                   vector ? weight->rows : weight->columns, weight->format,
-                                   weight->seeded, tn_cuda_weight_coding(device, i)};
+        const tn_cuda_seed seed = {device->weights[i],
+                                   vector ? 1 : weight->rows,
+                                   vector ? weight->rows : weight->columns,
+                                   weight->format,
+                                   weight->seeded,
+                                   tn_cuda_weight_coding(device, i)};
         if (weight->part_count == 0) {
             TN_CUDA_TRY(tn_cuda_launch_seed(&device->queue, &seed));
         }

@@ -44,7 +44,8 @@ static inline tn_cuda_coding tn_cuda_coding_of(tn_format format, int32_t pitch) 
 }
 
 static inline bool tn_has_code_table(tn_format format) {
-    return tn_is_quantised(format) && tn_codes_of(format) >= TN_CODES_E2M1 && tn_codes_of(format) <= TN_CODES_IQ4;
+    return tn_is_quantised(format) && tn_codes_of(format) >= TN_CODES_E2M1 &&
+           tn_codes_of(format) <= TN_CODES_IQ4;
 }
 
 /* Kernels take a block's record as two words. */

@@ -31,8 +31,8 @@ struct Ring {
 
 /* A warp's 16 rows of half a step, as left factors. */
 template <typename Reader>
-TN_DEVICE void decode(uint4 (&factors)[2], typename Own<Reader>::Stage &stage, const Own<Reader> &weights,
-                      const tn_cuda_linear &linear, int half) {
+TN_DEVICE void decode(uint4 (&factors)[2], typename Own<Reader>::Stage &stage,
+                      const Own<Reader> &weights, const tn_cuda_linear &linear, int half) {
     const unsigned first = threadIdx.x / WARP * 16;
     const unsigned lane = threadIdx.x % WARP;
     if constexpr (Reader::CODED) {

@@ -80,7 +80,8 @@ struct Walk {
         load(job, routes);
         for (int route = index; job.prefetches && route < job.routes; route += WARPS) {
             if (threadIdx.x % WARP == 0) {
-                prefetch_to_l2(row_of(linear, job.row_in_weight(routes[route], 0)), job.rows() * linear.coding.row_bytes);
+                prefetch_to_l2(row_of(linear, job.row_in_weight(routes[route], 0)),
+                               job.rows() * linear.coding.row_bytes);
             }
         }
     }

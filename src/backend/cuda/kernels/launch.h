@@ -238,7 +238,8 @@ typedef struct tn_cuda_matvec {
 } tn_cuda_matvec;
 
 /* A block's share of shared memory. */
-size_t tn_cuda_matvec_bytes(tn_format format, int32_t rows, int32_t in, int32_t weight_rows, bool norm);
+size_t tn_cuda_matvec_bytes(tn_format format, int32_t rows, int32_t in, int32_t weight_rows,
+                            bool norm);
 cudaError_t tn_cuda_launch_matvec(tn_cuda_queue *queue, const tn_cuda_matvec *matvec);
 
 /* An op with a matrix that stands between its input or output and the product. */
@@ -271,7 +272,8 @@ cudaError_t tn_cuda_launch_widen(tn_cuda_queue *queue, const tn_cuda_staging *st
 /* Makes the output from the product in the matrix. If gated, `out` is a whole number of chunks. */
 cudaError_t tn_cuda_launch_finish(tn_cuda_queue *queue, const tn_cuda_staging *staging);
 
-/* A tile is 16, 32, 64 or, in a float format, 128 rows of the operand by this many of the weight. */
+/* A tile is 16, 32, 64 or, in a float format, 128 rows of the operand by this many of the weight.
+ */
 #define TN_CUDA_MATMUL_WEIGHT_ROWS(tile_rows) ((tile_rows) > 64 ? 128 : 64)
 #define TN_CUDA_MATMUL_STEP 64 /* columns in a stage */
 
@@ -279,9 +281,9 @@ cudaError_t tn_cuda_launch_finish(tn_cuda_queue *queue, const tn_cuda_staging *s
 #define TN_CUDA_STAGE_WORDS(bits) ((bits) == 4 ? 12 : 2 * (bits))
 
 static inline size_t tn_cuda_matmul_stage_bytes(int32_t tile_rows, tn_format format) {
-    const size_t row_bytes = tn_is_quantised(format)
-                                 ? 4 * TN_CUDA_STAGE_WORDS((size_t)tn_code_bits(tn_codes_of(format)))
-                                 : tn_format_bytes(format, TN_CUDA_MATMUL_STEP);
+    const size_t row_bytes =
+        tn_is_quantised(format) ? 4 * TN_CUDA_STAGE_WORDS((size_t)tn_code_bits(tn_codes_of(format)))
+                                : tn_format_bytes(format, TN_CUDA_MATMUL_STEP);
     return row_bytes * TN_CUDA_MATMUL_WEIGHT_ROWS(tile_rows) +
            tn_format_bytes(TN_BF16, TN_CUDA_MATMUL_STEP) * tile_rows;
 }

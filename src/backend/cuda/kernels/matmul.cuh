@@ -54,7 +54,9 @@ struct Sums {
 
     float tiles[T::WEIGHT_TILES][T::OPERAND_TILES][4];
 
-    TN_DEVICE int first_row() { return threadIdx.x / WARP * 16 * T::WEIGHT_TILES; }
+    TN_DEVICE int first_row() {
+        return threadIdx.x / WARP * 16 * T::WEIGHT_TILES;
+    }
 
     template <int USED_ROWS>
     __device__ void add(Stage &stage, const Own &weights, const tn_cuda_linear &linear) {
@@ -66,7 +68,8 @@ struct Sums {
             uint4 terms[2 * T::WEIGHT_TILES];
 #pragma unroll
             for (int i = 0; i < 2 * T::WEIGHT_TILES; i++) {
-                terms[i] = weights.term(stage.weights, linear, first_row(), i / 2, i % 2, half, pass % Reader::TERMS);
+                terms[i] = weights.term(stage.weights, linear, first_row(), i / 2, i % 2, half,
+                                        pass % Reader::TERMS);
             }
 #pragma unroll
             for (int n = 0; n < USED_ROWS / 8; n++) {

@@ -21,7 +21,8 @@ static int built_rows(tn_format format, int rows) {
     return rows == 1 || (rows == 2 && !tn_is_quantised(format)) ? rows : 4;
 }
 
-extern "C" size_t tn_cuda_matvec_bytes(tn_format format, int32_t rows, int32_t in, int32_t weight_rows, bool norm) {
+extern "C" size_t tn_cuda_matvec_bytes(tn_format format, int32_t rows, int32_t in,
+                                       int32_t weight_rows, bool norm) {
     const int slabs = TN_DIVIDE_UP(in, slab_columns(format));
     rows = built_rows(format, rows);
     return sums_offset(slabs * slab_columns(format) / CHUNK, rows, norm) * sizeof(uint4) +
@@ -87,10 +88,12 @@ static __global__ void __launch_bounds__(THREADS, Piece<Reader>::RESIDENT)
     load();
     const int ahead = job.row_stride + threadIdx.x;
     if ((int)threadIdx.x < job.prefetch_rows && ahead < rows) {
-        prefetch_to_l2(row_of(linear, weight_row(linear, first_output, ahead)), linear.coding.row_bytes);
+        prefetch_to_l2(row_of(linear, weight_row(linear, first_output, ahead)),
+                       linear.coding.row_bytes);
     }
     const int source = source_row(linear, min(Own::row(), linear.rows - 1));
-    await_input<ROWS>(operand + Own::row() * pitch, slabs * Piece<Reader>::COLUMNS, norm_weight, linear);
+    await_input<ROWS>(operand + Own::row() * pitch, slabs * Piece<Reader>::COLUMNS, norm_weight,
+                      linear);
     float scale = 1;
     if (linear.norm.kind == TN_NORM_LAYER) {
         layer_norm(operand, pitch, norm_weight, linear);
@@ -133,13 +136,14 @@ extern "C" cudaError_t tn_cuda_launch_matvec(tn_cuda_queue *queue, const tn_cuda
     const tn_cuda_linear &linear = job->linear;
     const bool norm = linear.norm.kind != TN_NORM_NONE;
     const int rows = built_rows(linear.weight.format, linear.rows);
-    const tn_cuda_grid grid = {
-        {TN_DIVIDE_UP(linear.out, job->block_outputs)},
-        THREADS,
-        tn_cuda_matvec_bytes(linear.weight.format, rows, linear.in, job->block_outputs << linear.gated, norm)};
+    const tn_cuda_grid grid = {{TN_DIVIDE_UP(linear.out, job->block_outputs)},
+                               THREADS,
+                               tn_cuda_matvec_bytes(linear.weight.format, rows, linear.in,
+                                                    job->block_outputs << linear.gated, norm)};
     const auto kernel = with_weight_reader(linear.weight.format, [&](auto reader) {
         using Reader = decltype(reader);
-        return rows == 1 ? matvec<Reader, 1> : rows == 2 ? matvec<Reader, Reader::CODED ? 4 : 2> : matvec<Reader, 4>;
+        return rows == 1 ? matvec<Reader, 1> : rows == 2 ? matvec < Reader,
+               Reader::CODED ? 4 : 2 > : matvec<Reader, 4>;
     });
     const int slab = slab_columns(linear.weight.format);
     const int slabs = TN_DIVIDE_UP(linear.in, slab);

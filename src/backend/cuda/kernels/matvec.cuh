@@ -93,7 +93,8 @@ TN_DEVICE float make_operand(uint4 *operand, const Floats *norm_weight,
 template <typename Reader>
 struct Piece {
     static constexpr int COLUMNS = SLAB;
-    static constexpr int RESIDENT = 32 / sizeof(typename Reader::Chunk); /* blocks that fit at once */
+    static constexpr int RESIDENT =
+        32 / sizeof(typename Reader::Chunk); /* blocks that fit at once */
     typename Reader::Chunk chunks[LANE_CHUNKS];
 
     __device__ void load(const tn_cuda_linear &linear, int row, int slab, bool wanted) {
@@ -148,7 +149,8 @@ struct Piece<Coded<CODES>> {
         }
 #pragma unroll
         for (int i = 0; i < BLOCKS; i++) {
-            records[i].load(start, first + 4 * i, linear.coding, linear.weight.format, 4 * i < left);
+            records[i].load(start, first + 4 * i, linear.coding, linear.weight.format,
+                            4 * i < left);
         }
     }
 
@@ -164,7 +166,8 @@ struct Piece<Coded<CODES>> {
             const auto word = [&](int index) { return blocks[i].words[index]; };
 #pragma unroll
             for (int member = 0; member < 4; member++) {
-                multiply_tiles(sums[member % 2], Reader::weights(word, member, linear.coding, factors[i]),
+                multiply_tiles(sums[member % 2],
+                               Reader::weights(word, member, linear.coding, factors[i]),
                                word_of(early, member), word_of(late, member));
             }
         }

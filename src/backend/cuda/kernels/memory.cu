@@ -40,7 +40,8 @@ static __global__ void seed_codes(const __grid_constant__ tn_cuda_seed job) {
     char *start = (char *)job.matrix.data + row * job.coding.row_bytes;
     uint64_t codes[TN_CODE_BLOCK / 8];
     for (size_t i = 0; i < TN_COUNT(codes); i++) {
-        codes[i] = tn_seeded_codes(job.seeded, tn_codes_of(format), thread_index() * TN_COUNT(codes) + i);
+        codes[i] =
+            tn_seeded_codes(job.seeded, tn_codes_of(format), thread_index() * TN_COUNT(codes) + i);
     }
     tn_cuda_pack_codes(start, tn_codes_of(format), block, (const uint8_t *)codes);
     for (int group = tn_groups_in(format, block * TN_CODE_BLOCK);

@@ -77,8 +77,10 @@ struct Weights {
     __device__ void begin(const tn_cuda_linear &, int) {
     }
 
-    /* Of row `group` of a tile, or if `lower` of row group + 8: the chunk of the lane's `member`. */
-    __device__ uint4 term(Stage &stage, const tn_cuda_linear &, int first, int tile, int lower, int half, int term) const {
+    /* Of row `group` of a tile, or if `lower` of row group + 8: the chunk of the lane's `member`.
+     */
+    __device__ uint4 term(Stage &stage, const tn_cuda_linear &, int first, int tile, int lower,
+                          int half, int term) const {
         const int row = first + 16 * tile + 8 * lower + threadIdx.x % WARP / 4;
         return bf16_term<Reader>(stage.at(row, 4 * half + threadIdx.x % 4), term);
     }
@@ -130,8 +132,8 @@ struct Weights<Coded<CODES>, ROWS, THREADS, TILES, BY_TILES> {
             const bool inside = offset < linear.coding.entries;
             if (byte < STEP_BYTES) {
                 (COPY_BYTES == 16 ? copy_async : copy_half_async)(
-                    (char *)stage.words[threadIdx.x / 2] + byte, fetched_row + (inside ? offset : 0),
-                    inside ? COPY_BYTES : 0);
+                    (char *)stage.words[threadIdx.x / 2] + byte,
+                    fetched_row + (inside ? offset : 0), inside ? COPY_BYTES : 0);
             }
         }
     }
@@ -143,12 +145,14 @@ struct Weights<Coded<CODES>, ROWS, THREADS, TILES, BY_TILES> {
     }
 
     /* Here a member is the scattered pairs that tensor cores expect. */
-    __device__ uint4 term(Stage &stage, const tn_cuda_linear &linear, int first, int tile, int lower, int half, int) const {
+    __device__ uint4 term(Stage &stage, const tn_cuda_linear &linear, int first, int tile,
+                          int lower, int half, int) const {
         const int row = first + 16 * tile + 8 * lower + threadIdx.x % WARP / 4;
         const uint32_t *words = stage.words[row] + half * Reader::BITS;
         const uint2 own = {__shfl_sync(ALL_LANES, factors[tile].x, 2 * half + lower, 4),
                            __shfl_sync(ALL_LANES, factors[tile].y, 2 * half + lower, 4)};
-        return Reader::weights([&](int i) { return words[i]; }, threadIdx.x % 4, linear.coding, own);
+        return Reader::weights([&](int i) { return words[i]; }, threadIdx.x % 4, linear.coding,
+                               own);
     }
 };
 
