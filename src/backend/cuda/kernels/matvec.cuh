@@ -158,7 +158,7 @@ struct Piece<Coded<CODES>> {
         operand += (slab * 4 * BLOCKS + threadIdx.x % 4) * 4 + threadIdx.x / 4 % 2;
         uint2 factors[BLOCKS];
         decode_records<Reader>(factors, records, linear);
-        float sums[2][4] = {};
+        float sums[4] = {};
 #pragma unroll
         for (int i = 0; i < BLOCKS; i++) {
             const uint4 early = operand[16 * i];
@@ -166,12 +166,12 @@ struct Piece<Coded<CODES>> {
             const auto word = [&](int index) { return blocks[i].words[index]; };
 #pragma unroll
             for (int member = 0; member < 4; member++) {
-                multiply_tiles(sums[member % 2],
+                multiply_tiles(sums,
                                Reader::weights(word, member, linear.coding, factors[i]),
                                word_of(early, member), word_of(late, member));
             }
         }
-        return ((sums[0][0] + sums[0][3]) + (sums[1][0] + sums[1][3])) * Reader::GAIN;
+        return (sums[0] + sums[3]) * Reader::GAIN;
     }
 };
 
