@@ -27,19 +27,6 @@ static tine_status refuse_other_weights(const char *folder, tine_error *error) {
     return status;
 }
 
-static tine_status refuse_side_quantisation(tn_checkpoint *checkpoint, tine_error *error) {
-    const char *name = "hf_quant_config.json";
-    const tn_json *side = NULL;
-    TN_TRY(tn_json_load_optional(&side, &checkpoint->arena, checkpoint->folder, name, error));
-    if (!side) {
-        return TINE_OK;
-    }
-    const tn_json *method = tn_json_get(tn_json_get(side, "quantization"), "quant_algo");
-    return TN_FAIL(error, TINE_UNSUPPORTED, "%s/%s: quantisation \"%.100s\" is not supported",
-                   checkpoint->folder, name,
-                   tn_json_is(method, TN_JSON_STRING) ? method->string.data : "modelopt");
-}
-
 static tine_status open_folder(tn_checkpoint *checkpoint, const char *folder, tine_error *error) {
     tn_arena *arena = &checkpoint->arena;
     checkpoint->folder = tn_arena_copy(arena, folder, strlen(folder));
@@ -51,7 +38,6 @@ static tine_status open_folder(tn_checkpoint *checkpoint, const char *folder, ti
     TN_TRY(tn_path_join(&checkpoint->generation_path, folder, generation_name, error));
     TN_TRY(tn_json_load(&checkpoint->config, arena, checkpoint->config_path.text, error));
     TN_TRY(tn_json_load_optional(&checkpoint->generation, arena, folder, generation_name, error));
-    TN_TRY(refuse_side_quantisation(checkpoint, error));
     TN_TRY(tn_safetensors_open(&checkpoint->tensors, folder, error));
     checkpoint->has_weights = checkpoint->tensors.mapping_count > 0;
     return checkpoint->has_weights ? TINE_OK : refuse_other_weights(folder, error);
