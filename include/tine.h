@@ -77,8 +77,9 @@ typedef struct tine_encoding {
 
 typedef struct tine_tokenizer tine_tokenizer;
 
-/* Loads the tokenizer and chat template of a checkpoint folder. No weights are needed. */
-TINE_API tine_status tine_tokenizer_load(tine_tokenizer **out, const char *folder,
+/* Loads the tokenizer and chat template of a checkpoint folder or a .gguf file. No weights are
+ * needed. */
+TINE_API tine_status tine_tokenizer_load(tine_tokenizer **out, const char *path,
                                          tine_error *error);
 TINE_API void tine_tokenizer_free(tine_tokenizer *tokenizer);
 TINE_API bool tine_tokenizer_has_chat_template(const tine_tokenizer *tokenizer);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/gguf_name.h"
 #include "cli/console.h"
 #include "hub/settings.h"
 
@@ -82,9 +83,9 @@ tine_status tn_model_locate(tn_path *out, const char *model, tn_model_need need,
         return TN_FAIL(error, TINE_IO_ERROR, "%.800s: %s%s", model, strerror(errno),
                        bare ? " (a model on the Hub is named in full, as org/name)" : "");
     }
-    if (!S_ISDIR(status.st_mode) && !(is_config && need.takes_config)) {
+    if (!S_ISDIR(status.st_mode) && !tn_is_gguf_name(model) && !(is_config && need.takes_config)) {
         return TN_FAIL(error, TINE_INVALID_ARGUMENT,
-                       "%.800s is a file; name the checkpoint's folder%s", model,
+                       "%.800s is a file; name a .gguf file, or the checkpoint's folder%s", model,
                        need.takes_config ? " or its config.json" : "");
     }
     snprintf(out->text, sizeof out->text, "%s", model); /* stat refuses a longer one */

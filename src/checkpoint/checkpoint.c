@@ -3,20 +3,20 @@
 
 #include <dirent.h>
 
+#include "base/gguf_name.h"
+#include "checkpoint/gguf/gguf.h"
 #include "checkpoint/safetensors.h"
 
 /* Otherwise a folder with weights of another kind would pass for one with none. */
-static tine_status refuse_other_weights(const char *folder, tine_error *error) {
-    static const char *const endings[] = {".safetensors", ".gguf", "pytorch_model.bin",
-                                          "pytorch_model.bin.index.json"};
+static tine_status refuse_other_weights(const char *folder, const char *const *endings, tine_error *error) {
     DIR *listing = opendir(folder);
     tine_status status = TINE_OK;
     for (const struct dirent *entry; listing && status == TINE_OK && (entry = readdir(listing));) {
-        for (size_t i = 0; i < TN_COUNT(endings); i++) {
+        for (size_t i = 0; endings[i]; i++) {
             if (tn_str_ends_with(tn_str_of(entry->d_name), tn_str_of(endings[i]))) {
                 status = TN_FAIL(error, TINE_UNSUPPORTED,
                                  "%s has %s, but Tine needs model.safetensors, or shards with "
-                                 "their model.safetensors.index.json",
+                                 "their model.safetensors.index.json, or the path of a .gguf file",
                                  folder, entry->d_name);
             }
         }
@@ -36,20 +36,38 @@ static tine_status open_folder(tn_checkpoint *checkpoint, const char *folder, ti
     const char *generation_name = "generation_config.json";
     TN_TRY(tn_path_join(&checkpoint->config_path, folder, "config.json", error));
     TN_TRY(tn_path_join(&checkpoint->generation_path, folder, generation_name, error));
+    if (!tn_path_exists(checkpoint->config_path.text)) {
+        TN_TRY(refuse_other_weights(folder, (const char *[]){".gguf", NULL}, error));
+    }
     TN_TRY(tn_json_load(&checkpoint->config, arena, checkpoint->config_path.text, error));
     TN_TRY(tn_json_load_optional(&checkpoint->generation, arena, folder, generation_name, error));
     TN_TRY(tn_safetensors_open(&checkpoint->tensors, folder, error));
     checkpoint->has_weights = checkpoint->tensors.mapping_count > 0;
-    return checkpoint->has_weights ? TINE_OK : refuse_other_weights(folder, error);
+    static const char *const endings[] = {".safetensors", ".gguf", "pytorch_model.bin",
+                                          "pytorch_model.bin.index.json", NULL};
+    return checkpoint->has_weights ? TINE_OK : refuse_other_weights(folder, endings, error);
+}
+
+static tine_status open_gguf(tn_checkpoint *checkpoint, const char *path, tine_error *error) {
+    checkpoint->folder = tn_arena_copy(&checkpoint->arena, path, strlen(path));
+    if (!checkpoint->folder) {
+        return TN_FAIL_MEMORY(error);
+    }
+    checkpoint->has_weights = true;
+    strncat(checkpoint->config_path.text, path, sizeof checkpoint->config_path.text - 1);
+    return tn_gguf_open(&checkpoint->config, &checkpoint->tensors, path, &checkpoint->arena, error);
 }
 
 tine_status tn_checkpoint_open(tn_checkpoint *checkpoint, const char *path, tine_error *error) {
     if (tn_path_is_folder(path)) {
         return open_folder(checkpoint, path, error);
     }
+    if (tn_is_gguf_name(path)) {
+        return open_gguf(checkpoint, path, error);
+    }
     if (tn_path_exists(path) && !tn_str_ends_with(tn_str_of(path), tn_str_of(".json"))) {
         return TN_FAIL(error, TINE_UNSUPPORTED,
-                       "%s is neither a checkpoint's folder nor its config.json", path);
+                       "%s is neither a checkpoint's folder, its config.json nor a .gguf file", path);
     }
     TN_TRY(tn_json_load(&checkpoint->config, &checkpoint->arena, path, error));
     strncat(checkpoint->config_path.text, path, sizeof checkpoint->config_path.text - 1);

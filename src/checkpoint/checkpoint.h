@@ -1,4 +1,4 @@
-/* A Hugging Face checkpoint folder, or a bare config.json: its configs and its mapped tensors. */
+/* A Hugging Face checkpoint folder, a GGUF file or a bare config.json: configs and mapped tensors. */
 #ifndef TN_CHECKPOINT_H
 #define TN_CHECKPOINT_H
 
@@ -9,7 +9,7 @@
 /* Start from {0}; close it after a failure too. */
 typedef struct tn_checkpoint {
     tn_arena arena;
-    const char *folder; /* NULL for a bare config */
+    const char *folder; /* or the GGUF file; NULL for a bare config */
     tn_path config_path;
     tn_path generation_path;
     const tn_json *config;

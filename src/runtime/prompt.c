@@ -3,18 +3,35 @@
 
 #include <stdlib.h>
 
+#include "base/gguf_name.h"
 #include "base/system.h"
 
-tine_status tine_tokenizer_load(tine_tokenizer **out, const char *folder, tine_error *error) {
+static tine_status load_folder(tine_tokenizer *tokenizer, const char *folder, tine_error *error) {
+    TN_TRY(tn_tokenizer_load(&tokenizer->tokens, folder, error));
+    return tn_chat_load(&tokenizer->chat, folder, error);
+}
+
+static tine_status load_gguf(tine_tokenizer *tokenizer, const char *path, tn_arena *scratch,
+                             tine_error *error) {
+    tn_gguf_tokenizer stored;
+    TN_TRY(tn_gguf_read_tokenizer(&stored, path, scratch, error));
+    memcpy(tokenizer->end_tokens, stored.end_tokens, sizeof stored.end_tokens);
+    tokenizer->end_token_count = stored.end_token_count;
+    TN_TRY(tn_tokenizer_new(&tokenizer->tokens, stored.pipeline, path, error));
+    return tn_chat_new(&tokenizer->chat, stored.config, "the GGUF file", error);
+}
+
+tine_status tine_tokenizer_load(tine_tokenizer **out, const char *path, tine_error *error) {
     *out = NULL;
     tine_tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
     if (!tokenizer) {
         return TN_FAIL_MEMORY(error);
     }
-    tine_status status = tn_tokenizer_load(&tokenizer->tokens, folder, error);
-    if (status == TINE_OK) {
-        status = tn_chat_load(&tokenizer->chat, folder, error);
-    }
+    tn_arena scratch = {0};
+    const tine_status status = tn_is_gguf_name(path) && !tn_path_is_folder(path)
+                                   ? load_gguf(tokenizer, path, &scratch, error)
+                                   : load_folder(tokenizer, path, error);
+    tn_arena_free(&scratch);
     if (status != TINE_OK) {
         tine_tokenizer_free(tokenizer);
         return status;

@@ -2,6 +2,7 @@
 #ifndef TN_RUNTIME_PROMPT_H
 #define TN_RUNTIME_PROMPT_H
 
+#include "checkpoint/gguf/gguf.h"
 #include "runtime/transcript.h"
 #include "text/template/chat.h"
 #include "text/tokenizer/tokenizer.h"
@@ -9,6 +10,8 @@
 struct tine_tokenizer {
     tn_tokenizer *tokens;
     tn_chat *chat;
+    int32_t end_tokens[TN_GGUF_END_TOKENS]; /* of a GGUF file, besides its eos_token */
+    int32_t end_token_count;
 };
 
 static inline bool tn_prompt_is_chat(const tine_prompt *prompt) {

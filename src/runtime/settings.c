@@ -131,6 +131,10 @@ tine_status tn_defaults_read(tn_defaults *out, const tn_checkpoint *checkpoint,
     if (end.length > 0) {
         out->end_tokens[out->end_token_count++] = tn_tokenizer_find(tokenizer->tokens, end);
     }
+    _Static_assert(TN_GGUF_END_TOKENS + 2 <= TN_MAX_END_TOKENS, "with the two named as eos");
+    for (int32_t i = 0; tokenizer && i < tokenizer->end_token_count; i++) {
+        out->end_tokens[out->end_token_count++] = tokenizer->end_tokens[i];
+    }
     const tn_fields text = tn_checkpoint_text_fields(checkpoint, &failure);
     read_end_tokens(out, &top);
     read_end_tokens(out, &text);

@@ -127,6 +127,11 @@ static const tn_json *find_named(const tn_json *templates, const char *name) {
 }
 
 static tine_status compile_field(const tn_chat *chat, variant *chosen, const tn_json *field) {
+    if (!field) {
+        chosen->file = NULL;
+        return TN_FAIL(&chosen->failure, TINE_UNSUPPORTED,
+                       "this model has no chat template, so it takes plain text but not messages");
+    }
     const tn_json *source = field;
     if (field->kind == TN_JSON_ARRAY || field->kind == TN_JSON_OBJECT) {
         source = chosen == &chat->with_tools ? find_named(field, "tool_use") : NULL;
@@ -173,11 +178,6 @@ static tine_status load_variant(tn_chat *chat, variant *chosen, const char *fold
         TN_TRY(tn_json_load_optional(&legacy, scratch, folder, chosen->file, error));
         field = tn_json_get(legacy, "chat_template");
     }
-    if (!field) {
-        chosen->file = NULL;
-        return TN_FAIL(error, TINE_UNSUPPORTED,
-                       "this model has no chat template, so it takes plain text but not messages");
-    }
     return compile_field(chat, chosen, field);
 }
 
@@ -210,6 +210,24 @@ tine_status tn_chat_load(tn_chat **out, const char *folder, tine_error *error) {
         *out = NULL;
     }
     return status;
+}
+
+tine_status tn_chat_new(tn_chat **out, const tn_json *config, const char *place,
+                        tine_error *error) {
+    tn_chat *chat = *out = calloc(1, sizeof **out);
+    if (!chat) {
+        return TN_FAIL_MEMORY(error);
+    }
+    const tn_json *field = tn_json_get(config, "chat_template");
+    chat->plain.file = chat->with_tools.file = place;
+    if (add_tokens_of_file(chat, config, error) != TINE_OK ||
+        compile_field(chat, &chat->plain, field) == TINE_OUT_OF_MEMORY ||
+        compile_field(chat, &chat->with_tools, field) == TINE_OUT_OF_MEMORY) {
+        tn_chat_free(chat);
+        *out = NULL;
+        return TN_FAIL_MEMORY(error);
+    }
+    return TINE_OK;
 }
 
 void tn_chat_free(tn_chat *chat) {

@@ -11,6 +11,9 @@ typedef struct tn_chat tn_chat;
  * special_tokens_map.json, chat_template.jinja and their kin, all optional. A template that is
  * missing or does not parse is no error until it is rendered, as plain text still works. */
 tine_status tn_chat_load(tn_chat **out, const char *folder, tine_error *error);
+
+/* The same from a parsed tokenizer_config.json alone. Errors name `place`, which must last. */
+tine_status tn_chat_new(tn_chat **out, const tn_json *config, const char *place, tine_error *error);
 void tn_chat_free(tn_chat *chat);
 
 bool tn_chat_has_template(const tn_chat *chat);

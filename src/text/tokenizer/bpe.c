@@ -12,6 +12,7 @@ enum {
     DIRECT_CODES = 0x800, /* characters whose ids are kept in an array */
     SHORT_RUN = 32,       /* up to here, searching for the best pair beats keeping a heap */
     JOINT_BITS = 19,
+    LONGEST_SCORED = 256, /* bytes of a token that others merge into by its score */
 };
 
 typedef struct merge {
@@ -88,6 +89,22 @@ static tine_status read_halves(tn_str halves[2], const tn_json *json, tine_error
     return TINE_OK;
 }
 
+static tine_status reserve_merges(tn_word_model *model, size_t count, tine_error *error) {
+    bpe *self = model->state;
+    self->seed = model->vocabulary.seed;
+    self->slot_count = 2 * count + 1;
+    self->slots = calloc(self->slot_count, sizeof *self->slots);
+    return self->slots ? TINE_OK : TN_FAIL_MEMORY(error);
+}
+
+static void add_merge(tn_word_model *model, int32_t left, int32_t right, merge result) {
+    bpe *self = model->state;
+    const uint64_t pair = pair_of(left, right);
+    *slot_for(self, pair) = (merge_slot){pair, result};
+    const uint32_t joint = joint_of(&model->vocabulary, left, right);
+    self->joints[joint / 8] |= 1 << joint % 8;
+}
+
 static tine_status read_merge(tn_word_model *model, const tn_json *json, uint32_t rank,
                               tn_buffer *joined, tine_error *error) {
     bpe *self = model->state;
@@ -109,23 +126,14 @@ static tine_status read_merge(tn_word_model *model, const tn_json *json, uint32_
                            TN_STR_ARGS(tokens[i]));
         }
     }
-    const uint64_t pair = pair_of(ids[0], ids[1]);
-    *slot_for(self, pair) = (merge_slot){pair, {rank, ids[2]}};
-    const uint32_t joint = joint_of(&model->vocabulary, ids[0], ids[1]);
-    self->joints[joint / 8] |= 1 << joint % 8;
+    add_merge(model, ids[0], ids[1], (merge){rank, ids[2]});
     return TINE_OK;
 }
 
 static tine_status read_merges(tn_word_model *model, const tn_json *json, tine_error *error) {
-    bpe *self = model->state;
     const tn_json *merges = NULL;
     TN_TRY(tn_field_require(&merges, json, "merges", TN_JSON_ARRAY, error));
-    self->seed = model->vocabulary.seed;
-    self->slot_count = 2 * (size_t)merges->count + 1;
-    self->slots = calloc(self->slot_count, sizeof *self->slots);
-    if (!self->slots) {
-        return TN_FAIL_MEMORY(error);
-    }
+    TN_TRY(reserve_merges(model, merges->count, error));
     tn_buffer joined = {0};
     tine_status status = TINE_OK;
     for (uint32_t i = 0; status == TINE_OK && i < merges->count; i++) {
@@ -141,6 +149,36 @@ static tine_status read_merges(tn_word_model *model, const tn_json *json, tine_e
     }
     tn_buffer_free(&joined);
     return status;
+}
+
+/* The bits of a float, turned so that a higher score is a lower rank. Equal scores tie. */
+static uint32_t rank_of_score(const tn_json *json) {
+    double number = 0;
+    tn_json_number(&number, json);
+    const float score = (float)number + 0.0f; /* not -0 */
+    uint32_t bits;
+    memcpy(&bits, &score, sizeof bits);
+    return bits >> 31 ? TN_MIN(bits, NO_MERGE - 1) : bits ^ INT32_MAX;
+}
+
+/* Counts the ways to cut a token into two others, and adds each as a merge once there is room. */
+static size_t cut_tokens(tn_word_model *model, const tn_json *scores) {
+    const tn_vocabulary *vocabulary = &model->vocabulary;
+    const bpe *self = model->state;
+    size_t count = 0;
+    for (int32_t id = 0; id < TN_MIN(vocabulary->size, (int32_t)scores->count); id++) {
+        const tn_str token = tn_vocabulary_spelling(vocabulary, id);
+        for (size_t cut = 1; cut < token.length && token.length <= LONGEST_SCORED; cut++) {
+            const int32_t left = tn_vocabulary_find(vocabulary, (tn_str){token.data, cut});
+            const int32_t right =
+                left < 0 ? -1 : tn_vocabulary_find(vocabulary, tn_str_after(token, cut));
+            count += right >= 0;
+            if (right >= 0 && self->slots) {
+                add_merge(model, left, right, (merge){rank_of_score(&scores->items[id]), id});
+            }
+        }
+    }
+    return count;
 }
 
 static tine_status read_options(tn_word_model *model, const tn_json *json, tine_error *error) {
@@ -180,7 +218,13 @@ static tine_status load(tn_word_model *model, const tn_json *json, tine_error *e
             self->char_ids[tn_char_next(token, &(size_t){0})] = id;
         }
     }
-    return read_merges(model, json, error);
+    const tn_json *scores = tn_json_get(json, "scores");
+    if (tn_json_get(json, "merges") || !tn_json_is(scores, TN_JSON_ARRAY)) {
+        return read_merges(model, json, error);
+    }
+    TN_TRY(reserve_merges(model, cut_tokens(model, scores), error));
+    cut_tokens(model, scores);
+    return TINE_OK;
 }
 
 static void free_state(void *state) {

@@ -39,27 +39,30 @@ tine_status tn_tokenizer_load(tn_tokenizer **out, const char *folder, tine_error
     if (!tn_path_exists(path.text)) {
         return fail_as_missing(folder, error);
     }
-    tn_tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
-    if (!tokenizer) {
-        return TN_FAIL_MEMORY(error);
-    }
     tn_arena tree = {0};
     const tn_json *root = NULL;
     tine_status status = tn_json_load(&root, &tree, path.text, error);
     if (status == TINE_OK) {
-        status = load_parts(tokenizer, root, error);
-        if (status != TINE_OK) {
-            tn_error_prefix(error, "%s", path.text);
-        }
+        status = tn_tokenizer_new(out, root, path.text, error);
     }
     tn_arena_free(&tree);
     tn_trim_heap();
-    if (status != TINE_OK) {
-        tn_tokenizer_free(tokenizer);
-        return status;
+    return status;
+}
+
+tine_status tn_tokenizer_new(tn_tokenizer **out, const tn_json *root, const char *path,
+                             tine_error *error) {
+    *out = calloc(1, sizeof **out);
+    if (!*out) {
+        return TN_FAIL_MEMORY(error);
     }
-    *out = tokenizer;
-    return TINE_OK;
+    const tine_status status = load_parts(*out, root, error);
+    if (status != TINE_OK) {
+        tn_error_prefix(error, "%s", path);
+        tn_tokenizer_free(*out);
+        *out = NULL;
+    }
+    return status;
 }
 
 void tn_tokenizer_free(tn_tokenizer *tokenizer) {

@@ -2,7 +2,7 @@
 #ifndef TN_TEXT_TOKENIZER_H
 #define TN_TEXT_TOKENIZER_H
 
-#include "base/text.h"
+#include "base/json.h"
 
 /* Immutable once loaded, so any number of threads may use it. */
 typedef struct tn_tokenizer tn_tokenizer;
@@ -16,6 +16,11 @@ typedef struct tn_tokens {
 
 /* Loads `folder`/tokenizer.json. */
 tine_status tn_tokenizer_load(tn_tokenizer **out, const char *folder, tine_error *error);
+
+/* The same from the parsed file; errors name `path`. A BPE model may have "scores", one for each id,
+ * in place of "merges": any two tokens then merge into the one that they spell, highest score first. */
+tine_status tn_tokenizer_new(tn_tokenizer **out, const tn_json *root, const char *path,
+                             tine_error *error);
 void tn_tokenizer_free(tn_tokenizer *tokenizer);
 
 /* One more than the highest id. */
