@@ -58,8 +58,8 @@ tn_tensor *tn_tensors_find(const tn_tensors *tensors, const char *name) {
 }
 
 bool tn_tensors_equal(const tn_tensor *a, const tn_tensor *b) {
-    bool equal = strcmp(a->stored_type, b->stored_type) == 0 && a->rank == b->rank &&
-                 memcmp(a->shape, b->shape, sizeof a->shape) == 0 &&
+    bool equal = a->source == b->source && strcmp(a->stored_type, b->stored_type) == 0 &&
+                 a->rank == b->rank && memcmp(a->shape, b->shape, sizeof a->shape) == 0 &&
                  a->bytes.length == b->bytes.length;
     for (size_t at = 0; equal && at < a->bytes.length; at += COMPARED_AT_ONCE) {
         const size_t length = TN_MIN(a->bytes.length - at, COMPARED_AT_ONCE);

@@ -17,8 +17,10 @@ typedef struct tn_tensor {
     int64_t shape[TN_MAX_RANK];
     tn_str bytes; /* in the mapped file */
     /* An importer puts one such tensor, of the weight's own name and shape, in place of those that
-     * hold it. Its rows run through all sizes but the last, and it has no `bytes`. */
+     * hold it. Its rows run through all sizes but the last, and it has no `bytes`. A matrix is then
+     * [out, in], even in a family that stores its floats the other way round. */
     const tn_source *source;
+    bool has_offset; /* a norm's weight, with the 1 added that its family would add */
     bool accounted_for;
 } tn_tensor;
 
@@ -43,7 +45,8 @@ tine_status tn_tensors_sort(tn_tensors *tensors, tine_error *error);
 tn_tensor *tn_tensors_under(const tn_tensors *tensors, const char *prefix);
 tn_tensor *tn_tensors_find(const tn_tensors *tensors, const char *name);
 
-/* Whether two hold the same type, shape and bytes. Neither stays resident. */
+/* Whether two hold the same type, shape and bytes. Neither stays resident. Tensors with a source
+ * are equal only if it is the same one. */
 bool tn_tensors_equal(const tn_tensor *a, const tn_tensor *b);
 void tn_tensors_free(tn_tensors *tensors);
 

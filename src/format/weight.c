@@ -9,6 +9,23 @@ enum {
     TRANSPOSE_ROWS = 32,
 };
 
+tn_format tn_common_format(const tn_weight_part *parts, int32_t count) {
+    bool wanted_alike = true;
+    bool stored_alike = true;
+    for (int32_t i = 1; i < count; i++) {
+        wanted_alike = wanted_alike && tn_wanted_format(&parts[i]) == tn_wanted_format(parts);
+        stored_alike = stored_alike && parts[i].format == parts->format;
+    }
+    return wanted_alike ? tn_wanted_format(parts) : stored_alike ? parts->format : TN_F32;
+}
+
+bool tn_have_same_order(const tn_weight_part *a, const tn_weight_part *b, int32_t columns) {
+    const int32_t *first = a->source ? a->source->order : NULL;
+    const int32_t *second = b->source ? b->source->order : NULL;
+    return first == second ||
+           (first && second && memcmp(first, second, columns * sizeof *first) == 0);
+}
+
 static void read_seeded(char *out, tn_format format, const tn_weight *weight, size_t first,
                         size_t count) {
     for (size_t done = 0; done < count; done += BATCH) {

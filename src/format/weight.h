@@ -5,7 +5,8 @@
 #include "format/seeded.h"
 
 /* The rows of a stored matrix that is not plain floats, as its container's importer reads them. An
- * importer puts this first in a struct of its own. Any number of threads may read at once. */
+ * importer puts this first in a struct of its own. Any number of threads may read at once. What a
+ * family binds as a vector has a row for each number. */
 typedef struct tn_source {
     /* In a quantised format it has the first, and in a float format the second. */
     void (*read_codes)(tn_coded out, const struct tn_source *source, size_t first_row, size_t rows);
@@ -31,7 +32,17 @@ typedef struct tn_weight_part {
     const tn_source *source; /* in place of `data`, if it is not NULL */
     bool is_copy;            /* `data` is in no mapped file, and must not be released */
     int32_t first_row;       /* in the weight; the builder fills it in */
+    tn_format rounded;       /* if this is a quantised format, its floats are wanted in it */
 } tn_weight_part;
+
+static inline tn_format tn_wanted_format(const tn_weight_part *part) {
+    return tn_is_quantised(part->rounded) ? part->rounded : part->format;
+}
+
+/* The one that all are wanted in, or else that all are stored in, or else TN_F32. */
+tn_format tn_common_format(const tn_weight_part *parts, int32_t count);
+
+bool tn_have_same_order(const tn_weight_part *a, const tn_weight_part *b, int32_t columns);
 
 /* How a program uses a weight, so that a back end can choose its layout. A tied embedding is both
  * a table and a matrix. */

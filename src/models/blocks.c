@@ -68,7 +68,8 @@ static tn_projection projection_in(const tn_loader *loader, const tn_self_attent
         *next = (tn_slice){"self_attn.qkv_proj", .out = queries + 2 * keys};
         return out;
     }
-    *next++ = (tn_slice){"self_attn.q_proj", queries, 0, block->gated ? size : 0, 2 * size};
+    *next++ =
+        (tn_slice){"self_attn.q_proj", queries, 0, block->gated ? size : 0, .stride = 2 * size};
     if (block->op.source != TN_KV_SHARED) {
         *next++ = (tn_slice){"self_attn.k_proj", .out = keys};
     }
@@ -76,7 +77,7 @@ static tn_projection projection_in(const tn_loader *loader, const tn_self_attent
         *next++ = (tn_slice){"self_attn.v_proj", .out = keys};
     }
     if (block->gated) {
-        *next = (tn_slice){"self_attn.q_proj", queries, size, size, 2 * size};
+        *next = (tn_slice){"self_attn.q_proj", queries, size, size, .stride = 2 * size};
     }
     return out;
 }

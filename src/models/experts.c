@@ -26,14 +26,13 @@ tn_experts tn_read_routing(const tn_fields *config, const char *top_k_key, int32
 
 /* One weight of an op: for each expert, `halves` matrices of [rows, columns]. */
 typedef struct stack {
-    const char *stacked_name;
-    const char *names[2];     /* of the halves, in an expert's own module */
+    const char *joined_name;  /* of a tensor with all of it */
+    const char *names[2];     /* of the halves */
     const char *old_names[2]; /* Mixtral's */
     int32_t halves;
     int32_t rows;
-    int32_t columns;
-    tn_weight_part *parts; /* room for each half of each expert */
-    int32_t part_count;
+    int32_t columns;  /* 0: it is their biases */
+    bool interleaved; /* the joined tensor is gpt-oss's */
 } stack;
 
 static stack up_stack(const tn_loader *loader, int32_t inner) {
@@ -46,81 +45,136 @@ static stack down_stack(const tn_loader *loader, int32_t inner) {
                    .columns = inner};
 }
 
-static bool open_stack(stack *out, tn_loader *loader, int32_t experts) {
-    if (!tn_builder_failed(&loader->builder)) {
-        out->parts = calloc((size_t)experts * out->halves, sizeof *out->parts);
-        if (!out->parts) {
-            (void)TN_FAIL_MEMORY(&loader->builder.failure);
-        }
-    }
-    return out->parts != NULL;
+static tn_role role_of(const stack *wanted) {
+    return wanted->columns ? TN_ROLE_EXPERT : TN_ROLE_VECTOR;
 }
 
-static int32_t close_stack(stack *from, tn_loader *loader, int32_t experts, tn_weight weight) {
-    weight.rows = experts * from->halves * from->rows;
-    weight.columns = from->columns;
-    weight.parts = from->parts;
-    weight.part_count = from->part_count;
-    const int32_t index = tn_add_weight(loader, weight);
-    free(from->parts);
-    return index;
+/* One half of one expert, and the tensor that has it. */
+typedef struct matrix {
+    tn_weight_part part;
+    tn_name name;
+} matrix;
+
+static matrix claim_in_module(tn_loader *loader, const stack *wanted, const char *module,
+                              int32_t half) {
+    const bool old = tn_loader_find(loader, tn_name_of("%s.w1.weight", module).text);
+    matrix out = {.name = tn_name_of("%s.%s.%s", module,
+                                     (old ? wanted->old_names : wanted->names)[half],
+                                     wanted->columns ? "weight" : "bias")};
+    out.part = tn_claim(loader, out.name.text, (tn_sizes){{wanted->rows, wanted->columns}},
+                        role_of(wanted));
+    return out;
 }
 
-static void push_whole(stack *to, const tn_tensor *tensor, int32_t rows) {
-    if (tensor) {
-        to->parts[to->part_count++] = (tn_weight_part){tensor->bytes.data, tensor->format,
-                                                       .rows = rows, .source = tensor->source};
+static matrix claim_in_joined(tn_loader *loader, const stack *wanted, tn_name name, int32_t experts,
+                              int32_t expert, int32_t half) {
+    const int32_t height = wanted->halves * wanted->rows;
+    const bool alternate = wanted->interleaved && wanted->halves > 1;
+    const tn_sizes sizes = {{experts, height, wanted->columns}};
+    tn_weight_part part = wanted->interleaved && wanted->columns
+                              ? tn_claim_transposed(loader, name.text, sizes, TN_ROLE_EXPERT)
+                              : tn_claim(loader, name.text, sizes, role_of(wanted));
+    part.first_stored = alternate ? half : half * wanted->rows;
+    part.run = alternate;
+    part.stride = wanted->halves;
+    if (part.transposed_rows) {
+        part.data = (const char *)part.data +
+                    tn_format_bytes(part.format, (size_t)expert * height * wanted->columns);
+    } else {
+        part.first_stored += expert * height;
+    }
+    return (matrix){part, name};
+}
+
+static matrix claim_routed(tn_loader *loader, const stack *wanted, const char *module,
+                           int32_t experts, int32_t expert, int32_t half) {
+    const tn_name stacked =
+        tn_name_of("%s.%s.%s", module, wanted->names[half], wanted->columns ? "weight" : "bias");
+    if (tn_loader_find(loader, stacked.text)) {
+        const tn_sizes sizes = {{experts, wanted->rows, wanted->columns}};
+        matrix out = {tn_claim(loader, stacked.text, sizes, role_of(wanted)), stacked};
+        out.part.first_stored = expert * wanted->rows;
+        return out;
+    }
+    const tn_name joined =
+        tn_name_of("%s.%s%s", module, wanted->joined_name, wanted->columns ? "" : "_bias");
+    if (wanted->interleaved || tn_loader_find(loader, tn_name_of("%s.gate_up_proj", module).text)) {
+        return claim_in_joined(loader, wanted, joined, experts, expert, half);
+    }
+    return claim_in_module(loader, wanted, tn_name_of("%s.%d", module, expert).text, half);
+}
+
+/* Experts are most of a model, so those that are quantised are never widened to match. */
+static void check_alike(tn_loader *loader, const matrix *first, const matrix *other) {
+    const tn_format a = first->part.format;
+    const tn_format b = other->part.format;
+    if (a != b && (tn_is_quantised(a) || tn_is_quantised(b)) &&
+        !tn_builder_failed(&loader->builder)) {
+        tn_error_set(&loader->builder.failure, TINE_UNSUPPORTED,
+                     "tensor %s%s is %s, but %s is %s; a layer's experts must share one format "
+                     "for gate and up, and one for down",
+                     loader->scope, other->name.text, tn_format_name(b).text, first->name.text,
+                     tn_format_name(a).text);
     }
 }
 
-static void push_module(stack *to, tn_loader *loader, const char *module, bool old_names) {
-    for (int32_t half = 0; half < to->halves; half++) {
-        const tn_name name =
-            tn_name_of("%s.%s.weight", module, (old_names ? to->old_names : to->names)[half]);
-        push_whole(to, tn_claim_floats(loader, name.text, (tn_sizes){{to->rows, to->columns}}),
-                   to->rows);
-    }
-}
-
-static void push_routed(stack *to, tn_loader *loader, const char *module, int32_t experts) {
-    if (tn_loader_find(loader, tn_name_of("%s.gate_up_proj", module).text)) {
-        const tn_name name = tn_name_of("%s.%s", module, to->stacked_name);
-        const int32_t rows = to->halves * to->rows;
-        push_whole(to, tn_claim_floats(loader, name.text, (tn_sizes){{experts, rows, to->columns}}),
-                   experts * rows);
-        return;
-    }
-    const bool old_names = tn_loader_find(loader, tn_name_of("%s.0.w1.weight", module).text);
-    for (int32_t expert = 0; expert < experts && !loader->seeded; expert++) {
-        push_module(to, loader, tn_name_of("%s.%d", module, expert).text, old_names);
+static void check_order(tn_loader *loader, const tn_weight_part *gate, const matrix *up,
+                        int32_t columns) {
+    if (!tn_builder_failed(&loader->builder) && !tn_have_same_order(gate, &up->part, columns)) {
+        tn_error_set(&loader->builder.failure, TINE_UNSUPPORTED,
+                     "tensor %s%s has another act-order than its expert's gate", loader->scope,
+                     up->name.text);
     }
 }
 
 static int32_t bind_stack(tn_loader *loader, stack wanted, const tn_experts *op,
                           tn_expert_modules modules) {
-    const int32_t experts = op->routed + op->shared;
-    if (!open_stack(&wanted, loader, experts)) {
+    if (tn_builder_failed(&loader->builder)) {
         return TN_NONE;
     }
-    if (op->routed) {
-        push_routed(&wanted, loader, modules.routed, op->routed);
+    const int32_t experts = op->routed + op->shared;
+    /* One seeded expert stands for all. */
+    const int32_t count = (loader->seeded ? 1 : experts) * wanted.halves;
+    tn_weight_part *parts = calloc(count, sizeof *parts);
+    if (!parts) {
+        (void)TN_FAIL_MEMORY(&loader->builder.failure);
+        return TN_NONE;
     }
-    if (op->shared) {
-        push_module(&wanted, loader, modules.shared, false);
+    matrix first = {0};
+    for (int32_t i = 0; i < count; i++) {
+        const int32_t expert = i / wanted.halves;
+        const int32_t half = i % wanted.halves;
+        const matrix next =
+            expert < op->routed
+                ? claim_routed(loader, &wanted, modules.routed, op->routed, expert, half)
+                : claim_in_module(loader, &wanted, modules.shared, half);
+        first = i == 0 ? next : first;
+        parts[i] = next.part;
+        parts[i].rows = wanted.rows * (loader->seeded ? experts : 1);
+        check_alike(loader, &first, &next);
+        check_order(loader, &parts[i - half], &next, wanted.columns);
     }
-    return close_stack(&wanted, loader, experts,
-                       (tn_weight){.seeded = tn_seeded_matrix(wanted.columns)});
+    const tn_weight weight = {
+        .rows = experts * wanted.halves * wanted.rows,
+        .columns = TN_MAX(wanted.columns, 1),
+        .part_count = count,
+        .parts = parts,
+        .seeded = wanted.columns ? tn_seeded_matrix(wanted.columns) : TN_SEEDED_BIAS,
+    };
+    const int32_t index = tn_add_weight(loader, weight);
+    free(parts);
+    return index;
 }
 
-bool tn_experts_match(const tn_loader *loader, tn_expert_modules modules) {
-    const tn_tensor *shared =
-        tn_loader_find(loader, tn_name_of("%s.down_proj.weight", modules.shared).text);
-    const tn_tensor *stacked =
-        tn_loader_find(loader, tn_name_of("%s.down_proj", modules.routed).text);
-    const tn_tensor *routed =
-        stacked ? stacked
-                : tn_loader_find(loader, tn_name_of("%s.0.down_proj.weight", modules.routed).text);
-    return !shared || !routed || shared->format == routed->format;
+bool tn_experts_match(tn_loader *loader, const tn_experts *op, tn_expert_modules modules) {
+    const stack stacks[] = {up_stack(loader, modules.inner), down_stack(loader, modules.inner)};
+    bool match = true;
+    for (const stack *wanted = stacks; wanted < stacks + TN_COUNT(stacks); wanted++) {
+        const matrix routed = claim_routed(loader, wanted, modules.routed, op->routed, 0, 0);
+        const matrix shared = claim_in_module(loader, wanted, modules.shared, 0);
+        match = match && routed.part.format == shared.part.format;
+    }
+    return match;
 }
 
 void tn_bind_experts(tn_experts *op, tn_loader *loader, tn_expert_modules modules) {
@@ -128,73 +182,13 @@ void tn_bind_experts(tn_experts *op, tn_loader *loader, tn_expert_modules module
     op->down = bind_stack(loader, down_stack(loader, modules.inner), op, modules);
 }
 
-typedef enum interleaved_form {
-    BIASES,
-    TRANSPOSED,
-    PACKED
-} interleaved_form;
-
-/* A part that starts at the first expert; its `data` is NULL if there is nothing to bind. */
-static tn_weight_part claim_interleaved(tn_loader *loader, const stack *wanted, const char *name,
-                                        int32_t experts, interleaved_form form) {
-    const int32_t rows = wanted->halves * wanted->rows;
-    if (form == PACKED) {
-        const int32_t blocks = wanted->columns / TN_CODE_BLOCK;
-        const tn_tensor *codes =
-            tn_claim_bytes(loader, tn_name_of("%s_blocks", name).text,
-                           (tn_sizes){{experts, rows, blocks, TN_CODE_BLOCK / 2}});
-        const tn_tensor *scales = tn_claim_bytes(loader, tn_name_of("%s_scales", name).text,
-                                                 (tn_sizes){{experts, rows, blocks}});
-        return (tn_weight_part){codes && scales ? codes->bytes.data : NULL, .format = TN_MXFP4};
-    }
-    const tn_tensor *tensor =
-        form == BIASES
-            ? tn_claim_floats(loader, tn_name_of("%s_bias", name).text, (tn_sizes){{experts, rows}})
-            : tn_claim_floats(loader, name, (tn_sizes){{experts, wanted->columns, rows}});
-    return tensor ? (tn_weight_part){tensor->bytes.data, tensor->format,
-                                     .transposed_rows = form == TRANSPOSED ? rows : 0}
-                  : (tn_weight_part){0};
-}
-
-static int32_t bind_interleaved(tn_loader *loader, stack wanted, const char *module,
-                                int32_t experts, interleaved_form form) {
-    wanted.columns = form == BIASES ? 1 : wanted.columns;
-    if (!open_stack(&wanted, loader, experts)) {
-        return TN_NONE;
-    }
-    const tn_name name = tn_name_of("%s.%s", module, wanted.stacked_name);
-    const tn_weight_part first = claim_interleaved(loader, &wanted, name.text, experts, form);
-    for (int32_t index = 0; first.data && index < experts * wanted.halves; index++) {
-        const int32_t rows_before = index / wanted.halves * wanted.halves * wanted.rows;
-        tn_weight_part part = first;
-        part.rows = wanted.rows;
-        part.first_stored = index % wanted.halves;
-        part.run = wanted.halves > 1 ? 1 : 0;
-        part.stride = wanted.halves;
-        if (form == TRANSPOSED) {
-            part.data = (const char *)first.data +
-                        tn_format_bytes(first.format, (size_t)rows_before * wanted.columns);
-        } else {
-            part.first_stored += rows_before;
-        }
-        wanted.parts[wanted.part_count++] = part;
-    }
-    const tn_weight weight = {
-        .format = form == PACKED ? TN_MXFP4 : loader->format,
-        .seeded = form == BIASES ? TN_SEEDED_BIAS : tn_seeded_matrix(wanted.columns),
-    };
-    return close_stack(&wanted, loader, experts, weight);
-}
-
-void tn_bind_interleaved_experts(tn_experts *op, tn_loader *loader, tn_expert_modules modules) {
-    const stack up = up_stack(loader, modules.inner);
-    const stack down = down_stack(loader, modules.inner);
-    /* A quantised checkpoint may leave some layers as they were. */
-    const bool packed =
-        loader->mxfp4 && !tn_loader_find(loader, tn_name_of("%s.down_proj", modules.routed).text);
-    const interleaved_form form = packed ? PACKED : TRANSPOSED;
-    op->up = bind_interleaved(loader, up, modules.routed, op->routed, form);
-    op->down = bind_interleaved(loader, down, modules.routed, op->routed, form);
-    op->up_bias = bind_interleaved(loader, up, modules.routed, op->routed, BIASES);
-    op->down_bias = bind_interleaved(loader, down, modules.routed, op->routed, BIASES);
+void tn_bind_biased_experts(tn_experts *op, tn_loader *loader, tn_expert_modules modules) {
+    stack up = up_stack(loader, modules.inner);
+    stack down = down_stack(loader, modules.inner);
+    up.interleaved = down.interleaved = true;
+    op->up = bind_stack(loader, up, op, modules);
+    op->down = bind_stack(loader, down, op, modules);
+    up.columns = down.columns = 0;
+    op->up_bias = bind_stack(loader, up, op, modules);
+    op->down_bias = bind_stack(loader, down, op, modules);
 }

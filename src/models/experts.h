@@ -14,13 +14,13 @@ typedef struct tn_expert_modules {
     int32_t inner;
 } tn_expert_modules;
 
-/* Whether the shared expert is stored in the routed ones' format. */
-bool tn_experts_match(const tn_loader *loader, tn_expert_modules modules);
+/* Whether the shared expert is stored in the routed ones' formats. */
+bool tn_experts_match(tn_loader *loader, const tn_experts *op, tn_expert_modules modules);
 
+/* Stacked tensors are gate_up_proj and down_proj, or {gate,up,down}_proj.weight. */
 void tn_bind_experts(tn_experts *op, tn_loader *loader, tn_expert_modules modules);
 
-/* As gpt-oss stacks them: with biases, with gate and up alternating, and either in MXFP4 or as
- * [experts, in, out]. */
-void tn_bind_interleaved_experts(tn_experts *op, tn_loader *loader, tn_expert_modules modules);
+/* As gpt-oss stacks them, with biases. In its gate_up_proj, gate and up alternate. */
+void tn_bind_biased_experts(tn_experts *op, tn_loader *loader, tn_expert_modules modules);
 
 #endif

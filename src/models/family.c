@@ -106,6 +106,14 @@ static tine_status refuse_unused(tn_loader *loader, tine_error *error) {
     return TINE_OK;
 }
 
+/* The parts of seeded weights only said where formats differ. */
+static void seed_weights(tn_program *program) {
+    for (int32_t i = 0; i < program->weight_count; i++) {
+        program->weights[i].part_count = 0;
+        program->weights[i].seeded.seed = tn_random(0, i);
+    }
+}
+
 tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoint,
                                   tn_build_options options, tine_error *error) {
     if ((unsigned)options.quantize > TINE_QUANTIZE_INT4 ||
@@ -113,7 +121,7 @@ tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoin
         return TN_FAIL(error, TINE_INVALID_ARGUMENT, "quantize or kv_type is out of range");
     }
     const bool seeded = options.seeded;
-    tn_loader loader = {.checkpoint = checkpoint, .seeded = seeded};
+    tn_loader loader = {.checkpoint = checkpoint, .seeded = seeded, .quantize = options.quantize};
     loader.builder.program.narrow_kv = options.kv_type == TINE_KV_INT8;
     tine_error *failure = &loader.builder.failure;
     const tn_fields top = tn_checkpoint_fields(checkpoint, failure);
@@ -130,7 +138,9 @@ tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoin
         *out = (tn_architecture){family->name, loader.layers, loader.hidden_size,
                                  .context = loader.context};
     }
-    if (!seeded && failure->status == TINE_OK) {
+    if (seeded) {
+        seed_weights(&loader.builder.program);
+    } else if (failure->status == TINE_OK) {
         refuse_unused(&loader, failure);
     }
     return tn_build_finish(&out->program, &loader.builder, error);

@@ -149,7 +149,8 @@ static int32_t add_layer_inputs(tn_loader *loader, int32_t embedded, int32_t siz
         tn_field_fail(&loader->config, TINE_UNSUPPORTED, key, "is %d, fewer than vocab_size", rows);
     }
     const int32_t width = loader->layers * size;
-    const int32_t table = tn_bind_table(loader, "embed_tokens_per_layer", rows, width);
+    const int32_t table =
+        tn_bind_table(loader, "embed_tokens_per_layer", rows, width, TN_ROLE_TABLE);
     const int32_t looked_up =
         tn_build_embed(builder, (tn_embed){table, TN_NONE, sqrtf((float)size)});
     const tn_projection projection = {loader->hidden_size,
@@ -179,8 +180,9 @@ static int32_t add_attention(tn_loader *loader, int32_t stream, const shape *siz
 static int32_t add_experts(tn_loader *loader, int32_t stream, const shape *sizes) {
     const int32_t hidden = loader->hidden_size;
     tn_experts op = sizes->experts;
-    tn_linear router = tn_bind_linear(
-        loader, (tn_projection){hidden, .parts = {{"router.proj", .out = op.routed}}});
+    tn_linear router =
+        tn_bind_linear(loader, (tn_projection){hidden, .parts = {{"router.proj", .out = op.routed,
+                                                                  .role = TN_ROLE_ROUTER}}});
     router.norm = tn_bind_scaled_norm(loader, "router.scale", hidden, 1 / sqrtf((float)hidden));
     op.scores = tn_build_scores(&loader->builder, stream, router);
     op.scales = tn_bind_vector(loader, "router.per_expert_scale", (tn_sizes){{op.routed}},

@@ -79,7 +79,8 @@ static void build(tn_loader *loader, const void *variant) {
     const shape sizes = read_shape(loader);
     tn_loader_find_root(loader, roots, "h.");
     const tn_vocabulary vocabulary = tn_bind_vocabulary(loader, "wte", true);
-    const int32_t positions = tn_bind_table(loader, "wpe", loader->context, loader->hidden_size);
+    const int32_t positions =
+        tn_bind_table(loader, "wpe", loader->context, loader->hidden_size, TN_ROLE_POSITIONS);
     int32_t stream =
         tn_build_embed(&loader->builder, (tn_embed){vocabulary.table, positions, .scale = 1});
     for (int32_t index = 0; index < loader->layers; index++) {

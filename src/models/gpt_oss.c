@@ -39,11 +39,13 @@ static tn_experts read_experts(const tn_fields *config) {
 static int32_t add_experts(tn_loader *loader, int32_t stream, tn_experts op, int32_t inner) {
     const int32_t hidden = loader->hidden_size;
     tn_linear router = tn_bind_linear(
-        loader, (tn_projection){hidden, {{"mlp.router", .out = op.routed}}, .bias = true});
+        loader, (tn_projection){hidden,
+                                {{"mlp.router", .out = op.routed, .role = TN_ROLE_ROUTER}},
+                                .bias = true});
     router.norm = op.norm = tn_bind_rms_norm(loader, "post_attention_layernorm", hidden);
     op.scores = tn_build_scores(&loader->builder, stream, router);
     op.residual = stream;
-    tn_bind_interleaved_experts(&op, loader, (tn_expert_modules){"mlp.experts", .inner = inner});
+    tn_bind_biased_experts(&op, loader, (tn_expert_modules){"mlp.experts", .inner = inner});
     tn_damp_seeded(loader, router.bias);
     tn_damp_seeded(loader, op.down_bias);
     return tn_build_experts(&loader->builder, stream, op);

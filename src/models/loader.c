@@ -92,12 +92,13 @@ static tn_name shape_text(const int64_t *shape, int32_t rank) {
     return out;
 }
 
-static tine_status check_tensor(const tn_tensor *tensor, tn_sizes sizes, bool as_bytes,
+static tine_status check_tensor(const tn_tensor *tensor, tn_sizes sizes, tn_role role,
                                 tine_error *error) {
-    if (as_bytes ? strcmp(tensor->stored_type, "U8") != 0 : tensor->format == TN_NO_FORMAT) {
-        return TN_FAIL(error, TINE_UNSUPPORTED, "%s: tensor %s has dtype %.40s; %s", tensor->file,
-                       tensor->name, tensor->stored_type,
-                       as_bytes ? "it must be U8" : "supported are BF16, F16 and F32");
+    if (tensor->format == TN_NO_FORMAT) {
+        return TN_FAIL(error, TINE_UNSUPPORTED,
+                       "%s: tensor %s has dtype %.40s; supported are BF16, F16 and F32, and what "
+                       "the config's quantisation explains",
+                       tensor->file, tensor->name, tensor->stored_type);
     }
     const int32_t rank = rank_of(sizes);
     if (tensor->rank != rank || memcmp(tensor->shape, sizes.of, rank * sizeof *sizes.of) != 0) {
@@ -106,39 +107,85 @@ static tine_status check_tensor(const tn_tensor *tensor, tn_sizes sizes, bool as
                        tensor->name, shape_text(tensor->shape, tensor->rank).text,
                        shape_text(sizes.of, rank).text);
     }
+    if (role == TN_ROLE_VECTOR && tn_is_quantised(tensor->format)) {
+        return TN_FAIL(error, TINE_UNSUPPORTED, "%s: tensor %s is quantised, but is no matrix",
+                       tensor->file, tensor->name);
+    }
+    const bool looked_up =
+        role == TN_ROLE_TABLE || role == TN_ROLE_TIED || role == TN_ROLE_POSITIONS;
+    if (looked_up && tensor->source && tensor->source->order) {
+        return TN_FAIL(error, TINE_UNSUPPORTED,
+                       "%s: tensor %s is an embedding, which cannot be in act-order", tensor->file,
+                       tensor->name);
+    }
     return TINE_OK;
 }
 
-static const tn_tensor *claim(tn_loader *loader, tn_name whole, tn_sizes sizes, bool as_bytes) {
+/* What `quantize` makes of a matrix, or TN_F32 if it leaves it alone. An error in the head goes
+ * straight into the logits, so that keeps more bits. */
+static tn_format rounded_format(tine_quantize quantize, tn_role role, int64_t columns) {
+    const bool is_head = role == TN_ROLE_HEAD || role == TN_ROLE_TIED;
+    const bool taken =
+        is_head || role == TN_ROLE_MATRIX || role == TN_ROLE_EXPERT || role == TN_ROLE_TABLE;
+    if (quantize == TINE_QUANTIZE_NONE || !taken || columns % TN_CODE_BLOCK != 0) {
+        return TN_F32;
+    }
+    const tn_codes codes = quantize == TINE_QUANTIZE_INT8 ? TN_CODES_UINT8
+                           : is_head                      ? TN_CODES_UINT6
+                                                          : TN_CODES_UINT4;
+    return TN_QUANTISED(codes, TN_SCALES_F16, TN_SHIFT_NONE, 32);
+}
+
+static tn_format seeded_format(const tn_loader *loader, tn_role role) {
+    return loader->mxfp4 && role == TN_ROLE_EXPERT ? TN_MXFP4 : loader->format;
+}
+
+static tn_weight_part claim(tn_loader *loader, tn_name whole, tn_sizes sizes, tn_role role,
+                            bool transposed) {
     tine_error *failure = &loader->builder.failure;
-    if (loader->seeded || tn_builder_failed(&loader->builder)) {
-        return NULL;
+    if (tn_builder_failed(&loader->builder)) {
+        return (tn_weight_part){0};
+    }
+    const int32_t last = rank_of(sizes) - 1;
+    const int64_t columns = role == TN_ROLE_VECTOR ? 1 : sizes.of[last];
+    tn_weight_part part = {.rows = (int32_t)(count_of(sizes) / columns),
+                           .rounded = rounded_format(loader->quantize, role, columns)};
+    if (loader->seeded) {
+        part.format = seeded_format(loader, role);
+        return part;
     }
     tn_tensor *tensor = find(loader, whole);
     if (!tensor) {
         tn_error_set(failure, TINE_BAD_FILE, "%s: tensor %s is missing from the safetensors files",
                      loader->checkpoint->folder, whole.text);
-        return NULL;
+        return (tn_weight_part){0};
     }
     tensor->accounted_for = true;
-    return check_tensor(tensor, sizes, as_bytes, failure) == TINE_OK ? tensor : NULL;
+    if (transposed && !tensor->source) {
+        part.transposed_rows = (int32_t)sizes.of[last - 1];
+        sizes.of[last - 1] = columns;
+        sizes.of[last] = part.transposed_rows;
+    }
+    part.data = tensor->bytes.data;
+    part.format = tensor->format;
+    part.source = tensor->source;
+    return check_tensor(tensor, sizes, role, failure) == TINE_OK ? part : (tn_weight_part){0};
 }
 
-const tn_tensor *tn_claim_floats(tn_loader *loader, const char *name, tn_sizes sizes) {
-    return claim(loader, in_scope(loader, name), sizes, false);
+tn_weight_part tn_claim(tn_loader *loader, const char *name, tn_sizes sizes, tn_role role) {
+    return claim(loader, in_scope(loader, name), sizes, role, false);
 }
 
-const tn_tensor *tn_claim_bytes(tn_loader *loader, const char *name, tn_sizes sizes) {
-    return claim(loader, in_scope(loader, name), sizes, true);
+tn_weight_part tn_claim_transposed(tn_loader *loader, const char *name, tn_sizes sizes,
+                                   tn_role role) {
+    return claim(loader, in_scope(loader, name), sizes, role, true);
 }
 
 int32_t tn_add_weight(tn_loader *loader, tn_weight weight) {
-    weight.seeded.seed = tn_random(0, loader->builder.program.weight_count);
-    weight.format = weight.format == TN_MXFP4 ? TN_MXFP4 : loader->format;
-    for (int32_t i = 0; i < weight.part_count; i++) {
-        const tn_format format = weight.parts[i].format;
-        weight.format = (i == 0 || format == weight.format) && !weight.adjusted ? format : TN_F32;
+    if (tn_builder_failed(&loader->builder)) {
+        return TN_NONE;
     }
+    weight.format = weight.adjusted ? TN_F32 : tn_common_format(weight.parts, weight.part_count);
     return tn_build_weight(&loader->builder, weight);
 }
 
@@ -158,23 +205,16 @@ static int32_t bind_slices(tn_loader *loader, const tn_projection *projection, b
     for (int32_t i = 0; i < TN_MAX_SLICES && projection->parts[i].module; i++) {
         const tn_slice slice = projection->parts[i];
         const int32_t stored = slice.run ? slice.out / slice.run * slice.stride : slice.out;
-        const tn_sizes sizes = transposed ? (tn_sizes){{projection->in, stored}}
-                                          : (tn_sizes){{stored, is_bias ? 0 : projection->in}};
-        const tn_name name = tn_name_of("%s.%s", slice.module, is_bias ? "bias" : "weight");
-        const tn_tensor *tensor = tn_claim_floats(loader, name.text, sizes);
+        const tn_name name =
+            tn_name_of("%s%s.%s", loader->scope, slice.module, is_bias ? "bias" : "weight");
+        tn_weight_part *part = &parts[weight.part_count++];
+        *part = claim(loader, name, (tn_sizes){{stored, is_bias ? 0 : projection->in}},
+                      is_bias ? TN_ROLE_VECTOR : slice.role, transposed);
+        part->rows = slice.out;
+        part->first_stored = slice.first;
+        part->run = slice.run;
+        part->stride = slice.stride;
         weight.rows += slice.out;
-        if (tensor) {
-            parts[weight.part_count++] = (tn_weight_part){
-                .data = tensor->bytes.data,
-                .source = tensor->source,
-                .format = tensor->format,
-                .rows = slice.out,
-                .first_stored = slice.first,
-                .run = slice.run,
-                .stride = slice.stride,
-                .transposed_rows = transposed ? stored : 0,
-            };
-        }
     }
     return tn_add_weight(loader, weight);
 }
@@ -185,29 +225,26 @@ tn_linear tn_bind_linear(tn_loader *loader, tn_projection projection) {
 }
 
 /* `weight` has all but its rows and its part. */
-static int32_t bind_whole(tn_loader *loader, tn_name whole, tn_sizes sizes, tn_weight weight) {
-    const tn_tensor *tensor = claim(loader, whole, sizes, false);
-    tn_weight_part part = {0};
-    weight.rows = (int32_t)(count_of(sizes) / weight.columns);
-    if (tensor) {
-        part = (tn_weight_part){tensor->bytes.data, tensor->format, .rows = weight.rows,
-                                .source = tensor->source};
-        weight.parts = &part;
-        weight.part_count = 1;
-    }
+static int32_t bind_whole(tn_loader *loader, tn_name whole, tn_sizes sizes, tn_role role,
+                          tn_weight weight) {
+    const tn_weight_part part = claim(loader, whole, sizes, role, false);
+    weight.rows = part.rows;
+    weight.parts = &part;
+    weight.part_count = 1;
     return tn_add_weight(loader, weight);
 }
 
 int32_t tn_bind_vector(tn_loader *loader, const char *name, tn_sizes sizes, tn_seeded stand_in) {
-    return bind_whole(loader, in_scope(loader, name), sizes,
+    return bind_whole(loader, in_scope(loader, name), sizes, TN_ROLE_VECTOR,
                       (tn_weight){.columns = 1, .seeded = stand_in});
 }
 
 float tn_read_factor(tn_loader *loader, const char *name) {
-    const tn_tensor *tensor = tn_claim_floats(loader, name, (tn_sizes){{1}});
+    const tn_weight_part part = tn_claim(loader, name, (tn_sizes){{1}}, TN_ROLE_VECTOR);
     float factor = 1;
-    if (tensor) {
-        tn_format_decode(&factor, tensor->bytes.data, 1, tensor->format);
+    if (part.rows && !loader->seeded) {
+        const tn_weight weight = {1, 1, part.format, .part_count = 1, .parts = &part};
+        tn_weight_read(&factor, TN_F32, &weight, 0, 1, NULL);
     }
     return factor;
 }
@@ -222,7 +259,8 @@ static tn_norm adjusted_norm(tn_loader *loader, const char *name, int32_t width,
         .factor = factor,
         .offset = offset,
     };
-    const int32_t index = bind_whole(loader, in_scope(loader, name), (tn_sizes){{width}}, weight);
+    const int32_t index =
+        bind_whole(loader, in_scope(loader, name), (tn_sizes){{width}}, TN_ROLE_VECTOR, weight);
     return (tn_norm){TN_NORM_RMS, index, TN_NONE, loader->epsilon};
 }
 
@@ -237,8 +275,10 @@ tn_norm tn_bind_norm(tn_loader *loader, const char *module, tn_norm_kind kind, i
 }
 
 tn_norm tn_bind_rms_norm(tn_loader *loader, const char *module, int32_t width) {
-    return adjusted_norm(loader, tn_name_of("%s.weight", module).text, width, 1,
-                         loader->norm_offset);
+    const tn_name name = tn_name_of("%s.weight", module);
+    const tn_tensor *tensor = tn_loader_find(loader, name.text);
+    return adjusted_norm(loader, name.text, width, 1,
+                         tensor && tensor->has_offset ? 0 : loader->norm_offset);
 }
 
 tn_norm tn_bind_scaled_norm(tn_loader *loader, const char *name, int32_t width, float factor) {
@@ -251,13 +291,15 @@ tn_norm tn_bare_norm(tn_loader *loader, int32_t width) {
                      loader->epsilon};
 }
 
-static int32_t bind_table(tn_loader *loader, tn_name whole, int32_t rows, int32_t width) {
-    return bind_whole(loader, whole, (tn_sizes){{rows, width}},
+static int32_t bind_table(tn_loader *loader, tn_name whole, int32_t rows, int32_t width,
+                          tn_role role) {
+    return bind_whole(loader, whole, (tn_sizes){{rows, width}}, role,
                       (tn_weight){.columns = width, .seeded = SEEDED_TABLE});
 }
 
-int32_t tn_bind_table(tn_loader *loader, const char *module, int32_t rows, int32_t width) {
-    return bind_table(loader, tn_name_of("%s%s.weight", loader->scope, module), rows, width);
+int32_t tn_bind_table(tn_loader *loader, const char *module, int32_t rows, int32_t width,
+                      tn_role role) {
+    return bind_table(loader, tn_name_of("%s%s.weight", loader->scope, module), rows, width, role);
 }
 
 /* As in transformers, a config that says "tied" makes one of the two stand for a missing other,
@@ -278,7 +320,9 @@ tn_vocabulary tn_bind_vocabulary(tn_loader *loader, const char *module, bool tie
         head->accounted_for = true;
         table_name = table ? table_name : head_name;
     }
-    tn_vocabulary out = {.table = bind_table(loader, table_name, rows, loader->hidden_size)};
-    out.head = tied ? out.table : bind_table(loader, head_name, rows, loader->hidden_size);
+    tn_vocabulary out = {.table = bind_table(loader, table_name, rows, loader->hidden_size,
+                                             tied ? TN_ROLE_TIED : TN_ROLE_TABLE)};
+    out.head =
+        tied ? out.table : bind_table(loader, head_name, rows, loader->hidden_size, TN_ROLE_HEAD);
     return out;
 }

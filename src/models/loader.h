@@ -2,7 +2,7 @@
 #ifndef TN_MODELS_LOADER_H
 #define TN_MODELS_LOADER_H
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/scheme.h"
 #include "program/builder.h"
 
 #define TN_MAX_SLICES 6
@@ -25,6 +25,7 @@ typedef struct tn_loader {
     bool mxfp4;       /* the config says that experts are packed */
     bool seeded;      /* make weights up rather than bind them */
     tn_format format; /* of seeded weights */
+    tine_quantize quantize;
     const char *root; /* "model.", or whatever this checkpoint's names start with */
     char scope[96];   /* the root, and perhaps a layer: names are looked up under it */
     int32_t layer;    /* the one entered last */
@@ -63,12 +64,15 @@ typedef struct tn_sizes {
     int64_t of[4];
 } tn_sizes;
 
-/* These take a tensor of the current scope that must be there with these sizes, in a float format
- * or as U8. They give NULL after any failure, and with seeded weights. */
-const tn_tensor *tn_claim_floats(tn_loader *loader, const char *name, tn_sizes sizes);
-const tn_tensor *tn_claim_bytes(tn_loader *loader, const char *name, tn_sizes sizes);
+/* All the rows of a tensor of the current scope that must be there with these sizes. With seeded
+ * weights it has a format and nothing to read. After any failure it has no rows. */
+tn_weight_part tn_claim(tn_loader *loader, const char *name, tn_sizes sizes, tn_role role);
 
-/* Gives a weight its seed and, unless that is MXFP4, its format, and adds it. */
+/* The same for [out, in] matrices that the family stores as [in, out] when they are floats. */
+tn_weight_part tn_claim_transposed(tn_loader *loader, const char *name, tn_sizes sizes,
+                                   tn_role role);
+
+/* Gives a weight its parts' format, and adds it. */
 int32_t tn_add_weight(tn_loader *loader, tn_weight weight);
 
 /* The spread of a seeded stand-in for a bias, and for a matrix with `columns` inputs. */
@@ -83,6 +87,7 @@ typedef struct tn_slice {
     int32_t first;
     int32_t run;
     int32_t stride;
+    tn_role role;
 } tn_slice;
 
 /* Slices that are laid side by side as one product. */
@@ -94,7 +99,8 @@ typedef struct tn_projection {
 } tn_projection;
 
 tn_linear tn_bind_linear(tn_loader *loader, tn_projection projection);
-int32_t tn_bind_table(tn_loader *loader, const char *module, int32_t rows, int32_t width);
+int32_t tn_bind_table(tn_loader *loader, const char *module, int32_t rows, int32_t width,
+                      tn_role role);
 
 /* A whole tensor, as one vector. */
 int32_t tn_bind_vector(tn_loader *loader, const char *name, tn_sizes sizes, tn_seeded stand_in);

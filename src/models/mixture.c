@@ -46,10 +46,10 @@ static int32_t add_experts(tn_loader *loader, int32_t stream, tn_experts op, con
     tn_projection scores = {.in = loader->hidden_size};
     tn_slice *next = scores.parts;
     if (op.routed) {
-        *next++ = (tn_slice){router, .out = op.routed};
+        *next++ = (tn_slice){router, .out = op.routed, .role = TN_ROLE_ROUTER};
     }
     if (op.shared) {
-        *next = (tn_slice){"mlp.shared_expert_gate", .out = 1};
+        *next = (tn_slice){"mlp.shared_expert_gate", .out = 1, .role = TN_ROLE_ROUTER};
     }
     tn_linear linear = tn_bind_linear(loader, scores);
     linear.norm = op.norm;
@@ -70,7 +70,7 @@ int32_t tn_add_mixture(tn_loader *loader, int32_t stream, const tn_mixture *mixt
     op.norm = tn_bind_rms_norm(loader, mixture->dense.norm, loader->hidden_size);
     op.residual = stream;
     if (op.shared &&
-        (mixture->shared_inner != mixture->inner || !tn_experts_match(loader, modules))) {
+        (mixture->shared_inner != mixture->inner || !tn_experts_match(loader, &op, modules))) {
         /* A shared expert that is unlike the routed ones is an op of its own, after theirs. */
         tn_experts routed = op;
         routed.shared = 0;

@@ -37,8 +37,8 @@ static tn_projection separate_projection(int32_t hidden, const tn_delta *op) {
         hidden,
         .parts = {{"linear_attn.in_proj_qkv", .out = tn_delta_channels(op)},
                   {"linear_attn.in_proj_z", .out = op->value_heads * op->value_size},
-                  {"linear_attn.in_proj_b", .out = op->value_heads},
-                  {"linear_attn.in_proj_a", .out = op->value_heads}},
+                  {"linear_attn.in_proj_b", .out = op->value_heads, .role = TN_ROLE_GATES},
+                  {"linear_attn.in_proj_a", .out = op->value_heads, .role = TN_ROLE_GATES}},
     };
 }
 
@@ -53,12 +53,12 @@ static tn_projection joined_projection(int32_t hidden, const tn_delta *op) {
     const int32_t stride = 2 * key + 2 * values;
     return (tn_projection){
         hidden,
-        .parts = {{qkvz, heads * key, 0, key, stride},
-                  {qkvz, heads * key, key, key, stride},
-                  {qkvz, heads * values, 2 * key, values, stride},
-                  {qkvz, heads * values, 2 * key + values, values, stride},
-                  {ba, heads * group, 0, group, 2 * group},
-                  {ba, heads * group, group, group, 2 * group}},
+        .parts = {{qkvz, heads * key, 0, key, .stride = stride},
+                  {qkvz, heads * key, key, key, .stride = stride},
+                  {qkvz, heads * values, 2 * key, values, .stride = stride},
+                  {qkvz, heads * values, 2 * key + values, values, .stride = stride},
+                  {ba, heads * group, 0, group, 2 * group, TN_ROLE_GATES},
+                  {ba, heads * group, group, group, 2 * group, TN_ROLE_GATES}},
     };
 }
 

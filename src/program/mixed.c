@@ -1,16 +1,15 @@
 /* Cuts a product of unlike parts into several, so that each stays in its own format. */
 #include "program/mixed.h"
 
-static bool have_same_order(const tn_weight_part *a, const tn_weight_part *b, int32_t columns) {
-    const int32_t *first = a->source ? a->source->order : NULL;
-    const int32_t *second = b->source ? b->source->order : NULL;
-    return first == second ||
-           (first && second && memcmp(first, second, columns * sizeof *first) == 0);
+static bool are_alike(const tn_weight_part *a, const tn_weight_part *b, int32_t columns) {
+    const tn_format first = tn_wanted_format(a);
+    const tn_format second = tn_wanted_format(b);
+    return (first == second || (!tn_is_quantised(first) && !tn_is_quantised(second))) &&
+           tn_have_same_order(a, b, columns);
 }
 
-static bool are_alike(const tn_weight_part *a, const tn_weight_part *b, int32_t columns) {
-    const bool floats = !tn_is_quantised(a->format) && !tn_is_quantised(b->format);
-    return (floats || a->format == b->format) && have_same_order(a, b, columns);
+static const int32_t *order_of(const tn_weight_part *part) {
+    return part->source ? part->source->order : NULL;
 }
 
 int32_t tn_build_orders(tn_builder *builder, int32_t index, int32_t matrices) {
@@ -18,7 +17,7 @@ int32_t tn_build_orders(tn_builder *builder, int32_t index, int32_t matrices) {
     const tn_weight_part *end = weight.parts + weight.part_count;
     bool any = false;
     for (const tn_weight_part *part = weight.parts; part < end; part++) {
-        any = any || (part->source && part->source->order);
+        any = any || order_of(part);
     }
     if (!any || !tn_is_quantised(weight.format) || tn_builder_failed(builder)) {
         return TN_NONE;
@@ -32,17 +31,12 @@ int32_t tn_build_orders(tn_builder *builder, int32_t index, int32_t matrices) {
     const int32_t height = weight.rows / matrices;
     const tn_weight_part *part = weight.parts;
     for (int32_t matrix = 0; matrix < matrices; matrix++) {
-        part += part->first_row + part->rows == matrix * height;
-        const int32_t *order = part->source ? part->source->order : NULL;
+        while (part->first_row + part->rows <= matrix * height) {
+            part++;
+        }
+        const int32_t *order = order_of(part);
         for (int32_t i = 0; i < weight.columns; i++) {
             orders[matrix * weight.columns + i] = (float)(order ? order[i] : i);
-        }
-        for (; part->first_row + part->rows < (matrix + 1) * height; part++) {
-            if (!have_same_order(part, part + 1, weight.columns)) {
-                tn_error_set(&builder->failure, TINE_UNSUPPORTED,
-                             "an expert's gate and up have their columns in different orders");
-                return TN_NONE;
-            }
         }
     }
     const tn_weight_part whole = {orders, TN_F32, .rows = count, .is_copy = true};
@@ -58,9 +52,8 @@ static int32_t take_parts(tn_builder *builder, int32_t index, tn_weight whole, i
     whole.rows = 0;
     for (int32_t i = 0; i < whole.part_count; i++) {
         whole.rows += whole.parts[i].rows;
-        whole.format =
-            i == 0 || whole.parts[i].format == whole.format ? whole.parts[i].format : TN_F32;
     }
+    whole.format = tn_common_format(whole.parts, whole.part_count);
     if (first > 0) {
         return tn_build_weight(builder, whole);
     }
@@ -90,7 +83,7 @@ static int32_t find_cuts(int32_t cuts[TN_MAX_SEGMENTS + 1], const tn_weight *wei
 static bool differ_in_order(const tn_weight *weight) {
     bool differ = false;
     for (int32_t i = 1; i < weight->part_count; i++) {
-        differ = differ || !have_same_order(weight->parts, &weight->parts[i], weight->columns);
+        differ = differ || !tn_have_same_order(weight->parts, &weight->parts[i], weight->columns);
     }
     return differ;
 }

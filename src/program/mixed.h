@@ -11,7 +11,8 @@
  * `first_column` and `order`. An op that needs no cut, or cannot take one, comes back alone. */
 int32_t tn_cut_linear(tn_linear out[TN_MAX_SEGMENTS], tn_builder *builder, tn_linear linear);
 
-/* Adds the orders of a weight's matrices as one vector. TN_NONE if none has any. */
+/* Adds the orders of a weight's matrices as one vector. TN_NONE if none has any. The parts of one
+ * matrix must have the same order. */
 int32_t tn_build_orders(tn_builder *builder, int32_t weight, int32_t matrices);
 
 #endif
