@@ -49,14 +49,14 @@ static tine_status read_entry(tn_tensor *tensor, const tn_json *entry, tn_str da
     tensor->stored_type = type->string.data;
     tensor->format = format_named(type->string.data);
     tensor->rank = (int32_t)shape->count;
-    const bool is_bytes = strcmp(tensor->stored_type, "U8") == 0;
-    int64_t needed = is_bytes ? 1 : (int64_t)tn_format_bytes(tensor->format, 1);
+    const int32_t item_bytes = tn_tensor_item_bytes(tensor);
+    int64_t needed = item_bytes;
     for (int32_t i = 0; i < tensor->rank; i++) {
         if (__builtin_mul_overflow(needed, tensor->shape[i], &needed)) {
             return TN_FAIL(error, TINE_BAD_FILE, "its shape overflows");
         }
     }
-    if ((is_bytes || tensor->format != TN_NO_FORMAT) && needed != offsets[1] - offsets[0]) {
+    if (item_bytes && needed != offsets[1] - offsets[0]) {
         return TN_FAIL(error, TINE_BAD_FILE,
                        "its shape needs %" PRId64 " bytes, but data_offsets span %" PRId64, needed,
                        offsets[1] - offsets[0]);

@@ -1,6 +1,8 @@
 /* Keeps tensors sorted by name, and their files mapped. */
 #include "checkpoint/tensors.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/file.h"
@@ -8,6 +10,41 @@
 enum {
     COMPARED_AT_ONCE = 8 << 20,
 };
+
+int32_t tn_tensor_item_bytes(const tn_tensor *tensor) {
+    static const struct {
+        const char *name;
+        int32_t bytes;
+    } types[] = {
+        {"BF16", 2},        {"F16", 2},         {"F32", 4},     {"U8", 1},      {"I8", 1},
+        {"U32", 4},         {"I32", 4},         {"F8_E4M3", 1}, {"F8_E8M0", 1}, {"F8_E5M2", 1},
+        {"F8_E4M3FNUZ", 1}, {"F8_E5M2FNUZ", 1}, {"BOOL", 1},    {"U16", 2},     {"I16", 2},
+        {"U64", 8},         {"I64", 8},         {"F64", 8},     {"C64", 8},
+    };
+    for (size_t i = 0; i < TN_COUNT(types); i++) {
+        if (strcmp(tensor->stored_type, types[i].name) == 0) {
+            return types[i].bytes;
+        }
+    }
+    return 0;
+}
+
+bool tn_tensor_is_zero(const tn_tensor *tensor) {
+    size_t zeros = 0;
+    while (zeros < tensor->bytes.length && tensor->bytes.data[zeros] == 0) {
+        zeros++;
+    }
+    return zeros == tensor->bytes.length;
+}
+
+tn_shape_text tn_shape_name(const int64_t *shape, int32_t rank) {
+    tn_shape_text out = {""};
+    for (int32_t i = 0; i < rank; i++) {
+        const size_t used = strlen(out.text);
+        snprintf(out.text + used, sizeof out.text - used, "%s%" PRId64, i ? ", " : "", shape[i]);
+    }
+    return out;
+}
 
 tine_status tn_tensors_map(tn_str *out, tn_tensors *tensors, const char *path, tine_error *error) {
     if (!TN_RESERVE(tensors->mappings, tensors->mapping_capacity, tensors->mapping_count + 1)) {

@@ -24,6 +24,23 @@ typedef struct tn_tensor {
     bool accounted_for;
 } tn_tensor;
 
+/* Of a safetensors dtype; 0 if it is unknown, or smaller than a byte. */
+int32_t tn_tensor_item_bytes(const tn_tensor *tensor);
+
+/* The items of a tensor whose dtype has such a size. */
+static inline int64_t tn_tensor_count(const tn_tensor *tensor) {
+    return (int64_t)tensor->bytes.length / TN_MAX(tn_tensor_item_bytes(tensor), 1);
+}
+
+bool tn_tensor_is_zero(const tn_tensor *tensor);
+
+typedef struct tn_shape_text {
+    char text[24 * TN_MAX_RANK];
+} tn_shape_text;
+
+/* Such as "3, 4". */
+tn_shape_text tn_shape_name(const int64_t *shape, int32_t rank);
+
 /* Start from {0}. */
 typedef struct tn_tensors {
     tn_arena arena;

@@ -1,7 +1,5 @@
-/* The values of codes, and the rounding of floats to them. */
+/* The values of codes. */
 #include "format/quantised.h"
-
-#include <math.h>
 
 #include "base/memory.h"
 
@@ -32,26 +30,6 @@ void tn_decode_row(float *out, tn_format format, tn_coded row, int32_t columns) 
         const tn_affine affine = tn_affine_of(format, row.factors[first / group]);
         for (int32_t i = first; i < TN_MIN(first + group, columns); i++) {
             out[i] = tn_decode_code(tn_codes_of(format), row.codes[i], affine);
-        }
-    }
-}
-
-/* The number of the greatest size takes the lowest code, which has no match on the other side. */
-void tn_quantise_row(tn_coded out, tn_format format, const float *numbers, int32_t columns) {
-    const int32_t group = tn_group_of(format);
-    const float middle = (float)(1 << (tn_code_bits(tn_codes_of(format)) - 1));
-    for (int32_t first = 0; first < columns; first += group) {
-        const int32_t end = TN_MIN(first + group, columns);
-        float extreme = 0;
-        for (int32_t i = first; i < end; i++) {
-            extreme = fabsf(numbers[i]) > fabsf(extreme) ? numbers[i] : extreme;
-        }
-        const uint16_t stored = tn_f16_from_float(-extreme / middle);
-        const float scale = tn_float_from_f16(stored);
-        out.factors[first / group] = (tn_factors){.scale = stored};
-        for (int32_t i = first; i < end; i++) {
-            const float code = rintf(scale != 0 ? numbers[i] / scale : 0) + middle;
-            out.codes[i] = (uint8_t)fminf(fmaxf(code, 0), 2 * middle - 1);
         }
     }
 }

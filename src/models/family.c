@@ -54,20 +54,11 @@ static void refuse_other_tasks(const tn_fields *config) {
     }
 }
 
-static void read_quantisation(tn_loader *loader, const tn_fields *config, bool takes_mxfp4) {
-    static const char *const keys[] = {"quantization_config", "quantization", "compression_config"};
-    for (size_t i = 0; i < TN_COUNT(keys); i++) {
-        const tn_fields scheme = tn_field_object(config, keys[i]);
-        if (takes_mxfp4 && strcmp(tn_field_string(&scheme, "quant_method", ""), "mxfp4") == 0) {
-            loader->mxfp4 = true;
-        } else if (scheme.object) {
-            const char *method = tn_field_string(&scheme, "mode", "affine");
-            method = tn_field_string(&scheme, "quant_algo", method);
-            tn_field_fail(config, TINE_UNSUPPORTED, keys[i],
-                          "\"%.100s\" is not supported; weights must be BF16, F16 or F32, or "
-                          "gpt-oss's own MXFP4",
-                          tn_field_string(&scheme, "quant_method", method));
-        }
+static void read_scheme(tn_loader *loader, const tn_family *family) {
+    loader->scheme = tn_scheme_read(loader->checkpoint, &loader->builder.failure);
+    if (loader->scheme.is_mxfp4 && family && !family->takes_mxfp4) {
+        tn_field_fail(&loader->scheme.fields, TINE_UNSUPPORTED, "quant_method",
+                      "\"mxfp4\" is supported only in gpt-oss");
     }
 }
 
@@ -78,7 +69,8 @@ static tn_format read_dtype(const tn_loader *loader, const tn_fields *top) {
     const tn_fields *config = on_top ? top : &loader->config;
     const char *key = tn_field_spelling(config, "torch_dtype", "dtype");
     /* The published MXFP4 configs name no type for their other weights. */
-    const char *name = tn_field_string(config, key, names[loader->mxfp4 ? TN_BF16 : TN_F32]);
+    const char *name =
+        tn_field_string(config, key, names[loader->scheme.container ? TN_BF16 : TN_F32]);
     for (int format = 0; format < TN_FLOAT_FORMAT_COUNT; format++) {
         if (strcmp(name, names[format]) == 0) {
             return (tn_format)format;
@@ -88,11 +80,14 @@ static tn_format read_dtype(const tn_loader *loader, const tn_fields *top) {
     return TN_F32;
 }
 
-static tine_status refuse_unused(tn_loader *loader, tine_error *error) {
+static void skip_other_parts(tn_loader *loader) {
     for (size_t i = 0; loader->wrapped && i < TN_COUNT(other_parts); i++) {
         tn_loader_skip_all(loader, tn_name_of("%s.", other_parts[i]).text);
         tn_loader_skip_all(loader, tn_name_of("model.%s.", other_parts[i]).text);
     }
+}
+
+static tine_status refuse_unused(const tn_loader *loader, tine_error *error) {
     const tn_tensors *tensors = &loader->checkpoint->tensors;
     for (const tn_tensor *tensor = tensors->items; tensor < tensors->items + tensors->count;
          tensor++) {
@@ -128,10 +123,12 @@ tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoin
     loader.config = tn_checkpoint_text_fields(checkpoint, failure);
     const tn_family *family = find_family(&loader, &top);
     refuse_other_tasks(&top);
-    read_quantisation(&loader, &top, family && family->takes_mxfp4);
-    read_quantisation(&loader, &loader.config, family && family->takes_mxfp4);
+    read_scheme(&loader, family);
     if (seeded) {
         loader.format = read_dtype(&loader, &top);
+    } else {
+        skip_other_parts(&loader);
+        tn_scheme_import(&loader.scheme, &checkpoint->tensors);
     }
     if (family && failure->status == TINE_OK) {
         family->build(&loader, family->variant);

@@ -34,8 +34,8 @@ typedef struct tn_build_options {
     tine_kv_type kv_type;
 } tn_build_options;
 
-/* With `seeded`, weights are made up in the config's dtype. Otherwise they point into the
- * checkpoint, every tensor of which must be used or knowingly skipped. */
+/* With `seeded`, weights are made up in the config's dtype and quantisation. Otherwise they point
+ * into the checkpoint, every tensor of which must be used or knowingly skipped. */
 tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoint,
                                   tn_build_options options, tine_error *error);
 

@@ -42,9 +42,12 @@ static shape read_shape(tn_loader *loader) {
     return sizes;
 }
 
+/* MLX has the root "model.", and stores these as linear layers. */
 static tn_linear bind_conv1d(tn_loader *loader, const char *module, int32_t in, int32_t out) {
+    const bool transposed = strcmp(loader->root, "model.") != 0;
     return tn_bind_linear(
-        loader, (tn_projection){in, {{module, .out = out}}, .bias = true, .transposed = true});
+        loader,
+        (tn_projection){in, {{module, .out = out}}, .bias = true, .transposed = transposed});
 }
 
 static int32_t add_attention(tn_loader *loader, int32_t stream, const shape *sizes) {
@@ -74,7 +77,7 @@ static int32_t add_feed_forward(tn_loader *loader, int32_t stream, const shape *
 }
 
 static void build(tn_loader *loader, const void *variant) {
-    static const char *const roots[] = {"transformer.", "", NULL};
+    static const char *const roots[] = {"transformer.", "model.", "", NULL};
     (void)variant;
     const shape sizes = read_shape(loader);
     tn_loader_find_root(loader, roots, "h.");

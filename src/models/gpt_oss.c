@@ -21,7 +21,7 @@ static const char usual_rotary[] = "{\"rope_type\": \"yarn\", \"factor\": 32, \"
                                    "\"original_max_position_embeddings\": 4096}";
 
 static void check_blocks(const tn_loader *loader, const char *key, int32_t width) {
-    if (loader->mxfp4 && width % TN_CODE_BLOCK != 0) {
+    if (loader->scheme.is_mxfp4 && width % TN_CODE_BLOCK != 0) {
         tn_field_fail(&loader->config, TINE_BAD_FILE, key,
                       "is %d, but MXFP4 needs a multiple of %d", width, TN_CODE_BLOCK);
     }

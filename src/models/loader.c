@@ -1,7 +1,6 @@
 /* Binds a checkpoint's tensors, or seeded stand-ins, to a program's weights. */
 #include "models/loader.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -83,15 +82,6 @@ static int64_t count_of(tn_sizes sizes) {
     return count;
 }
 
-static tn_name shape_text(const int64_t *shape, int32_t rank) {
-    tn_name out = {""};
-    for (int32_t i = 0; i < rank; i++) {
-        const size_t used = strlen(out.text);
-        snprintf(out.text + used, sizeof out.text - used, "%s%" PRId64, i ? ", " : "", shape[i]);
-    }
-    return out;
-}
-
 static tine_status check_tensor(const tn_tensor *tensor, tn_sizes sizes, tn_role role,
                                 tine_error *error) {
     if (tensor->format == TN_NO_FORMAT) {
@@ -104,8 +94,8 @@ static tine_status check_tensor(const tn_tensor *tensor, tn_sizes sizes, tn_role
     if (tensor->rank != rank || memcmp(tensor->shape, sizes.of, rank * sizeof *sizes.of) != 0) {
         return TN_FAIL(error, TINE_BAD_FILE,
                        "%s: tensor %s has shape [%s], but config.json calls for [%s]", tensor->file,
-                       tensor->name, shape_text(tensor->shape, tensor->rank).text,
-                       shape_text(sizes.of, rank).text);
+                       tensor->name, tn_shape_name(tensor->shape, tensor->rank).text,
+                       tn_shape_name(sizes.of, rank).text);
     }
     if (role == TN_ROLE_VECTOR && tn_is_quantised(tensor->format)) {
         return TN_FAIL(error, TINE_UNSUPPORTED, "%s: tensor %s is quantised, but is no matrix",
@@ -123,7 +113,7 @@ static tine_status check_tensor(const tn_tensor *tensor, tn_sizes sizes, tn_role
 
 /* What `quantize` makes of a matrix, or TN_F32 if it leaves it alone. An error in the head goes
  * straight into the logits, so that keeps more bits. */
-static tn_format rounded_format(tine_quantize quantize, tn_role role, int64_t columns) {
+static tn_format rounded_format(tine_quantize quantize, tn_role role, int32_t columns) {
     const bool is_head = role == TN_ROLE_HEAD || role == TN_ROLE_TIED;
     const bool taken =
         is_head || role == TN_ROLE_MATRIX || role == TN_ROLE_EXPERT || role == TN_ROLE_TABLE;
@@ -136,8 +126,34 @@ static tn_format rounded_format(tine_quantize quantize, tn_role role, int64_t co
     return TN_QUANTISED(codes, TN_SCALES_F16, TN_SHIFT_NONE, 32);
 }
 
-static tn_format seeded_format(const tn_loader *loader, tn_role role) {
-    return loader->mxfp4 && role == TN_ROLE_EXPERT ? TN_MXFP4 : loader->format;
+static tn_format seeded_format(const tn_loader *loader, tn_name name, tn_role role,
+                               int32_t columns) {
+    if (tn_str_ends_with(tn_str_of(name.text), tn_str_of(".weight"))) {
+        *strrchr(name.text, '.') = '\0';
+    }
+    return tn_scheme_format(&loader->scheme, (tn_module){name.text, role, columns, loader->format});
+}
+
+/* Fills in where the part is stored. */
+static tine_status locate(tn_weight_part *part, tn_loader *loader, tn_name whole, tn_sizes sizes,
+                          tn_role role, bool transposed) {
+    tine_error *failure = &loader->builder.failure;
+    tn_tensor *tensor = find(loader, whole);
+    if (!tensor) {
+        return TN_FAIL(failure, TINE_BAD_FILE, "%s: tensor %s is missing from the checkpoint",
+                       loader->checkpoint->folder, whole.text);
+    }
+    tensor->accounted_for = true;
+    if (transposed && !tensor->source) {
+        int64_t *last = &sizes.of[rank_of(sizes) - 1];
+        part->transposed_rows = (int32_t)last[-1];
+        last[-1] = *last;
+        *last = part->transposed_rows;
+    }
+    part->data = tensor->bytes.data;
+    part->format = tensor->format;
+    part->source = tensor->source;
+    return check_tensor(tensor, sizes, role, failure);
 }
 
 static tn_weight_part claim(tn_loader *loader, tn_name whole, tn_sizes sizes, tn_role role,
@@ -146,30 +162,20 @@ static tn_weight_part claim(tn_loader *loader, tn_name whole, tn_sizes sizes, tn
     if (tn_builder_failed(&loader->builder)) {
         return (tn_weight_part){0};
     }
-    const int32_t last = rank_of(sizes) - 1;
-    const int64_t columns = role == TN_ROLE_VECTOR ? 1 : sizes.of[last];
+    const int32_t columns = role == TN_ROLE_VECTOR ? 1 : (int32_t)sizes.of[rank_of(sizes) - 1];
     tn_weight_part part = {.rows = (int32_t)(count_of(sizes) / columns),
                            .rounded = rounded_format(loader->quantize, role, columns)};
     if (loader->seeded) {
-        part.format = seeded_format(loader, role);
-        return part;
-    }
-    tn_tensor *tensor = find(loader, whole);
-    if (!tensor) {
-        tn_error_set(failure, TINE_BAD_FILE, "%s: tensor %s is missing from the safetensors files",
-                     loader->checkpoint->folder, whole.text);
+        part.format = seeded_format(loader, whole, role, columns);
+    } else if (locate(&part, loader, whole, sizes, role, transposed) != TINE_OK) {
         return (tn_weight_part){0};
     }
-    tensor->accounted_for = true;
-    if (transposed && !tensor->source) {
-        part.transposed_rows = (int32_t)sizes.of[last - 1];
-        sizes.of[last - 1] = columns;
-        sizes.of[last] = part.transposed_rows;
+    if (loader->quantize != TINE_QUANTIZE_NONE && tn_is_quantised(part.format)) {
+        tn_error_set(failure, TINE_INVALID_ARGUMENT,
+                     "quantize is for float checkpoints, but tensor %s is already %s", whole.text,
+                     tn_format_name(part.format).text);
     }
-    part.data = tensor->bytes.data;
-    part.format = tensor->format;
-    part.source = tensor->source;
-    return check_tensor(tensor, sizes, role, failure) == TINE_OK ? part : (tn_weight_part){0};
+    return part;
 }
 
 tn_weight_part tn_claim(tn_loader *loader, const char *name, tn_sizes sizes, tn_role role) {

@@ -21,8 +21,8 @@ typedef struct tn_loader {
     tn_builder builder;
     tn_checkpoint *checkpoint;
     tn_fields config;
+    tn_scheme scheme;
     bool wrapped;     /* inside a multimodal model */
-    bool mxfp4;       /* the config says that experts are packed */
     bool seeded;      /* make weights up rather than bind them */
     tn_format format; /* of seeded weights */
     tine_quantize quantize;

@@ -1,0 +1,92 @@
+/* Picks the container that a config names. */
+#include "checkpoint/scheme.h"
+
+#include "checkpoint/import/importer.h"
+
+static const tn_container *const containers[] = {
+    &tn_awq_container,      &tn_gptq_container,         &tn_compressed_container, &tn_fp8_container,
+    &tn_modelopt_container, &tn_bitsandbytes_container, &tn_mxfp4_container,
+};
+
+static const tn_container *container_of(const tn_fields *config, const char *key) {
+    const tn_fields fields = tn_field_object(config, key);
+    const char *unnamed = tn_field_is_set(&fields, "quant_algo") ? "modelopt" : NULL;
+    if (!unnamed && !tn_field_is_set(&fields, "quant_method") && tn_field_is_set(&fields, "bits")) {
+        return &tn_mlx_container;
+    }
+    const char *method = tn_field_string(&fields, "quant_method", unnamed);
+    for (size_t i = 0; i < TN_COUNT(containers); i++) {
+        if (strcmp(method, containers[i]->method) == 0) {
+            return containers[i];
+        }
+    }
+    tn_field_fail(config, TINE_UNSUPPORTED, key,
+                  "\"%.100s\" is not supported; those that are: MLX's, awq, gptq, "
+                  "compressed-tensors, fp8, modelopt, bitsandbytes and mxfp4",
+                  method);
+    return NULL;
+}
+
+static tn_scheme scheme_in_config(const tn_checkpoint *checkpoint, tine_error *failure) {
+    /* MLX's key comes first, since it may leave behind that of the model which it converted. */
+    static const char *const keys[] = {"quantization", "quantization_config", "compression_config"};
+    const tn_fields configs[] = {tn_checkpoint_fields(checkpoint, failure),
+                                 tn_checkpoint_text_fields(checkpoint, failure)};
+    for (const tn_fields *config = configs; config < configs + TN_COUNT(configs); config++) {
+        for (size_t i = 0; i < TN_COUNT(keys); i++) {
+            if (tn_field_is_set(config, keys[i])) {
+                return (tn_scheme){container_of(config, keys[i]),
+                                   .fields = tn_field_object(config, keys[i])};
+            }
+        }
+    }
+    return (tn_scheme){.fields.failure = failure};
+}
+
+static tine_status read_side_file(tn_scheme *out, tn_checkpoint *checkpoint, tine_error *failure) {
+    tn_path path;
+    TN_TRY(tn_path_join(&path, checkpoint->folder, "hf_quant_config.json", failure));
+    if (!tn_path_exists(path.text)) {
+        return TINE_OK;
+    }
+    tn_fields side = {.file = tn_arena_copy(&checkpoint->arena, path.text, strlen(path.text)),
+                      .failure = failure};
+    if (!side.file) {
+        return TN_FAIL_MEMORY(failure);
+    }
+    TN_TRY(tn_json_load(&side.object, &checkpoint->arena, path.text, failure));
+    const bool nested = tn_field_is_set(&side, "quantization");
+    *out = (tn_scheme){&tn_modelopt_container,
+                       .fields = nested ? tn_field_object(&side, "quantization") : side};
+    return TINE_OK;
+}
+
+tn_scheme tn_scheme_read(tn_checkpoint *checkpoint, tine_error *failure) {
+    tn_scheme scheme = scheme_in_config(checkpoint, failure);
+    if (!scheme.container && checkpoint->folder && failure->status == TINE_OK) {
+        read_side_file(&scheme, checkpoint, failure);
+    }
+    if (scheme.container && scheme.container->check) {
+        scheme.container->check(&scheme.fields);
+    }
+    scheme.is_mxfp4 = scheme.container == &tn_mxfp4_container;
+    return scheme;
+}
+
+void tn_scheme_import(const tn_scheme *scheme, tn_tensors *tensors) {
+    tine_error *failure = scheme->fields.failure;
+    if (scheme->container && failure->status == TINE_OK) {
+        tn_import_all(tensors, scheme->container, &scheme->fields);
+    }
+    if (failure->status == TINE_OK) {
+        tn_undo_mlx_conventions(tensors, failure);
+    }
+}
+
+tn_format tn_scheme_format(const tn_scheme *scheme, tn_module module) {
+    const bool possible =
+        scheme->container && module.role != TN_ROLE_VECTOR && module.columns % TN_CODE_BLOCK == 0;
+    const tn_format format =
+        possible ? scheme->container->format(&scheme->fields, &module) : TN_NO_FORMAT;
+    return format == TN_NO_FORMAT ? module.floats : format;
+}
