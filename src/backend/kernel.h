@@ -111,7 +111,14 @@ typedef struct tn_kernel {
     /* Begins that setup in the background, for a choice that a profile holds, so that it passes
      * while the weights load. It is called before `prepare`, maybe many times. May be NULL. */
     void (*warm)(void *device, const tn_choice *choice);
+    /* Whether the choice rounds its input to 8 bits: each TN_CODE_BLOCK columns to the nearest
+     * multiples of their greatest size over 127. NULL: it never does. */
+    bool (*quantises_input)(const tn_choice *choice);
 } tn_kernel;
+
+static inline bool tn_quantises_input(const tn_choice *choice) {
+    return choice->kernel->quantises_input && choice->kernel->quantises_input(choice);
+}
 
 /* The choices for every op of a program at one shape, so that a step looks nothing up. */
 typedef struct tn_plan {
