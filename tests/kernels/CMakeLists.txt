@@ -1,7 +1,7 @@
 add_library(kernel_compare OBJECT compare.c seeded.c)
 target_link_libraries(kernel_compare PRIVATE tine_test_support PkgConfig::CMOCKA)
 tine_add_device_test(test_kernels DEVICES cpu cuda
-  SOURCES test_kernels.c attention.c delta.c experts.c linear.c rows.c)
+  SOURCES test_kernels.c attention.c delta.c experts.c formats.c linear.c rows.c sources.c twin.c)
 tine_add_device_test(test_sampling DEVICES ref cpu cuda SOURCES test_sampling.c)
 target_link_libraries(test_kernels PRIVATE kernel_compare)
 target_link_libraries(test_sampling PRIVATE kernel_compare)

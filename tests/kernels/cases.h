@@ -3,6 +3,8 @@
 #define TN_TESTS_KERNELS_CASES_H
 
 #include "kernels/compare.h"
+#include "kernels/formats.h"
+#include "kernels/sources.h"
 #include "support/unit.h"
 
 /* bfloat16 rounds by up to 2^-9, and a value here is rounded a handful of times. */
@@ -19,6 +21,7 @@ static inline tine_device device_of(void **state) {
 
 /* rows.c */
 void embeds_exactly(void **state);
+void embeds_from_quantised_tables(void **state);
 void merges_in_each_form(void **state);
 void gates_in_each_form(void **state);
 
@@ -28,6 +31,13 @@ void multiplies_at_aligned_sizes(void **state);
 void multiplies_long_rows(void **state);
 void makes_logits_from_a_tied_table(void **state);
 void makes_scores(void **state);
+void multiplies_in_every_quantised_format(void **state);
+void multiplies_quantised_in_every_row_bucket(void **state);
+void makes_logits_from_a_quantised_table(void **state);
+void multiplies_by_unlike_parts(void **state);
+
+/* twin.c */
+void matches_a_twin_that_quantises_alike(void **state);
 
 /* attention.c */
 void attends_in_mixed_steps(void **state);
@@ -44,6 +54,8 @@ void mixes_experts_at_aligned_sizes(void **state);
 void routes_among_many_experts(void **state);
 void mixes_experts_in_every_row_bucket(void **state);
 void routes_past_nan_scores(void **state);
+void mixes_quantised_experts(void **state);
+void mixes_experts_with_orders(void **state);
 
 /* delta.c */
 void recurs_in_mixed_steps(void **state);

@@ -113,16 +113,19 @@ typedef struct forcing {
     tn_op_kind op;
     int turn;
     int most_candidates;
+    bool quantises;
     char chosen[600];
 } forcing;
 
 static int force(const tn_choice *candidates, int count, int estimated, void *user) {
     forcing *forced = user;
     if (candidates->problem.op != (int32_t)forced->op) {
+        forced->quantises |= tn_quantises_input(&candidates[estimated]);
         return estimated;
     }
     forced->most_candidates = TN_MAX(forced->most_candidates, count);
     const tn_choice *choice = &candidates[forced->turn % count];
+    forced->quantises |= tn_quantises_input(choice);
     const int32_t *parameter = choice->config.parameter;
     const size_t used = strlen(forced->chosen);
     snprintf(forced->chosen + used, sizeof forced->chosen - used, " %d:%s(%d,%d,%d,%d)",
@@ -144,7 +147,8 @@ typedef struct expectation {
 } expectation;
 
 /* Prints a line on each step that has rows beyond the tolerance, and returns how many do. */
-static int report_steps(const expectation *expect, const float *expected, const kernel_case *test) {
+static int report_steps(const expectation *expect, const float *expected, const kernel_case *test,
+                        double tolerance) {
     int failures = 0;
     for (size_t first = 0, row = 0; first < expect->rows; first = row) {
         const int step = expect->origins[first].step;
@@ -157,7 +161,7 @@ static int report_steps(const expectation *expect, const float *expected, const 
             size_t column = 0;
             const double distance =
                 row_distance(&column, expect->actual + at, expected + at, expect->width);
-            if (distance > test->tolerance && !(test->has_nans && isnan(expected[at]))) {
+            if (distance > tolerance && !(test->has_nans && isnan(expected[at]))) {
                 first_wrong = wrong++ == 0 ? row : first_wrong;
                 worst_at = distance > worst ? at + column : worst_at;
                 worst = fmax(worst, distance);
@@ -193,13 +197,16 @@ static int compare_target(tine_device device, const char *target, const expectat
     forcing forced = {.op = test->op, .most_candidates = 1};
     for (; forced.turn < forced.most_candidates; forced.turn++) {
         forced.chosen[0] = '\0';
+        forced.quantises = false;
         tn_engine_set_chooser(&rig.engine, (tn_chooser){force, .user = &forced});
         const int input = forced.turn % 2;
         play(expect->actual, expect->origins, &rig, test->script, input);
         play(expect->repeated, expect->origins, &rig, test->script, input);
         const bool repeats = memcmp((void *)expect->actual, (void *)expect->repeated,
                                     expect->rows * expect->width * sizeof(float)) == 0;
-        const int wrong_steps = report_steps(expect, expect->expected[input], test);
+        const int wrong_steps =
+            report_steps(expect, expect->expected[input], test,
+                         forced.quantises ? QUANTISING_TOLERANCE : test->tolerance);
         if (wrong_steps > 0 || !repeats) {
             printf("FAILED %s on %s: off in the %d steps above%s; rows:kernel were%s\n", test->name,
                    target ? target : "the best target", wrong_steps,

@@ -12,6 +12,10 @@ typedef struct script_step {
     int32_t back_to[SCRIPT_SEQUENCES]; /* if not 0, it first goes back to this multiple of 64 */
 } script_step;
 
+/* Takes the place of a case's tolerance in a run whose kernels round their inputs to 8 bits, which
+ * is off by 1/254 of a block's greatest number. twin.c holds those to a far closer bound. */
+#define QUANTISING_TOLERANCE 0.04
+
 typedef struct kernel_case {
     const char *name;
     tn_op_kind op; /* whose candidates are forced */

@@ -27,6 +27,8 @@ typedef struct experts_case {
     bool scales;
     bool residual;
     bool per_output;
+    const tn_format *down_format; /* if it is not `format` */
+    bool ordered;
 } experts_case;
 
 static float score_of(const experts_case *test, int32_t token, int32_t expert) {
@@ -54,6 +56,25 @@ static int32_t look_up_scores(tn_builder *builder, float *table, const experts_c
     return tn_build_embed(builder, tn_embed_of(tn_build_weight(builder, weight)));
 }
 
+enum {
+    MOST_ORDERED_EXPERTS = 8,
+};
+
+/* With orders, each expert has its own, and the first has none. */
+static int32_t matrices(tn_builder *builder, const experts_case *test, int32_t rows,
+                        int32_t columns, tn_format format) {
+    const int32_t count = test->routed + test->shared;
+    if (!test->ordered) {
+        return seeded_matrix(builder, count * rows, columns, format);
+    }
+    require(count <= MOST_ORDERED_EXPERTS);
+    part_case parts[MOST_ORDERED_EXPERTS + 1] = {{0}};
+    for (int32_t expert = 0; expert < count; expert++) {
+        parts[expert] = (part_case){format, rows, expert};
+    }
+    return matrix_of_parts(builder, parts, columns);
+}
+
 static int check_experts(tine_device device, const experts_case *test, const script_step *script) {
     const int32_t count = test->routed + test->shared;
     /* A back end drops a weight's pages once it has read them, which only a shared map outlives. */
@@ -79,8 +100,9 @@ static int check_experts(tine_device device, const experts_case *test, const scr
                           .residual = residual};
     experts.scales = test->scales ? seeded_vector(&builder, test->routed, 1, 0.5f) : TN_NONE;
     experts.norm = seeded_norm(&builder, TN_NORM_RMS, test->width, TN_BF16);
-    experts.up = seeded_matrix(&builder, count * 2 * test->inner, test->width, test->format);
-    experts.down = seeded_matrix(&builder, count * test->width, test->inner, test->format);
+    experts.up = matrices(&builder, test, 2 * test->inner, test->width, test->format);
+    experts.down = matrices(&builder, test, test->width, test->inner,
+                            test->down_format ? *test->down_format : test->format);
     experts.up_bias =
         test->bias ? seeded_bias(&builder, count * 2 * test->inner, TN_BF16) : TN_NONE;
     experts.down_bias = test->bias ? seeded_bias(&builder, count * test->width, TN_BF16) : TN_NONE;
@@ -165,6 +187,42 @@ void routes_past_nan_scores(void **state) {
     static const experts_case cases[] = {
         {"NaN scores", TN_BF16, 64, 32, 6, 3, TN_ACTIVATION_SILU, BROKEN, .shared = true},
         {"many NaN scores", TN_BF16, 24, 16, 130, 8, TN_ACTIVATION_SILU, BROKEN, .scales = true},
+    };
+    check_cases(state, cases, TN_COUNT(cases), few_rows);
+}
+
+/* Each format goes up, with the next one going down. */
+void mixes_quantised_experts(void **state) {
+    static const script_step script[] = {{{1}}, {{1, 1, 1}}, {{17}}, {{0}}};
+    static const tn_format floats = TN_BF16;
+    static const tn_format codes = Q6_K;
+    static const experts_case cases[] = {
+        {"floats down", Q4_K, 288, 37, 5, 2, TN_ACTIVATION_SILU, .down_format = &floats},
+        {"floats up", TN_F16, 51, 288, 5, 2, TN_ACTIVATION_SILU, .down_format = &codes},
+    };
+    check_cases(state, cases, TN_COUNT(cases), few_rows);
+    int failures = 0;
+    for (const format_case *each = quantised_formats; each->width > 0; each++) {
+        const tn_format_text name = tn_format_name(each->format);
+        const bool odd = (each - quantised_formats) % 2;
+        const experts_case test = {name.text,
+                                   each->format,
+                                   odd ? 96 : 64,
+                                   odd ? 32 : 64,
+                                   4,
+                                   2,
+                                   TN_ACTIVATION_SILU,
+                                   .bias = odd,
+                                   .down_format =
+                                       &(each[1].width > 0 ? each + 1 : quantised_formats)->format};
+        failures += check_experts(device_of(state), &test, script);
+    }
+    assert_int_equal(failures, 0);
+}
+
+void mixes_experts_with_orders(void **state) {
+    static const experts_case cases[] = {
+        {"orders", GPTQ4, 160, 96, 5, 2, TN_ACTIVATION_SILU, .shared = true, .ordered = true},
     };
     check_cases(state, cases, TN_COUNT(cases), few_rows);
 }

@@ -91,21 +91,27 @@ void multiplies_long_rows(void **state) {
     assert_int_equal(failures, 0);
 }
 
+static int check_head(tine_device device, tn_format format, int32_t width,
+                      const script_step *script) {
+    tn_builder builder = {0};
+    const int32_t table = seeded_matrix(&builder, 307, width, format);
+    const int32_t stream = tn_build_embed(&builder, tn_embed_of(table));
+    tn_linear head = tn_linear_of(table, TN_NONE);
+    head.norm = seeded_norm(&builder, TN_NORM_RMS, width, format);
+    head.gathers = true;
+    head.activation = format == TN_F32 ? TN_ACTIVATION_NONE : TN_ACTIVATION_SOFT_CAP;
+    head.limit = BINDING_LIMIT;
+    tn_build_head(&builder, stream, head);
+    const tn_format_text name = tn_format_name(format);
+    return compare_with_ref(device, &builder,
+                            &(kernel_case){name.text, TN_OP_LINEAR, script, ROUNDING_TOLERANCE});
+}
+
 void makes_logits_from_a_tied_table(void **state) {
-    const kernel_case test = {"head", TN_OP_LINEAR, every_row_bucket, ROUNDING_TOLERANCE};
     int failures = 0;
-    for (int format = 0; format < TN_FLOAT_FORMAT_COUNT; format++) {
-        const int32_t width = format == TN_F16 ? 61 : 128;
-        tn_builder builder = {0};
-        const int32_t table = seeded_matrix(&builder, 307, width, (tn_format)format);
-        const int32_t stream = tn_build_embed(&builder, tn_embed_of(table));
-        tn_linear head = tn_linear_of(table, TN_NONE);
-        head.norm = seeded_norm(&builder, TN_NORM_RMS, width, (tn_format)format);
-        head.gathers = true;
-        head.activation = format == TN_F32 ? TN_ACTIVATION_NONE : TN_ACTIVATION_SOFT_CAP;
-        head.limit = BINDING_LIMIT;
-        tn_build_head(&builder, stream, head);
-        failures += compare_with_ref(device_of(state), &builder, &test);
+    for (tn_format format = 0; format < TN_FLOAT_FORMAT_COUNT; format++) {
+        failures +=
+            check_head(device_of(state), format, format == TN_F16 ? 61 : 128, every_row_bucket);
     }
     assert_int_equal(failures, 0);
 }
@@ -121,6 +127,90 @@ void makes_scores(void **state) {
         tn_build_scores(&builder, stream,
                         normed_linear(&builder, TN_NORM_RMS, 128, counts[i], TN_BF16, i == 0));
         failures += compare_with_ref(device_of(state), &builder, &test);
+    }
+    assert_int_equal(failures, 0);
+}
+
+/* Plain at an odd height, and gated then back onto the residual. */
+void multiplies_in_every_quantised_format(void **state) {
+    static const script_step script[] = {{{1}}, {{1, 1, 1}}, {{19}}, {{0}}};
+    int failures = 0;
+    for (const format_case *each = quantised_formats; each->width > 0; each++) {
+        const tn_format_text name = tn_format_name(each->format);
+        const bool odd = (each - quantised_formats) % 2;
+        const linear_case cases[] = {
+            {name.text, each->format, each->width, 53, TN_NORM_RMS, .bias = odd, .gathers = !odd},
+            {name.text, each->format, odd ? 96 : 128, odd ? 160 : 64, TN_NORM_RMS,
+             TN_ACTIVATION_SILU, .gated = true, .bias = !odd, .back = true, .gathers = odd},
+        };
+        for (size_t i = 0; i < TN_COUNT(cases); i++) {
+            failures += check_linear(device_of(state), &cases[i], script);
+        }
+    }
+    assert_int_equal(failures, 0);
+}
+
+void multiplies_quantised_in_every_row_bucket(void **state) {
+    static const linear_case cases[] = {
+        {"buckets, Q4_K", Q4_K, 256, 64, TN_NORM_RMS, TN_ACTIVATION_SILU, true, .back = true},
+        {"buckets, Q8_0", Q8_0, 96, 77, TN_NORM_LAYER, TN_ACTIVATION_GELU, .bias = true},
+        {"buckets, NVFP4", NVFP4, 64, 45, TN_NORM_RMS, TN_ACTIVATION_CLAMPED_SILU, true, true},
+        {"buckets, FP8", FP8, 128, 128, TN_NORM_NONE, .back = true, .gathers = true},
+    };
+    int failures = 0;
+    for (size_t i = 0; i < TN_COUNT(cases); i++) {
+        failures += check_linear(device_of(state), &cases[i], every_row_bucket);
+    }
+    assert_int_equal(failures, 0);
+}
+
+void makes_logits_from_a_quantised_table(void **state) {
+    static const format_case cases[] = {{Q6_K, 288}, {Q8_0, 128}, {MLX4, 96}, {FP8, 32}};
+    int failures = 0;
+    for (size_t i = 0; i < TN_COUNT(cases); i++) {
+        failures += check_head(device_of(state), cases[i].format, cases[i].width, few_rows);
+    }
+    assert_int_equal(failures, 0);
+}
+
+typedef struct parts_case {
+    const char *name;
+    int32_t width;
+    part_case parts[4];
+    int32_t ops; /* that the builder must make of them */
+    bool gated;
+    bool bias;
+    bool residual;
+} parts_case;
+
+static int check_parts(tine_device device, const parts_case *test) {
+    tn_builder builder = {0};
+    const int32_t stream = embed_tokens(&builder, test->width, TN_F32);
+    tn_linear linear = tn_linear_of(matrix_of_parts(&builder, test->parts, test->width),
+                                    test->bias ? bias_of_parts(&builder, test->parts) : TN_NONE);
+    linear.norm = seeded_norm(&builder, TN_NORM_RMS, test->width, TN_BF16);
+    linear.gated = test->gated;
+    linear.activation = test->gated ? TN_ACTIVATION_SILU : TN_ACTIVATION_NONE;
+    linear.residual = test->residual ? stream : TN_NONE;
+    tn_build_linear(&builder, stream, linear);
+    assert_int_equal(builder.program.op_count, 1 + test->ops);
+    return compare_with_ref(device, &builder,
+                            &(kernel_case){test->name, TN_OP_LINEAR, few_rows, ROUNDING_TOLERANCE});
+}
+
+void multiplies_by_unlike_parts(void **state) {
+    static const parts_case cases[] = {
+        {"two formats", 256, {{Q4_K, 128}, {Q4_K, 64}, {Q6_K, 64}}, 2},
+        {"floats between", 96, {{Q8_0, 40}, {TN_BF16, 24}, {MLX4, 13}}, 3, .bias = true},
+        {"floats last", 64, {{FP8, 8}, {TN_F32, 35}}, 2},
+        {"unlike gate and up", 64, {{Q8_0, 48}, {Q4_K, 48}}, 3, .gated = true},
+        {"an order", 288, {{GPTQ4, 288, 1}}, 1, .residual = true},
+        {"an order, gated", 128, {{GPTQ4, 45, 1}, {GPTQ4, 45, 1}}, 1, true, true},
+        {"three orders", 160, {{GPTQ4, 64, 1}, {GPTQ4, 16}, {GPTQ4, 24, 2}}, 3, .bias = true},
+    };
+    int failures = 0;
+    for (size_t i = 0; i < TN_COUNT(cases); i++) {
+        failures += check_parts(device_of(state), &cases[i]);
     }
     assert_int_equal(failures, 0);
 }

@@ -19,6 +19,20 @@ void embeds_exactly(void **state) {
     assert_int_equal(failures, 0);
 }
 
+void embeds_from_quantised_tables(void **state) {
+    int failures = 0;
+    for (const format_case *each = quantised_formats; each->width > 0; each++) {
+        tn_builder builder = {0};
+        tn_embed embed = tn_embed_of(seeded_table(&builder, VOCABULARY, each->width, each->format));
+        embed.scale = each->width % 64 ? 1 : 7.3f;
+        tn_build_embed(&builder, embed);
+        const tn_format_text name = tn_format_name(each->format);
+        failures += compare_with_ref(device_of(state), &builder,
+                                     &(kernel_case){name.text, TN_OP_EMBED, script, 1e-6});
+    }
+    assert_int_equal(failures, 0);
+}
+
 enum {
     SOURCE_WIDTH = 24,
 };

@@ -4,14 +4,20 @@
 #include <math.h>
 
 static int32_t seeded(tn_builder *builder, tn_weight weight, float center, float reach) {
+    if (weight.columns == 1 && tn_is_quantised(weight.format)) {
+        weight.format = TN_BF16; /* the norms and biases of quantised matrices */
+    }
     weight.seeded = (tn_seeded){tn_random(7, builder->program.weight_count), center, reach};
     return tn_build_weight(builder, weight);
 }
 
+float product_reach(int32_t columns) {
+    return exp2f(roundf(log2f(sqrtf(3.0f / (float)columns))));
+}
+
 int32_t seeded_matrix(tn_builder *builder, int32_t rows, int32_t columns, tn_format format) {
-    const float reach = exp2f(roundf(log2f(sqrtf(3.0f / (float)columns))));
     return seeded(builder, (tn_weight){.rows = rows, .columns = columns, .format = format}, 0,
-                  reach);
+                  product_reach(columns));
 }
 
 int32_t seeded_table(tn_builder *builder, int32_t rows, int32_t columns, tn_format format) {

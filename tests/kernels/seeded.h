@@ -7,6 +7,7 @@
 #define VOCABULARY 211
 
 /* Weights that keep a product's output near the size of its input. */
+float product_reach(int32_t columns);
 int32_t seeded_matrix(tn_builder *builder, int32_t rows, int32_t columns, tn_format format);
 int32_t seeded_table(tn_builder *builder, int32_t rows, int32_t columns, tn_format format);
 int32_t seeded_bias(tn_builder *builder, int32_t length, tn_format format);
