@@ -49,19 +49,18 @@ static double fastest_rate(trial *work, int32_t tasks, tn_task_fn run) {
     return best;
 }
 
-/* The fastest product of the format that holds most of the matrices' bytes. */
+/* The fastest product that any matrix has, so that no step beats the limit. */
 static const tn_cpu_product *main_product(const tn_cpu_device *device) {
-    size_t bytes[TN_FLOAT_FORMAT_COUNT] = {0};
-    tn_format most = TN_F32;
+    const tn_cpu_product *fastest = tn_cpu_product_of(device, TN_F32, TN_CPU_WIDENED);
     for (int32_t i = 0; i < device->program->weight_count; i++) {
         const tn_weight *weight = &device->program->weights[i];
         if (weight->uses & (TN_USE_MATRIX | TN_USE_EXPERTS)) {
-            bytes[weight->format] += tn_weight_bytes(weight);
-            most = bytes[weight->format] > bytes[most] ? weight->format : most;
+            const tn_cpu_product *own =
+                tn_cpu_nearest_product(device, weight->format, TN_CPU_NATIVE);
+            fastest = own->multiply_adds_a_cycle > fastest->multiply_adds_a_cycle ? own : fastest;
         }
     }
-    const tn_cpu_product *products = device->routines->layouts[most]->products;
-    return &products[products[TN_CPU_NATIVE].word_columns > 0 ? TN_CPU_NATIVE : TN_CPU_WIDENED];
+    return fastest;
 }
 
 tine_status tn_cpu_measure_ceilings(tn_ceilings *out, void *state, tine_error *error) {

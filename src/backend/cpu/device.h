@@ -3,7 +3,7 @@
 #define TN_CPU_DEVICE_H
 
 #include "backend/backend.h"
-#include "backend/cpu/routines.h"
+#include "backend/cpu/coded.h"
 #include "backend/host_sampler.h"
 #include "base/threads.h"
 
@@ -29,6 +29,7 @@ typedef struct tn_cpu_slice {
 typedef struct tn_cpu_device {
     const char *target;
     const tn_cpu_routines *routines;
+    const tn_cpu_coded_routines *coded;
     const tn_listener *listener;
     tn_pool *pool;
     int32_t threads;
@@ -90,6 +91,24 @@ tine_status tn_cpu_run_trial(double *seconds, void *state, const tn_trial *trial
 /* What a page's tokens take, if each keeps `kv_width` numbers. */
 static inline size_t tn_cpu_page_bytes(int32_t kv_width) {
     return (size_t)kv_width * TN_CPU_PAGE_TOKENS * sizeof(uint16_t);
+}
+
+/* NULL if the format has none of that kind. */
+static inline const tn_cpu_product *tn_cpu_product_of(const tn_cpu_device *device, tn_format format,
+                                                      tn_cpu_product_kind kind) {
+    if (tn_is_quantised(format)) {
+        const bool exists = kind == TN_CPU_WIDENED || tn_cpu_has_quads(format);
+        return exists ? &device->coded->products[kind] : NULL;
+    }
+    const tn_cpu_product *product = &device->routines->layouts[format]->products[kind];
+    return product->word_columns > 0 ? product : NULL;
+}
+
+/* The product of that kind, or else the widened one. */
+static inline const tn_cpu_product *
+tn_cpu_nearest_product(const tn_cpu_device *device, tn_format format, tn_cpu_product_kind kind) {
+    const tn_cpu_product *product = tn_cpu_product_of(device, format, kind);
+    return product ? product : tn_cpu_product_of(device, format, TN_CPU_WIDENED);
 }
 
 /* An estimate for one core. Arithmetic and reading overlap in part, and more so with prefetches. */

@@ -38,7 +38,8 @@ typedef struct experts_job {
     const tn_cpu_device *device;
     const tn_op *op;
     const tn_problem *problem;
-    const tn_cpu_product *product;
+    const tn_cpu_product *up_product;
+    const tn_cpu_product *down_product;
     tn_cpu_routing routing;
     workspace *workspaces; /* by thread */
     /* These are by place. */
@@ -53,11 +54,12 @@ typedef struct experts_job {
 typedef struct pass {
     const experts_job *job;
     const tn_cpu_weight *weight;
+    const tn_cpu_product *product;
     const float *input;
     const int32_t *input_rows; /* by place, or NULL if the input is */
     int32_t columns;
-    tn_cpu_norm norm;
-    float *gathered; /* the input as row groups, or NULL if each task gathers its own */
+    tn_cpu_prologue prologue; /* of expert 0 */
+    float *gathered;          /* the input as row groups, or NULL if each task gathers its own */
     tn_cpu_band_part part;
     bool multiplies; /* a pass that does not also finish leaves its sums in the job's */
     bool finishes;
@@ -72,21 +74,31 @@ static bool is_fused(const tn_choice *choice) {
     return scheme_of(choice) != SORTED_APART && choice->config.parameter[PRODUCTS] != 2;
 }
 
-static const tn_cpu_product *product_of(const tn_cpu_device *device, const tn_choice *choice) {
-    const tn_cpu_layout *layout = device->routines->layouts[choice->problem.format];
-    return &layout->products[choice->config.parameter[NATIVE]];
+static const tn_cpu_product *product_of(const tn_cpu_device *device, const tn_choice *choice,
+                                        tn_format format) {
+    return tn_cpu_nearest_product(device, format, choice->config.parameter[NATIVE]);
+}
+
+static bool quantises_input(const tn_choice *choice) {
+    return choice->config.parameter[NATIVE] == TN_CPU_NATIVE &&
+           (tn_cpu_has_quads(choice->problem.format) ||
+            tn_cpu_has_quads(choice->problem.down_format));
 }
 
 static tn_cpu_groups groups_of(const pass *work, tn_cpu_tile piece, const workspace *own) {
     const experts_job *job = work->job;
-    const size_t words = tn_cpu_row_words(job->product, work->columns);
-    return tn_cpu_groups_of(job->device, job->product,
+    const size_t words = tn_cpu_row_words(work->product, work->columns);
+    return tn_cpu_groups_of(job->device, work->product, work->weight->format,
                             work->gathered ? work->gathered + piece.first * words : own->words,
                             piece.count, work->columns);
 }
 
 static void gather(const pass *work, tn_cpu_tile piece, const workspace *own) {
     const tn_cpu_groups groups = groups_of(work, piece, own);
+    tn_cpu_prologue prologue = work->prologue;
+    if (prologue.order) {
+        prologue.order += (size_t)piece.expert * work->columns;
+    }
     for (int32_t group = 0; group < groups.count; group++) {
         const int32_t first = tn_cpu_group_start(&groups, group);
         const int32_t end = tn_cpu_group_start(&groups, group + 1);
@@ -94,7 +106,7 @@ static void gather(const pass *work, tn_cpu_tile piece, const workspace *own) {
             const int32_t place = piece.first + row;
             const size_t source = work->input_rows ? work->input_rows[place] : place;
             tn_cpu_encode_row(&groups, first, end, row, work->input + source * work->columns,
-                              &work->norm, own->padded);
+                              &prologue, own->padded);
         }
     }
 }
@@ -112,7 +124,7 @@ static void run_band(const pass *work, tn_cpu_tile piece, const tn_cpu_groups *g
     if (epilogue.bias) {
         epilogue.bias += (size_t)piece.expert * epilogue.width * (epilogue.gated ? 2 : 1);
     }
-    _Alignas(TN_CPU_LINE) float passing[TN_CPU_MAX_GROUP_ROWS * TN_CPU_BAND];
+    _Alignas(TN_CPU_LINE) float passing[TN_CPU_MOST_SUMS];
     for (int32_t group = 0; group < groups->count; group++) {
         const int32_t first = tn_cpu_group_start(groups, group);
         const int32_t end = tn_cpu_group_start(groups, group + 1);
@@ -180,13 +192,16 @@ static void go_up(const experts_job *job, bool fused) {
     pass work = {
         .job = job,
         .weight = &device->weights[experts->up],
+        .product = job->up_product,
         .input = tn_cpu_value(device, job->op->input),
         .input_rows = job->routing.rows,
         .columns = job->problem->in,
-        .norm = tn_cpu_bind_norm(device, &experts->norm),
+        .prologue = {tn_cpu_bind_norm(device, &experts->norm),
+                     tn_cpu_vector(device, experts->up_order)},
         .gathered = job->gathered,
-        .epilogue = {job->inner, job->problem->inner, tn_cpu_vector(device, experts->up_bias),
-                     .activation = experts->activation, .limit = experts->limit, .gated = true},
+        .epilogue = {job->inner, job->problem->inner, job->problem->inner,
+                     tn_cpu_vector(device, experts->up_bias), .activation = experts->activation,
+                     .limit = experts->limit, .gated = true},
     };
     if (work.gathered) {
         tn_pool_run(device->pool, job->routing.tile_count, gather_tile, &work);
@@ -203,9 +218,11 @@ static void go_down(const experts_job *job) {
     const pass work = {
         .job = job,
         .weight = &job->device->weights[experts->down],
+        .product = job->down_product,
         .input = job->inner,
         .columns = job->problem->inner,
-        .epilogue = {job->results, job->problem->out,
+        .prologue.order = tn_cpu_vector(job->device, experts->down_order),
+        .epilogue = {job->results, job->problem->out, job->problem->out,
                      .bias = tn_cpu_vector(job->device, experts->down_bias)},
     };
     run_pass(work, TN_CPU_WHOLE_BAND, true, true);
@@ -243,16 +260,21 @@ static void *carve(carver *from, size_t count, size_t size) {
 static experts_job lay_out(carver *scratch, const tn_cpu_device *device, const tn_choice *choice) {
     const tn_problem *problem = &choice->problem;
     const size_t routes = tn_routes_of(problem);
-    const int32_t widest = TN_MAX(problem->in, problem->inner);
     const size_t piece = scheme_of(choice) == UNSORTED ? 1 : TN_MIN(problem->rows, PIECE_ROUTES);
-    experts_job job = {.device = device, .problem = problem, .product = product_of(device, choice)};
+    const tn_cpu_product *up = product_of(device, choice, problem->format);
+    const tn_cpu_product *down = product_of(device, choice, problem->down_format);
+    const size_t row_words =
+        TN_MAX(tn_cpu_row_words(up, problem->in), tn_cpu_row_words(down, problem->inner));
+    const size_t padded_floats =
+        TN_MAX(tn_cpu_padded_floats(up, problem->in), tn_cpu_padded_floats(down, problem->inner));
+    experts_job job = {device, .problem = problem, .up_product = up, .down_product = down};
     job.routing.routes = carve(scratch, routes, sizeof(tn_cpu_route));
     job.routing.rows = carve(scratch, routes, sizeof(int32_t));
     job.routing.tiles = carve(scratch, routes, sizeof(tn_cpu_tile));
     job.workspaces = carve(scratch, device->threads, sizeof(workspace));
     for (int32_t thread = 0; thread < device->threads; thread++) {
-        float *words = carve(scratch, piece * tn_cpu_row_words(job.product, widest), sizeof(float));
-        float *padded = carve(scratch, tn_cpu_padded_floats(job.product, widest), sizeof(float));
+        float *words = carve(scratch, piece * row_words, sizeof(float));
+        float *padded = carve(scratch, padded_floats, sizeof(float));
         if (job.workspaces) {
             job.workspaces[thread] = (workspace){.words = words, .padded = padded};
         }
@@ -291,17 +313,23 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
 static int configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
                    const tn_problem *problem) {
     const tn_cpu_device *device = state;
-    const bool unsorted = *(const scheme *)kernel->variant == UNSORTED;
+    const scheme own = *(const scheme *)kernel->variant;
+    const bool unsorted = own == UNSORTED;
+    const bool has_halves = !tn_is_quantised(problem->format);
     if (unsorted ? tn_routes_of(problem) > MOST_UNSORTED_ROUTES : problem->rows == 1) {
+        return 0;
+    }
+    if (own == SORTED_APART && !has_halves) {
         return 0;
     }
     int count = 0;
     for (int32_t kind = TN_CPU_PRODUCT_KINDS - 1; kind >= 0; kind--) {
-        if (device->routines->layouts[problem->format]->products[kind].word_columns == 0) {
+        if (!tn_cpu_product_of(device, problem->format, kind) &&
+            !tn_cpu_product_of(device, problem->down_format, kind)) {
             continue;
         }
         out[count++] = (tn_config){{[NATIVE] = kind, [PRODUCTS] = unsorted}};
-        if (unsorted) {
+        if (unsorted && has_halves) {
             out[count++] = (tn_config){{[NATIVE] = kind, [PRODUCTS] = 2}};
         }
     }
@@ -315,10 +343,16 @@ static double fused_seconds(const tn_cpu_device *device, const tn_choice *choice
     const double missed = pow(1 - (double)problem->top_k / problem->experts, problem->rows);
     const double tiles =
         sorted ? fmax(problem->experts * (1 - missed), routes / PIECE_ROUTES) : routes;
-    const size_t weights = 3 * (size_t)problem->in * problem->inner;
-    return tn_cpu_task_seconds(product_of(device, choice), routes * (double)weights,
-                               tiles * (double)tn_format_bytes(problem->format, weights), true) /
-           device->threads;
+    const double multiply_adds = routes * problem->in * problem->inner; /* in each matrix */
+    const double up_bytes =
+        (double)tn_format_bytes(problem->format, problem->in) * 2 * problem->inner;
+    const double down_bytes =
+        (double)tn_format_bytes(problem->down_format, problem->inner) * problem->in;
+    const double up = tn_cpu_task_seconds(product_of(device, choice, problem->format),
+                                          2 * multiply_adds, tiles * up_bytes, true);
+    const double down = tn_cpu_task_seconds(product_of(device, choice, problem->down_format),
+                                            multiply_adds, tiles * down_bytes, true);
+    return (up + down) / device->threads;
 }
 
 /* The kernel that the count of routes calls for is always expected to be the fastest. */
@@ -336,7 +370,7 @@ static double estimate(const void *state, const tn_choice *choice) {
     {                                                                                              \
         .name = (kernel_name), .op = TN_OP_EXPERTS, .variant = &(const scheme){kind},              \
         .configs = configs, .estimate = estimate, .scratch = scratch, .launch = launch,            \
-        __VA_ARGS__                                                                                \
+        .quantises_input = quantises_input, __VA_ARGS__                                            \
     }
 
 const tn_kernel tn_cpu_unsorted_experts_kernel =

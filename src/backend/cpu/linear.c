@@ -17,9 +17,10 @@ enum {
 typedef struct linear_job {
     tn_cpu_groups groups;
     const tn_cpu_weight *weight;
-    tn_cpu_norm norm;
+    tn_cpu_prologue prologue;
     tn_cpu_epilogue epilogue;
     const float *input;
+    int32_t pieces; /* that a group is encoded in */
     int32_t blocks;
     int32_t first_band;
     int32_t bands;
@@ -30,20 +31,28 @@ typedef struct linear_job {
 static const tn_cpu_product *product_for(const tn_cpu_device *device, const tn_kernel *kernel,
                                          const tn_problem *problem) {
     const tn_cpu_product_kind *kind = kernel->variant;
-    return &device->routines->layouts[problem->format]->products[*kind];
+    return tn_cpu_product_of(device, problem->format, *kind);
 }
 
-static void encode_group(void *context, int32_t group, int32_t thread) {
+static bool quantises_input(const tn_choice *choice) {
+    const tn_cpu_product_kind *kind = choice->kernel->variant;
+    return *kind == TN_CPU_NATIVE && tn_is_quantised(choice->problem.format);
+}
+
+static void encode_piece(void *context, int32_t task, int32_t thread) {
     const linear_job *job = context;
+    const int32_t group = task / job->pieces;
     const tn_cpu_groups *groups = &job->groups;
     const int32_t first = tn_cpu_group_start(groups, group);
     const int32_t end = tn_cpu_group_start(groups, group + 1);
     float *padded = job->padded + thread * tn_cpu_padded_floats(groups->product, groups->columns);
     const tn_step_output *gather = job->epilogue.gather;
-    for (int32_t row = first; row < end; row++) {
+    const int32_t stop = first + tn_cpu_cut(end - first, job->pieces, task % job->pieces + 1);
+    for (int32_t row = first + tn_cpu_cut(end - first, job->pieces, task % job->pieces); row < stop;
+         row++) {
         const size_t source = gather ? gather[row].row : row;
         tn_cpu_encode_row(groups, first, end, row, job->input + source * groups->columns,
-                          &job->norm, padded);
+                          &job->prologue, padded);
     }
 }
 
@@ -56,7 +65,7 @@ static void multiply_block(void *context, int32_t task, int32_t thread) {
     const int32_t first_group = tn_cpu_cut(groups->count, job->blocks, block);
     const int32_t passes = tn_cpu_cut(groups->count, job->blocks, block + 1) - first_group;
 
-    _Alignas(TN_CPU_LINE) float sums[TN_CPU_MAX_GROUP_ROWS * TN_CPU_BAND];
+    _Alignas(TN_CPU_LINE) float sums[TN_CPU_MOST_SUMS];
     for (int32_t pass = 0; pass < passes; pass++) {
         const int32_t first = tn_cpu_group_start(groups, first_group + pass);
         const int32_t end = tn_cpu_group_start(groups, first_group + pass + 1);
@@ -92,16 +101,18 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
     const int32_t rows = tn_cpu_rows(device, op);
     float *words = (float *)device->scratch.start;
     linear_job job = {
-        .groups = tn_cpu_groups_of(device, product, words, rows, choice->problem.in),
+        .groups = tn_cpu_groups_of(device, product, choice->problem.format, words, rows,
+                                   choice->problem.in),
         .weight = &device->weights[linear->weight],
-        .norm = tn_cpu_bind_norm(device, &linear->norm),
+        .prologue = {tn_cpu_bind_norm(device, &linear->norm), tn_cpu_vector(device, linear->order)},
         .input = tn_cpu_value(device, op->input),
         .fetches = choice->config.parameter[FETCHES],
         .padded = words + rows * tn_cpu_row_words(product, choice->problem.in),
     };
     job.epilogue = (tn_cpu_epilogue){
-        .output = tn_cpu_value(device, op->output),
+        .output = tn_cpu_value(device, op->output) + linear->first_column,
         .width = choice->problem.out,
+        .stride = device->program->values[op->output].width,
         .bias = tn_cpu_vector(device, linear->bias),
         .residual = tn_cpu_value(device, linear->residual),
         .gather = linear->gathers ? device->step->outputs : NULL,
@@ -110,7 +121,8 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
         .gated = linear->gated,
     };
     job.blocks = TN_DIVIDE_UP(job.groups.count, choice->config.parameter[BLOCK_GROUPS]);
-    tn_pool_run(device->pool, job.groups.count, encode_group, &job);
+    job.pieces = TN_DIVIDE_UP(rows, job.groups.count * device->routines->group_rows);
+    tn_pool_run(device->pool, job.groups.count * job.pieces, encode_piece, &job);
     multiply(device, &job);
     return TINE_OK;
 }
@@ -118,8 +130,8 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
 static size_t scratch(const void *state, const tn_choice *choice) {
     const tn_cpu_device *device = state;
     const tn_cpu_product *product = product_for(device, choice->kernel, &choice->problem);
-    const size_t row_bytes = (size_t)tn_cpu_row_chunks(product, choice->problem.in) * TN_CPU_LINE;
-    return row_bytes * (choice->problem.rows + (size_t)device->threads * product->word_columns);
+    return sizeof(float) * (choice->problem.rows * tn_cpu_row_words(product, choice->problem.in) +
+                            device->threads * tn_cpu_padded_floats(product, choice->problem.in));
 }
 
 static int32_t bands_in(const tn_problem *problem) {
@@ -129,10 +141,10 @@ static int32_t bands_in(const tn_problem *problem) {
 static int configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
                    const tn_problem *problem) {
     const tn_cpu_device *device = state;
-    if (product_for(device, kernel, problem)->word_columns == 0) {
+    if (!product_for(device, kernel, problem)) {
         return 0;
     }
-    const int32_t groups = TN_DIVIDE_UP(problem->rows, device->routines->group_rows);
+    const int32_t groups = TN_DIVIDE_UP(problem->rows, tn_cpu_group_rows(device, problem->format));
     int count = 0;
     out[count++] = (tn_config){{[BLOCK_GROUPS] = groups, [FETCHES] = 1}};
     if (groups <= 2) {
@@ -140,7 +152,8 @@ static int configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_ke
     }
     /* The smallest blocks only make more tasks, where there are too few for the threads. */
     const int32_t smallest = bands_in(problem) < 4 * device->threads ? 2 : 8;
-    for (int32_t block = 32; block >= smallest; block /= 4) {
+    const bool coded = tn_is_quantised(problem->format); /* its groups are larger */
+    for (int32_t block = coded ? 4 : 32; block >= (coded ? 1 : smallest); block /= coded ? 2 : 4) {
         if (block < groups) {
             out[count++] = (tn_config){{[BLOCK_GROUPS] = block, [FETCHES] = 1}};
         }
@@ -152,7 +165,7 @@ static double estimate(const void *state, const tn_choice *choice) {
     const tn_cpu_device *device = state;
     const tn_problem *problem = &choice->problem;
     const tn_cpu_product *product = product_for(device, choice->kernel, problem);
-    const int32_t groups = TN_DIVIDE_UP(problem->rows, device->routines->group_rows);
+    const int32_t groups = TN_DIVIDE_UP(problem->rows, tn_cpu_group_rows(device, problem->format));
     const int32_t blocks = TN_DIVIDE_UP(groups, choice->config.parameter[BLOCK_GROUPS]);
     const int32_t bands = bands_in(problem);
     const double rows = (double)problem->rows / blocks;
@@ -161,7 +174,8 @@ static double estimate(const void *state, const tn_choice *choice) {
 
     double task = tn_cpu_task_seconds(product, rows * TN_CPU_BAND * problem->in, band_bytes,
                                       choice->config.parameter[FETCHES]);
-    if (!choice->config.parameter[FETCHES] && problem->rows > device->routines->one_pass_rows) {
+    if (!choice->config.parameter[FETCHES] &&
+        problem->rows > tn_cpu_one_pass_rows(device, problem->format)) {
         task *= 1.3; /* memory is idle in every pass but the first */
     }
     if (groups > 1 && block_bytes + 2 * band_bytes > TN_CPU_OWN_CACHE_BYTES) {
@@ -178,6 +192,7 @@ static double estimate(const void *state, const tn_choice *choice) {
         .name = (kernel_name), .op = TN_OP_LINEAR, .parameter_names = {"block_groups", "fetches"}, \
         .variant = &(const tn_cpu_product_kind){kind}, .configs = configs, .estimate = estimate,   \
         .scratch = scratch, .launch = launch, .splits = TN_SPLITS_PROLOGUE,                        \
+        .quantises_input = quantises_input,                                                        \
     }
 
 const tn_kernel tn_cpu_widened_linear_kernel = LINEAR_KERNEL("linear_widened", TN_CPU_WIDENED);

@@ -46,6 +46,7 @@ typedef struct tn_cpu_operands {
     /* Memory to fetch meanwhile, and how many bytes of it with each step. */
     const char *ahead;
     size_t ahead_stride;
+    tn_format format; /* of a quantised band */
 } tn_cpu_operands;
 
 /* One way to multiply by a layout's bands. */
@@ -65,24 +66,24 @@ typedef enum tn_cpu_product_kind {
     TN_CPU_PRODUCT_KINDS
 } tn_cpu_product_kind;
 
-/* How a format is stored: the size of a band's steps, and what reads and writes them. */
+/* How a float format is stored: the size of a band's steps, and what reads and writes them. */
 typedef struct tn_cpu_layout {
     int32_t step_columns;
     int32_t step_bytes;
     /* Makes a band of 32 rows, as tn_weight_read gives them. The band starts as zeros. */
     void (*pack)(char *band, const char *rows, int32_t columns);
-    /* Adds one row of a band to `out`. NULL in a format that no table has. */
+    /* Adds one row of a band to `out`. */
     void (*add_row)(float *out, const char *band, int32_t row, int32_t columns);
     tn_cpu_product products[TN_CPU_PRODUCT_KINDS];
 } tn_cpu_layout;
 
 /* A packed weight. If it is gated, each band is 16 gate rows and their 16 up rows. Each expert's
- * matrix starts a band. A vector has no layout, and is float32 with room to read a chunk past its
- * end. */
+ * matrix starts a band. A vector is float32, with room to read a chunk past its end. */
 typedef struct tn_cpu_weight {
-    const tn_cpu_layout *layout;
+    tn_format format;
     char *data;
     size_t band_bytes;
+    size_t step_bytes; /* of a quantised weight, those of an average block */
     int32_t band_count;
     int32_t matrix_bands; /* of one expert, or else all */
 } tn_cpu_weight;
@@ -98,6 +99,7 @@ typedef struct tn_cpu_norm {
 typedef struct tn_cpu_epilogue {
     float *output;
     int32_t width;
+    int32_t stride;               /* from row to row of the output and the residual */
     const float *bias;            /* or NULL */
     const float *residual;        /* or NULL */
     const tn_step_output *gather; /* the residual's rows, or NULL */

@@ -6,9 +6,15 @@ typedef struct token_job {
     const tn_op *op;
 } token_job;
 
-static void add_table_row(float *out, const tn_cpu_weight *table, int32_t row, int32_t width) {
-    table->layout->add_row(out, table->data + row / TN_CPU_BAND * table->band_bytes,
-                           row % TN_CPU_BAND, width);
+static void add_table_row(float *out, const tn_cpu_device *device, int32_t weight, int32_t row,
+                          int32_t width) {
+    const tn_cpu_weight *table = &device->weights[weight];
+    const char *band = table->data + row / TN_CPU_BAND * table->band_bytes;
+    if (tn_is_quantised(table->format)) {
+        device->coded->add_row(out, band, row % TN_CPU_BAND, table->format, width);
+    } else {
+        device->routines->layouts[table->format]->add_row(out, band, row % TN_CPU_BAND, width);
+    }
 }
 
 static void embed_row(void *context, int32_t row, int32_t thread) {
@@ -21,12 +27,12 @@ static void embed_row(void *context, int32_t row, int32_t thread) {
     const int32_t token = tn_host_sampler_token(device->sampler, device->step, sequence, row);
     float *out = tn_cpu_value(device, job->op->output) + (size_t)row * width;
     memset(out, 0, width * sizeof(float));
-    add_table_row(out, &device->weights[embed->table], token, width);
+    add_table_row(out, device, embed->table, token, width);
     if (embed->scale != 1) {
         device->routines->blend(out, out, embed->scale, out, 0, width);
     }
     if (embed->positions != TN_NONE) {
-        add_table_row(out, &device->weights[embed->positions], tn_cpu_position(device, row), width);
+        add_table_row(out, device, embed->positions, tn_cpu_position(device, row), width);
     }
 }
 

@@ -6,10 +6,11 @@ enum {
 };
 
 typedef struct batch {
+    const tn_cpu_routines *routines;
     const tn_weight *source;
     const tn_cpu_weight *packed;
     int32_t first_band;
-    char *staging; /* a band's rows for each thread */
+    char *staging; /* for each thread, the room that reading needs, then a band's rows */
     size_t staging_stride;
 } batch;
 
@@ -28,15 +29,29 @@ static tn_cpu_weight lay_out(const tn_cpu_device *device, const tn_weight *weigh
         const size_t bytes = ((size_t)weight->rows + TN_CPU_CHUNK) * sizeof(float);
         return (tn_cpu_weight){.band_bytes = TN_ROUND_UP(bytes, TN_CPU_LINE), .band_count = 1};
     }
-    const tn_cpu_layout *layout = device->routines->layouts[weight->format];
-    const size_t steps = TN_DIVIDE_UP(weight->columns, layout->step_columns);
-    const int32_t matrix_bands = TN_DIVIDE_UP(weight->rows / matrices_in(weight), TN_CPU_BAND);
-    return (tn_cpu_weight){
-        .layout = layout,
-        .band_bytes = steps * layout->step_bytes,
-        .band_count = matrix_bands * matrices_in(weight),
-        .matrix_bands = matrix_bands,
-    };
+    tn_cpu_weight packed = {.format = weight->format};
+    packed.matrix_bands = TN_DIVIDE_UP(weight->rows / matrices_in(weight), TN_CPU_BAND);
+    packed.band_count = packed.matrix_bands * matrices_in(weight);
+    if (tn_is_quantised(weight->format)) {
+        packed.band_bytes = tn_cpu_coded_band_bytes(weight->format, weight->columns);
+        packed.step_bytes = packed.band_bytes / (weight->columns / TN_CODE_BLOCK);
+    } else {
+        const tn_cpu_layout *layout = device->routines->layouts[weight->format];
+        packed.step_bytes = layout->step_bytes;
+        packed.band_bytes = packed.step_bytes * TN_DIVIDE_UP(weight->columns, layout->step_columns);
+    }
+    return packed;
+}
+
+static size_t room_bytes(const tn_weight *weight) {
+    return TN_ROUND_UP(tn_weight_room(weight->columns), TN_CPU_LINE);
+}
+
+static size_t staged_row_bytes(const tn_weight *weight) {
+    return tn_is_quantised(weight->format)
+               ? weight->columns +
+                     tn_groups_in(weight->format, weight->columns) * sizeof(tn_factors)
+               : tn_format_bytes(weight->format, weight->columns);
 }
 
 static size_t packed_bytes(const tn_cpu_weight *packed) {
@@ -53,16 +68,26 @@ static void pack_band(void *context, int32_t task, int32_t thread) {
     const int32_t matrix = band / work->packed->matrix_bands;
     const int32_t first = band % work->packed->matrix_bands * run_rows;
     const int32_t rows = TN_MIN(height / runs - first, run_rows);
-    const size_t row_bytes = tn_format_bytes(source->format, source->columns);
-    char *staged = work->staging + thread * work->staging_stride;
+    const size_t row_bytes = staged_row_bytes(source);
+    char *room = work->staging + thread * work->staging_stride;
+    char *staged = room + room_bytes(source);
+    char *packed = work->packed->data + band * work->packed->band_bytes;
     for (int32_t run = 0; run < runs; run++) {
+        const int32_t row = matrix * height + height / runs * run + first;
         char *out = staged + run * run_rows * row_bytes;
-        tn_weight_read(out, source->format, source, matrix * height + height / runs * run + first,
-                       rows, NULL);
-        memset(out + rows * row_bytes, 0, (run_rows - rows) * row_bytes);
+        if (tn_is_quantised(source->format)) {
+            const tn_coded coded = {(uint8_t *)out,
+                                    (tn_factors *)(out + (size_t)rows * source->columns)};
+            tn_weight_read_codes(coded, source, row, rows, room);
+            tn_cpu_pack_codes(packed, source->format, source->columns, coded, run * run_rows, rows);
+        } else {
+            tn_weight_read(out, source->format, source, row, rows, room);
+            memset(out + rows * row_bytes, 0, (run_rows - rows) * row_bytes);
+        }
     }
-    work->packed->layout->pack(work->packed->data + band * work->packed->band_bytes, staged,
-                               source->columns);
+    if (!tn_is_quantised(source->format)) {
+        work->routines->layouts[source->format]->pack(packed, staged, source->columns);
+    }
 }
 
 /* Always from the first band, because reading a page maps its neighbours again. */
@@ -101,7 +126,7 @@ static tine_status pack_all(tn_cpu_device *device, batch work, tine_error *error
         next += packed_bytes(packed);
         work.source = &device->program->weights[i];
         work.packed = packed;
-        if (packed->layout) {
+        if (!(work.source->uses & TN_USE_VECTOR)) {
             TN_TRY(pack_matrix(device, work, error));
         } else {
             tn_weight_read(packed->data, TN_F32, work.source, 0, work.source->rows, NULL);
@@ -118,19 +143,19 @@ tine_status tn_cpu_pack_weights(tn_cpu_device *device, tine_error *error) {
         return TN_FAIL_MEMORY(error);
     }
     size_t bytes = 0;
-    size_t widest = 0;
+    size_t stride = 0;
     for (int32_t i = 0; i < program->weight_count; i++) {
         const tn_weight *weight = &program->weights[i];
         device->weights[i] = lay_out(device, weight);
         bytes += packed_bytes(&device->weights[i]);
-        widest = TN_MAX(widest, tn_format_bytes(weight->format, weight->columns));
+        stride = TN_MAX(stride, room_bytes(weight) + TN_CPU_BAND * staged_row_bytes(weight));
     }
     TN_TRY(tn_cpu_reserve(&device->packed, bytes, true, "the weights", error));
-    const size_t stride = widest * TN_CPU_BAND;
     tn_cpu_region staging;
     TN_TRY(tn_cpu_reserve(&staging, stride * device->threads, false, "packing weights", error));
-    const tine_status status =
-        pack_all(device, (batch){.staging = staging.start, .staging_stride = stride}, error);
+    const tine_status status = pack_all(
+        device, (batch){device->routines, .staging = staging.start, .staging_stride = stride},
+        error);
     tn_pages_free(staging.start, staging.bytes);
     return status;
 }

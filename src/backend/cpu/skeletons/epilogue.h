@@ -8,11 +8,12 @@
 /* Finishes one vector's worth of columns in every row. */
 INLINE void finish_columns(const tn_cpu_epilogue *epilogue, const float *sums, int32_t first_row,
                            int32_t rows, int32_t column) {
-    const size_t width = (size_t)epilogue->width;
+    const size_t stride = (size_t)epilogue->stride;
     const int32_t count = epilogue->width - column;
     const float *bias = epilogue->bias;
     const vec first_bias = bias ? vec_load(bias + column) : vec_of(0);
-    const vec up_bias = bias && epilogue->gated ? vec_load(bias + width + column) : vec_of(0);
+    const vec up_bias =
+        bias && epilogue->gated ? vec_load(bias + epilogue->width + column) : vec_of(0);
     for (int32_t row = first_row; row < first_row + rows; row++, sums += CHUNK) {
         vec value = vec_load(sums) + first_bias;
         value = epilogue->gated ? gate_by(value, vec_load(sums + rows * CHUNK) + up_bias,
@@ -20,9 +21,9 @@ INLINE void finish_columns(const tn_cpu_epilogue *epilogue, const float *sums, i
                                 : activate(value, epilogue->activation, epilogue->limit);
         if (epilogue->residual) {
             const int32_t source = epilogue->gather ? epilogue->gather[row].row : row;
-            value += vec_load_first(epilogue->residual + source * width + column, count);
+            value += vec_load_first(epilogue->residual + source * stride + column, count);
         }
-        vec_store_first(epilogue->output + row * width + column, value, count);
+        vec_store_first(epilogue->output + row * stride + column, value, count);
     }
 }
 
