@@ -147,12 +147,13 @@ static int configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_ke
     const int32_t groups = TN_DIVIDE_UP(problem->rows, tn_cpu_group_rows(device, problem->format));
     int count = 0;
     out[count++] = (tn_config){{[BLOCK_GROUPS] = groups, [FETCHES] = 1}};
-    if (groups <= 2) {
+    /* Quantised weights have larger groups, and too much to unpack to go without fetching. */
+    const bool coded = tn_is_quantised(problem->format);
+    if (groups <= 2 && !coded) {
         out[count++] = (tn_config){{[BLOCK_GROUPS] = groups, [FETCHES] = 0}};
     }
     /* The smallest blocks only make more tasks, where there are too few for the threads. */
     const int32_t smallest = bands_in(problem) < 4 * device->threads ? 2 : 8;
-    const bool coded = tn_is_quantised(problem->format); /* its groups are larger */
     for (int32_t block = coded ? 4 : 32; block >= (coded ? 1 : smallest); block /= coded ? 2 : 4) {
         if (block < groups) {
             out[count++] = (tn_config){{[BLOCK_GROUPS] = block, [FETCHES] = 1}};
