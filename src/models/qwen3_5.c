@@ -65,8 +65,10 @@ static tn_projection joined_projection(int32_t hidden, const tn_delta *op) {
 static int32_t add_delta(tn_loader *loader, int32_t stream, tn_delta op, const variant *kind) {
     tn_builder *builder = &loader->builder;
     const int32_t hidden = loader->hidden_size;
-    tn_linear in = tn_bind_linear(
-        loader, (kind->joined_projections ? joined_projection : separate_projection)(hidden, &op));
+    const bool joined = /* GGUF has them apart in every family */
+        kind->joined_projections && !tn_loader_find(loader, "linear_attn.in_proj_qkv.weight");
+    tn_linear in =
+        tn_bind_linear(loader, (joined ? joined_projection : separate_projection)(hidden, &op));
     in.norm = tn_bind_rms_norm(loader, "input_layernorm", hidden);
     const tn_sizes by_head = {{op.value_heads}};
     op.taps = tn_bind_vector(loader, "linear_attn.conv1d.weight",
