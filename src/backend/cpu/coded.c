@@ -96,18 +96,21 @@ static void pack_block(char *out, tn_format format, const uint8_t *codes, size_t
 void tn_cpu_pack_codes(char *band, tn_format format, int32_t columns, tn_coded rows, int32_t first,
                        int32_t count) {
     const size_t groups = tn_groups_in(format, columns);
-    for (int32_t column = 0; column < columns; column += TN_CODE_BLOCK) {
-        if (tn_cpu_starts_outer(format, column)) {
+    for (int32_t start = 0; start < columns; start += TN_OUTER_RUN) {
+        const int32_t end = TN_MIN(start + TN_OUTER_RUN, columns);
+        if (tn_cpu_has_outer(format, start)) {
             for (int32_t row = 0; row < count; row++) {
                 store_outer(band, first + row, rows.factors[row * groups].outer, format);
             }
             band += TN_CPU_WORD_BYTES;
         }
-        for (int32_t i = 0; i < tn_cpu_groups_starting(format, column); i++) {
+        for (int32_t column = start; column < end; column += tn_group_of(format)) {
             pack_factors(band, format, rows.factors++, groups, first, count);
             band += TN_CPU_BAND * tn_cpu_factor_bytes(format);
         }
-        pack_block(band, format, rows.codes + column, columns, first, count);
-        band += TN_CPU_WORD_BYTES * tn_code_bits(tn_codes_of(format));
+        for (int32_t column = start; column < end; column += TN_CODE_BLOCK) {
+            pack_block(band, format, rows.codes + column, columns, first, count);
+            band += TN_CPU_WORD_BYTES * tn_code_bits(tn_codes_of(format));
+        }
     }
 }

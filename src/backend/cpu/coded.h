@@ -1,11 +1,11 @@
 /* Bands of quantised weights, which are stored alike for every instruction set.
  *
- * A band is a stream of blocks of TN_CODE_BLOCK columns. Each of a block's fields has a number for
- * each of the band's rows:
+ * A band is a stream of *runs* of TN_OUTER_RUN columns, of which the last may be short. Each of a
+ * run's fields has a number for each of the band's rows:
  *
- *   outer           a float32, or two fields of float16, in the first block that uses it
- *   scale, shift    for each group that starts in the block; 4-bit ones share a byte
- *   codes           as many 32-bit words as a code has bits
+ *   outer           a float32, or two fields of float16, in the first run that uses it
+ *   scale, shift    for each group; 4-bit ones share a byte
+ *   codes           for each block of TN_CODE_BLOCK columns, as many 32-bit words as a code has bits
  *
  * A *quad* is four neighbouring columns, as the four bytes of a word, which is how integer dot
  * instructions take them. Narrow codes of several quads share those bytes, and a code of 3, 5 or 6
@@ -43,15 +43,9 @@ static inline bool tn_cpu_has_quads(tn_format format) {
     return tn_is_quantised(format) && tn_codes_of(format) != TN_CODES_E4M3;
 }
 
-static inline bool tn_cpu_starts_outer(tn_format format, int32_t column) {
-    const tn_scales scales = tn_scales_of(format);
-    return scales > TN_SCALES_E4M3 ? column % TN_OUTER_RUN == 0
-                                   : scales == TN_SCALES_E4M3 && column == 0;
-}
-
-static inline int32_t tn_cpu_groups_starting(tn_format format, int32_t column) {
-    const int32_t group = tn_group_of(format);
-    return group < TN_CODE_BLOCK ? TN_CODE_BLOCK / group : (column & (group - 1)) == 0;
+/* Of the run that starts at `column`. */
+static inline bool tn_cpu_has_outer(tn_format format, int32_t column) {
+    return tn_outers_in(format, column + 1) > column / TN_OUTER_RUN;
 }
 
 /* For one row. */

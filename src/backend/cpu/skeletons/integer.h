@@ -42,12 +42,12 @@ static void encode_bytes(float *out, size_t stride, const float *row, int32_t ch
             }
             sums[half] -= 0x80 * BLOCK / 2;
         }
-        rounded_block *block = (rounded_block *)out;
-        memcpy(block->quads, integers, sizeof integers);
-        block->scale = size / INT8_MAX;
-        block->sum = (float)(sums[0] + sums[1]);
-        block->half_sums[0] = (float)sums[0];
-        block->half_sums[1] = (float)sums[1];
+        rounded_block *rounded = (rounded_block *)out;
+        memcpy(rounded->quads, integers, sizeof integers);
+        rounded->scale = size / INT8_MAX;
+        rounded->sum = (float)(sums[0] + sums[1]);
+        rounded->half_sums[0] = (float)sums[0];
+        rounded->half_sums[1] = (float)sums[1];
     }
 }
 
@@ -70,6 +70,10 @@ INLINE int plane_bits(levels kind) {
     return kind.highest <= HIGHEST_DOT_CODE ? 0 : kind.highest > UINT8_MAX ? 7 : 4;
 }
 
+INLINE int planes_of(levels kind) {
+    return plane_bits(kind) ? 2 : 1;
+}
+
 INLINE plane_tables tables_of(levels kind, tn_codes codes) {
     plane_tables out = {0};
     const float *values = kind.steps ? tn_code_table(codes) : NULL;
@@ -82,45 +86,81 @@ INLINE plane_tables tables_of(levels kind, tn_codes codes) {
     return out;
 }
 
-typedef struct integer_tile {
-    vec_bits quads[TILE_VECTORS][QUADS];
-    vec scales[TILE_VECTORS][MOST_BLOCK_GROUPS];
-    vec offsets[TILE_VECTORS][MOST_BLOCK_GROUPS];
-} integer_tile;
-
-INLINE void unpack_tile(integer_tile *out, levels kind, const plane_tables *tables, int plane,
-                        int groups, const char *codes, const block_factors *factors, int first) {
+/* A block's levels in one plane, for a vector's worth of the band's rows from `row` on. */
+INLINE void read_plane(vec_bits out[QUADS], levels kind, const plane_tables *tables, int plane,
+                       const char *codes, int row) {
     const int bits = plane_bits(kind);
-    const float unit = (float)(1 << plane * bits) / (float)TN_MAX(kind.steps, 1);
-    UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-        UNROLLED for (int quad = 0; quad < QUADS; quad++) {
-            const vec_bits four = read_quad(codes, kind.bits, quad, first + v * LANES);
-            out->quads[v][quad] = kind.steps ? vec_look_up_bytes(tables->levels[plane], four)
-                                  : bits     ? four >> plane * bits & 0x0f0f0f0f
-                                             : four;
-        }
-        UNROLLED for (int group = 0; group < groups; group++) {
-            out->scales[v][group] = factors->scales[group][first / LANES + v] * unit;
-            out->offsets[v][group] = factors->offsets[group][first / LANES + v];
-        }
+    UNROLLED for (int quad = 0; quad < QUADS; quad++) {
+        const vec_bits four = read_quad(codes, kind.bits, quad, row);
+        out[quad] = kind.steps ? vec_look_up_bytes(tables->levels[plane], four)
+                    : bits     ? four >> plane * bits & 0x0f0f0f0f
+                               : four;
     }
 }
 
-INLINE void multiply_integer_tile(const integer_tile *tile, int highest, int groups, bool offsets,
-                                  float *sums, const float *input, int32_t rows) {
-    const int quads = QUADS / groups;
+/* Over one of the `groups` equal parts of a block. */
+INLINE vec_ints dot_plane(levels kind, const vec_bits quads[QUADS], const rounded_block *in,
+                          int group, int groups) {
+    const int count = QUADS / groups;
+    const int highest = plane_bits(kind) ? (1 << plane_bits(kind)) - 1 : kind.highest;
+    return vec_dot_bytes(quads + group * count, in->quads + group * count, count, highest);
+}
+
+INLINE vec input_sum(const rounded_block *in, int group, int groups) {
+    return vec_of(groups > 1 ? in->half_sums[group] : in->sum);
+}
+
+INLINE float level_size(levels kind) {
+    return 1 / (float)TN_MAX(kind.steps, 1);
+}
+
+/* A lone row has nothing to hold a tile for, so it takes a vector's planes together. */
+INLINE void multiply_lone_vector(float *sums, levels kind, const plane_tables *tables, int groups,
+                                 block from, const rounded_block *in, int v) {
+    const int planes = planes_of(kind);
+    vec_ints dots[MOST_BLOCK_GROUPS] = {0};
+    UNROLLED for (int plane = 0; plane < planes; plane++) {
+        vec_bits quads[QUADS];
+        read_plane(quads, kind, tables, plane, from.codes, v * LANES);
+        UNROLLED for (int group = 0; group < groups; group++) {
+            dots[group] += dot_plane(kind, quads, in, group, groups) * (1 << plane * plane_bits(kind));
+        }
+    }
+    vec total = vec_of(0);
+    UNROLLED for (int group = 0; group < groups; group++) {
+        const vec offset = from.groups[group].offsets[v];
+        const vec sum = input_sum(in, group, groups);
+        total = vec_fma(vec_from_ints(dots[group]), from.groups[group].scales[v] * level_size(kind),
+                        group ? vec_fma(offset, sum, total) : offset * sum);
+    }
+    vec_store(sums + v * LANES, vec_fma(total, vec_of(in->scale), vec_load(sums + v * LANES)));
+}
+
+INLINE void multiply_plane(levels kind, const plane_tables *tables, int plane, int groups,
+                           const tn_cpu_operands *operands, block from, const float *input, int first) {
+    const float unit = (float)(1 << plane * plane_bits(kind)) * level_size(kind);
+    vec_bits quads[TILE_VECTORS][QUADS];
+    vec scales[TILE_VECTORS][MOST_BLOCK_GROUPS];
+    vec offsets[TILE_VECTORS][MOST_BLOCK_GROUPS];
+    UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
+        read_plane(quads[v], kind, tables, plane, from.codes, first + v * LANES);
+        UNROLLED for (int group = 0; group < groups; group++) {
+            scales[v][group] = from.groups[group].scales[first / LANES + v] * unit;
+            offsets[v][group] = from.groups[group].offsets[first / LANES + v];
+        }
+    }
+    const int32_t rows = operands->rows;
+    float *sums = operands->sums + word_at(rows, 0, first);
     ROLLED for (int32_t row = 0; row < rows; row++, input += CHUNK, sums += CHUNK) {
         const rounded_block *in = (const rounded_block *)input;
         vec totals[TILE_VECTORS];
         UNROLLED for (int group = 0; group < groups; group++) {
-            const float sum = groups > 1 ? in->half_sums[group] : in->sum;
             UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-                const vec dot = vec_from_ints(vec_dot_bytes(
-                    tile->quads[v] + group * quads, in->quads + group * quads, quads, highest));
-                const vec scale = tile->scales[v][group];
+                const vec dot = vec_from_ints(dot_plane(kind, quads[v], in, group, groups));
+                const vec scale = scales[v][group];
                 totals[v] = group ? vec_fma(dot, scale, totals[v]) : dot * scale;
-                if (offsets) {
-                    totals[v] = vec_fma(tile->offsets[v][group], vec_of(sum), totals[v]);
+                if (plane == 0) {
+                    totals[v] = vec_fma(offsets[v][group], input_sum(in, group, groups), totals[v]);
                 }
             }
         }
@@ -132,38 +172,37 @@ INLINE void multiply_integer_tile(const integer_tile *tile, int highest, int gro
     }
 }
 
-INLINE void multiply_integer_block(levels kind, const plane_tables *tables, int groups,
-                                   const tn_cpu_operands *operands, const char *codes,
-                                   const block_factors *factors, int32_t column) {
-    const int bits = plane_bits(kind);
-    const int planes = bits ? 2 : 1;
-    const float *input = operands->input + (size_t)column / BLOCK * operands->rows * CHUNK;
-    ROLLED for (int first = 0; first < BAND; first += TILE_VECTORS * LANES) {
-        UNROLLED for (int plane = 0; plane < planes; plane++) {
-            integer_tile tile;
-            unpack_tile(&tile, kind, tables, plane, groups, codes, factors, first);
-            multiply_integer_tile(&tile, bits ? (1 << bits) - 1 : kind.highest, groups, plane == 0,
-                                  operands->sums + word_at(operands->rows, 0, first), input,
-                                  operands->rows);
+INLINE void multiply_blocks(levels kind, int groups, const tn_cpu_operands *operands) {
+    const tn_cpu_operands own = *operands; /* which no store can be taken to change */
+    const plane_tables tables = tables_of(kind, tn_codes_of(own.format));
+    const int planes = planes_of(kind);
+    const int32_t columns = own.words * (BLOCK / CHUNK);
+    const float *input = own.input;
+    band_reader reader = start_reading(own.band, own.format, columns, (float)kind.middle * level_size(kind));
+    run_factors factors;
+    clear_sums(own.sums, own.rows);
+    for (int32_t column = 0; column < columns; column += BLOCK, input += own.rows * CHUNK) {
+        fetch_block(&own, column);
+        const block from = next_block(&reader, factors, column);
+        if (own.rows == 1) {
+            ROLLED for (int v = 0; v < BAND_VECTORS; v++) {
+                multiply_lone_vector(own.sums, kind, &tables, groups, from, (const rounded_block *)input, v);
+            }
+            continue;
+        }
+        ROLLED for (int first = 0; first < BAND; first += TILE_VECTORS * LANES) {
+            UNROLLED for (int plane = 0; plane < planes; plane++) {
+                multiply_plane(kind, &tables, plane, groups, &own, from, input, first);
+            }
         }
     }
 }
 
 INLINE void multiply_levels(levels kind, const tn_cpu_operands *operands) {
-    const tn_cpu_operands own = *operands; /* which no store can be taken to change */
-    const plane_tables tables = tables_of(kind, tn_codes_of(own.format));
-    const float center = (float)kind.middle / (float)TN_MAX(kind.steps, 1);
-    block_reader reader = {own.format, own.band, own.band, NULL};
-    block_factors factors;
-    clear_sums(own.sums, own.rows);
-    for (int32_t column = 0; column < own.words * (BLOCK / CHUNK); column += BLOCK) {
-        fetch_block(&own, column);
-        read_block(&reader, &factors, column, kind.bits, center);
-        if (tn_group_of(own.format) < BLOCK) {
-            multiply_integer_block(kind, &tables, 2, &own, reader.codes, &factors, column);
-        } else {
-            multiply_integer_block(kind, &tables, 1, &own, reader.codes, &factors, column);
-        }
+    if (tn_group_of(operands->format) < BLOCK) {
+        multiply_blocks(kind, MOST_BLOCK_GROUPS, operands);
+    } else {
+        multiply_blocks(kind, 1, operands);
     }
 }
 

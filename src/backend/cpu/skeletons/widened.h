@@ -31,16 +31,16 @@ static inline widener widener_of(tn_format format) {
 
 /* Reads TILE_DEPTH columns of a block from `first` on, for a vector's worth of rows. The weights
  * are `out` times what is returned. */
-INLINE vec widen(vec out[TILE_DEPTH], widener how, const char *codes, const block_factors *factors,
+INLINE vec widen(vec out[TILE_DEPTH], widener how, block from,
                  int first, int row) {
-    const vec scale = factors->scales[first >> how.group_shift][row / LANES];
-    const vec offset = factors->offsets[first >> how.group_shift][row / LANES];
+    const vec scale = from.groups[first >> how.group_shift].scales[row / LANES];
+    const vec offset = from.groups[first >> how.group_shift].offsets[row / LANES];
     UNROLLED for (int i = 0; i < TILE_DEPTH; i++) {
         if (how.class == FLOATS) {
-            out[i] = vec_load_e4m3(codes + (first + i) * BAND + row);
+            out[i] = vec_load_e4m3(from.codes + (first + i) * BAND + row);
             continue;
         }
-        const vec_bits code = read_quad(codes, how.bits, first / 4 + i / 4, row) >> i % 4 * 8;
+        const vec_bits code = read_quad(from.codes, how.bits, first / 4 + i / 4, row) >> i % 4 * 8;
         out[i] = how.class == TABLED
                      ? vec_look_up(how.table, code)
                      : vec_fma(vec_from_ints((vec_ints)(code & 0xff)), scale, offset);
@@ -48,13 +48,12 @@ INLINE vec widen(vec out[TILE_DEPTH], widener how, const char *codes, const bloc
     return how.class == INTEGERS ? vec_of(1) : how.class == TABLED ? scale : scale * E4M3_UNIT;
 }
 
-INLINE void multiply_widened_tile(widener how, const tn_cpu_operands *operands, const char *codes,
-                                  const block_factors *factors, int32_t column, int first) {
+INLINE void multiply_widened_tile(widener how, const tn_cpu_operands *operands, block from, int32_t column, int first) {
     const int32_t rows = operands->rows;
     vec weights[TILE_VECTORS][TILE_DEPTH];
     vec scales[TILE_VECTORS];
     UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-        scales[v] = widen(weights[v], how, codes, factors, column & (BLOCK - 1), first + v * LANES);
+        scales[v] = widen(weights[v], how, from, column & (BLOCK - 1), first + v * LANES);
     }
     const float *in = operands->input + word_at(rows, 0, column);
     ROLLED for (int32_t row = 0; row < rows; row++, in += CHUNK) {
@@ -78,15 +77,15 @@ INLINE void multiply_widened_if(code_class class, widener how, const tn_cpu_oper
     }
     how.class = class;                     /* now a constant */
     const tn_cpu_operands own = *operands; /* which no store can be taken to change */
-    block_reader reader = {own.format, own.band, own.band, NULL};
-    block_factors factors;
+    band_reader reader = start_reading(own.band, own.format, own.words, how.center);
+    run_factors factors;
     clear_sums(own.sums, own.rows);
     for (int32_t column = 0; column < own.words; column += BLOCK) {
         fetch_block(&own, column);
-        read_block(&reader, &factors, column, how.bits, how.center);
+        const block from = next_block(&reader, factors, column);
         ROLLED for (int at = 0; at < BLOCK; at += TILE_DEPTH) {
             ROLLED for (int first = 0; first < BAND; first += TILE_VECTORS * LANES) {
-                multiply_widened_tile(how, &own, reader.codes, &factors, column + at, first);
+                multiply_widened_tile(how, &own, from, column + at, first);
             }
         }
     }
@@ -102,17 +101,16 @@ UNSANITIZED static void multiply_widened(const tn_cpu_operands *operands) {
 static void add_coded_row(float *out, const char *band, int32_t row, tn_format format,
                           int32_t columns) {
     const widener how = widener_of(format);
-    block_reader reader = {format, band, band, NULL};
-    block_factors factors = {0};
-    for (int32_t column = 0; column < columns; column += TILE_DEPTH) {
-        if (column % BLOCK == 0) {
-            read_block(&reader, &factors, column, how.bits, how.center);
-        }
-        vec weights[TILE_DEPTH];
-        const vec scale =
-            widen(weights, how, reader.codes, &factors, column % BLOCK, row / LANES * LANES);
-        for (int i = 0; i < TILE_DEPTH; i++) {
-            out[column + i] += weights[i][row % LANES] * scale[row % LANES];
+    band_reader reader = start_reading(band, format, columns, how.center);
+    run_factors factors;
+    for (int32_t column = 0; column < columns; column += BLOCK) {
+        const block from = next_block(&reader, factors, column);
+        ROLLED for (int at = 0; at < BLOCK; at += TILE_DEPTH) {
+            vec weights[TILE_DEPTH];
+            const vec scale = widen(weights, how, from, at, row / LANES * LANES);
+            for (int i = 0; i < TILE_DEPTH; i++) {
+                out[column + at + i] += weights[i][row % LANES] * scale[row % LANES];
+            }
         }
     }
 }

@@ -127,7 +127,7 @@ INLINE vec vec_look_up(const float *table, vec_bits codes) {
     return (vec){table[codes[0]], table[codes[1]], table[codes[2]], table[codes[3]]};
 }
 
-INLINE vec_bits vec_look_up_bytes(const void *table, vec_bits codes) {
+__attribute__((noinline)) static vec_bits vec_look_up_bytes(const void *table, vec_bits codes) {
     uint8_t bytes[sizeof codes];
     memcpy(bytes, &codes, sizeof codes);
     for (size_t i = 0; i < sizeof bytes; i++) {
@@ -180,6 +180,9 @@ INLINE vec_ints vec_dot_bytes(const vec_bits *codes, const uint32_t *input, int 
         pairs += vec_multiply_bytes(codes[i], input[i] + (vec_bits){0});
         if ((i + 1) % run == 0 || i + 1 == count) {
             sum += vec_add_shorts(pairs);
+#ifdef __AVX2__
+            __asm__("" : "+v"(sum)); /* or GCC makes all the products first, and spills them */
+#endif
             pairs = (vec_shorts){0};
         }
     }
