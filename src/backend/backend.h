@@ -51,7 +51,7 @@ typedef struct tn_backend {
     const char *const *targets; /* ends with NULL, or is NULL */
     int32_t page_tokens;        /* at most 64 */
     int32_t kv_number_bytes;
-    double narrow_kv_number_bytes; /* 0 if those take no less */
+    double narrow_kv_number_bytes; /* without the scales; 0 if those take no less */
     int32_t prefill_chunk;         /* the default for tn_limits.tokens, */
     int64_t chunk_parameters;      /* in models of up to this size */
     int32_t steps_ahead; /* 1 if a step may be submitted before the last is collected, else 0 */
@@ -115,7 +115,8 @@ typedef struct tn_backend {
 /* Of one cached number, with its share of a scale. */
 static inline double tn_kv_number_bytes(const tn_backend *backend, const tn_program *program) {
     return program->narrow_kv && backend->narrow_kv_number_bytes > 0
-               ? backend->narrow_kv_number_bytes
+               ? backend->narrow_kv_number_bytes +
+                     (double)sizeof(uint16_t) / tn_smallest_head(program)
                : backend->kv_number_bytes;
 }
 

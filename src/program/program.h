@@ -116,7 +116,14 @@ typedef enum tn_kv_source {
 /* Each head is normed, and each query and key head then rotated. Keys and values are written to
  * the sequence's pages. Then the query at position p attends to positions up to p, and above
  * p - window if there is a window. Query head h uses KV head h / (heads / kv_heads). An output row
- * is [heads, head_size]. */
+ * is [heads, head_size].
+ *
+ * With the program's `narrow_kv`, each query and key head is also mixed after it is rotated: every
+ * run of n = tn_mixing_run(head_size) numbers x becomes y[i] = the sum of
+ * (-1)^(the bits set in i & j) * x[j] / sqrt(n). That keeps the scores, and spreads the few large
+ * channels that keys have over all. Each key and value head, the newest too, is then kept as a
+ * scale, which is its largest magnitude / 127 as bfloat16, and the nearest multiples of that. A NaN
+ * spoils its whole head. */
 typedef struct tn_attention {
     int32_t heads;
     int32_t kv_heads;
@@ -294,6 +301,26 @@ static inline tn_store tn_attention_store(const tn_attention *attention) {
 
 static inline int32_t tn_kv_width(const tn_attention *attention) {
     return 2 * attention->kv_heads * attention->head_size;
+}
+
+/* The largest power of two that divides the size. */
+TN_SHARED int32_t tn_mixing_run(int32_t head_size) {
+    return head_size & -head_size;
+}
+
+/* What the codes of a narrow head are multiples of. None is then above 127.5 before rounding. */
+TN_SHARED uint16_t tn_narrow_scale(float largest) {
+    const float scale = largest / 127;
+    return scale < 0x1p-126f ? 0 : tn_bf16_from_float(scale);
+}
+
+/* Of any attention op, or TN_MAX_HEAD_SIZE. */
+static inline int32_t tn_smallest_head(const tn_program *program) {
+    int32_t size = TN_MAX_HEAD_SIZE;
+    for (const tn_op *op = program->ops; op < program->ops + program->op_count; op++) {
+        size = op->kind == TN_OP_ATTENTION ? TN_MIN(op->attention.head_size, size) : size;
+    }
+    return size;
 }
 
 static inline int32_t tn_delta_channels(const tn_delta *delta) {

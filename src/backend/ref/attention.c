@@ -16,11 +16,7 @@ static float *cached(const tn_ref *ref, place at) {
     return ref->stores[store] + token * ref->program->store_widths[store] + at.attention->kv_offset;
 }
 
-static void prepare_head(float *head, const tn_ref *ref, place at, const tn_norm *norm) {
-    tn_ref_norm(head, at.attention->head_size, ref, norm);
-    if (at.attention->rotary == TN_NONE) {
-        return;
-    }
+static void rotate(float *head, const tn_ref *ref, place at) {
     const tn_rotary *rotary = &ref->program->rotaries[at.attention->rotary];
     const int32_t half = rotary->size / 2;
     for (int32_t i = 0; i < half; i++) {
@@ -30,6 +26,44 @@ static void prepare_head(float *head, const tn_ref *ref, place at, const tn_norm
         const float first = head[i];
         head[i] = first * cosine - head[i + half] * sine;
         head[i + half] = head[i + half] * cosine + first * sine;
+    }
+}
+
+static void mix(float *head, int32_t size) {
+    const int32_t run = tn_mixing_run(size);
+    for (int32_t bit = 1; bit < run; bit *= 2) {
+        for (int32_t i = 0; i < size; i++) {
+            if ((i & bit) == 0) {
+                const float first = head[i];
+                head[i] = first + head[i + bit];
+                head[i + bit] = first - head[i + bit];
+            }
+        }
+    }
+    for (int32_t i = 0; i < size; i++) {
+        head[i] /= sqrtf((float)run);
+    }
+}
+
+static void prepare_head(float *head, const tn_ref *ref, place at, const tn_norm *norm) {
+    tn_ref_norm(head, at.attention->head_size, ref, norm);
+    if (at.attention->rotary != TN_NONE) {
+        rotate(head, ref, at);
+    }
+    if (ref->program->narrow_kv) {
+        mix(head, at.attention->head_size);
+    }
+}
+
+/* The numbers stay float32, and are those that 8 bits and a scale stand for. */
+static void round_head(float *head, int32_t size) {
+    float largest = 0;
+    for (int32_t i = 0; i < size; i++) {
+        largest = isnan(head[i]) || fabsf(head[i]) > largest ? fabsf(head[i]) : largest;
+    }
+    const float scale = tn_float_from_bf16(tn_narrow_scale(largest));
+    for (int32_t i = 0; i < size; i++) {
+        head[i] = scale == 0 ? 0 : rintf(head[i] / scale) * scale;
     }
 }
 
@@ -80,6 +114,9 @@ static void write_kv(const float *keys, const tn_ref *ref, place at) {
     for (int32_t head = 0; head < attention->kv_heads; head++) {
         prepare_head(to + head * size, ref, at, &attention->key_norm);
         tn_ref_norm(to + width + head * size, size, ref, &attention->value_norm);
+    }
+    for (int32_t head = 0; ref->program->narrow_kv && head < 2 * attention->kv_heads; head++) {
+        round_head(to + head * size, size);
     }
 }
 
