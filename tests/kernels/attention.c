@@ -1,4 +1,6 @@
-/* The attention op: each option, in decode, prefill and mixes of the two. */
+/* The attention op: each option, in decode, prefill and mixes of the two, with either cache. */
+#include <stdio.h>
+
 #include "kernels/cases.h"
 #include "support/rig.h"
 
@@ -53,10 +55,24 @@ static int32_t add_attention(tn_builder *builder, int32_t stream, const attentio
     return tn_build_attention(builder, tn_build_linear(builder, stream, project), attention);
 }
 
+/* An input that was rounded to bfloat16 moves some codes by a step, which is 2^-7 of the largest.
+ */
+#define NARROW_TOLERANCE 0.03
+
+static int compare_attention(tine_device device, tn_builder *builder, const char *name,
+                             const script_step *script) {
+    const bool narrow = builder->program.narrow_kv;
+    char title[100];
+    snprintf(title, sizeof title, "%s with %s KV", name, narrow ? "int8" : "16-bit");
+    const double tolerance = narrow ? NARROW_TOLERANCE : ROUNDING_TOLERANCE;
+    return compare_with_ref(device, builder,
+                            &(kernel_case){title, TN_OP_ATTENTION, script, tolerance});
+}
+
 /* A small op comes first, so that the place in a page of the one checked is not the start. */
-static int check_attention(tine_device device, const attention_case *test,
-                           const script_step *script) {
-    tn_builder builder = {0};
+static int check_with_cache(tine_device device, const attention_case *test,
+                            const script_step *script, bool narrow) {
+    tn_builder builder = {.program.narrow_kv = narrow};
     const int32_t stream = embed_tokens(&builder, STREAM_WIDTH, test->format);
     attention_case earlier = *test;
     earlier.heads = earlier.kv_heads = 1;
@@ -67,8 +83,13 @@ static int check_attention(tine_device device, const attention_case *test,
         add_attention(&builder, stream, &earlier);
     }
     add_attention(&builder, stream, test);
-    return compare_with_ref(
-        device, &builder, &(kernel_case){test->name, TN_OP_ATTENTION, script, ROUNDING_TOLERANCE});
+    return compare_attention(device, &builder, test->name, script);
+}
+
+static int check_attention(tine_device device, const attention_case *test,
+                           const script_step *script) {
+    return check_with_cache(device, test, script, false) +
+           check_with_cache(device, test, script, true);
 }
 
 static const script_step mixed_steps[] = {
@@ -123,7 +144,7 @@ void attends_with_large_heads(void **state) {
 }
 
 /* The result is the sum of all the ops, which take turns between the two stores. */
-void attends_with_and_without_windows(void **state) {
+static int check_both_stores(tine_device device, bool narrow) {
     static const attention_case layers[] = {
         {"short window", TN_BF16, 2, 1, 64, 64, .window = 9},
         {"full", TN_BF16, 1, 1, 128, 32, .window = 0},
@@ -131,15 +152,19 @@ void attends_with_and_without_windows(void **state) {
         {"full, shared", TN_BF16, 1, 1, 128, 32, .source = TN_KV_SHARED},
         {"short window, shared", TN_BF16, 2, 1, 64, 64, .window = 9, .source = TN_KV_SHARED},
     };
-    tn_builder builder = {0};
+    tn_builder builder = {.program.narrow_kv = narrow};
     const int32_t stream = embed_tokens(&builder, STREAM_WIDTH, TN_BF16);
     int32_t sum = TN_NONE;
     for (size_t i = 0; i < TN_COUNT(layers); i++) {
         const int32_t heads = add_attention(&builder, stream, &layers[i]);
         sum = tn_build_merge(&builder, heads, tn_merge_of((tn_norm){TN_NORM_NONE}, sum));
     }
-    const kernel_case test = {"both stores", TN_OP_ATTENTION, mixed_steps, ROUNDING_TOLERANCE};
-    assert_int_equal(compare_with_ref(device_of(state), &builder, &test), 0);
+    return compare_attention(device, &builder, "both stores", mixed_steps);
+}
+
+void attends_with_and_without_windows(void **state) {
+    assert_int_equal(
+        check_both_stores(device_of(state), false) + check_both_stores(device_of(state), true), 0);
 }
 
 void attends_over_long_contexts(void **state) {
@@ -204,7 +229,7 @@ static int take_turns(const tn_choice *candidates, int count, int estimated, voi
 }
 
 enum {
-    STALE_HEAD = 64,
+    STALE_HEAD = 128,
     STALE_ROWS = 256,
 };
 
@@ -226,11 +251,11 @@ static int count_nans(test_rig *rig, int32_t sequence, int32_t token, int32_t ro
 }
 
 /* Masking a score does not stop a NaN among the values, which any page may have been left with. */
-void attends_past_stale_nans(void **state) {
+static int check_stale_nans(tine_device device, bool narrow) {
     static const float embeddings[] = {1, NAN};
     const tn_weight table = {2, 1, TN_F32, .part_count = 1,
                              .parts = &(tn_weight_part){embeddings, TN_F32, .rows = 2}};
-    tn_builder builder = {0};
+    tn_builder builder = {.program.narrow_kv = narrow};
     const int32_t stream = tn_build_embed(&builder, tn_embed_of(tn_build_weight(&builder, table)));
     const tn_linear project =
         normed_linear(&builder, TN_NORM_RMS, 1, 3 * STALE_HEAD, TN_BF16, false);
@@ -240,20 +265,33 @@ void attends_past_stale_nans(void **state) {
     test_rig rig;
     tine_error error;
     require_ok(tn_build_finish(&program, &builder, &error));
-    require_ok(rig_open(&rig, device_of(state), NULL, 1, &error));
+    require_ok(rig_open(&rig, device, NULL, 1, &error));
     const tn_limits limits = {STALE_ROWS, .sequences = 2, .outputs = 2, .context = STALE_ROWS};
     require_ok(rig_prepare(&rig, &program, limits, &error));
+    int failures = 0;
     for (rota forced = {.turns = 1}; forced.turn < forced.turns; forced.turn++) {
         tn_engine_set_chooser(&rig.engine, (tn_chooser){take_turns, .user = &forced});
         for (int32_t clean = 0; clean < 2; clean++) {
             rig.lengths[0] = rig.lengths[1] = 0;
-            assert_int_equal(count_nans(&rig, 0, 1, STALE_ROWS), STALE_ROWS * STALE_HEAD);
-            assert_int_equal(count_nans(&rig, 1, 1, STALE_ROWS), STALE_ROWS * STALE_HEAD);
+            const int spoilt =
+                count_nans(&rig, 0, 1, STALE_ROWS) + count_nans(&rig, 1, 1, STALE_ROWS);
             rig.lengths[clean] = 0;
-            assert_int_equal(count_nans(&rig, clean, 0, 131), 0);
-            assert_int_equal(count_nans(&rig, clean, 0, 1), 0);
+            const int in_prefill = count_nans(&rig, clean, 0, 131);
+            const int in_decode = count_nans(&rig, clean, 0, 1);
+            if (spoilt != 2 * STALE_ROWS * STALE_HEAD || in_prefill > 0 || in_decode > 0) {
+                printf("FAILED candidate %d with %s KV: %d NaNs from NaNs, then %d in prefill and "
+                       "%d in decode\n",
+                       forced.turn, narrow ? "int8" : "16-bit", spoilt, in_prefill, in_decode);
+                failures++;
+            }
         }
     }
     rig_close(&rig);
     tn_program_free(&program);
+    return failures;
+}
+
+void attends_past_stale_nans(void **state) {
+    assert_int_equal(
+        check_stale_nans(device_of(state), false) + check_stale_nans(device_of(state), true), 0);
 }

@@ -164,8 +164,9 @@ static tn_cpu_attention bind(const tn_cpu_device *device, const tn_op *op) {
         .turns = turns ? device->turns[attention->rotary] : NULL,
         .turn_size = turns ? device->program->rotaries[attention->rotary].size : 0,
         .cache = device->stores[tn_attention_store(attention)].start +
-                 tn_cpu_page_bytes(attention->kv_offset),
+                 tn_cpu_page_bytes(device->program, attention->kv_offset),
         .page_bytes = device->item_bytes[tn_attention_store(attention)],
+        .narrow = device->program->narrow_kv,
     };
 }
 
@@ -255,7 +256,8 @@ static double estimate(const void *state, const tn_choice *choice) {
     const double numbers = 2.0 * problem->head_size * problem->context / splits; /* of a KV head */
 
     /* Each run of adjoining pages is slow to start. */
-    const double bytes = (kv_heads_in_block(device, choice) + 0.2) * numbers * sizeof(uint16_t);
+    const double bytes =
+        (kv_heads_in_block(device, choice) + 0.2) * numbers * (problem->narrow_kv ? 1 : 2);
     const double task =
         tn_cpu_task_seconds(product, queries * numbers, bytes, true) + queries * QUERY_SECONDS;
     /* Threads differ in speed, and one that ends early is idle for part of a task. */

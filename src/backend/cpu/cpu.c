@@ -116,7 +116,7 @@ static size_t item_bytes(const tn_program *program, tn_store store) {
     if (store == TN_STORE_STATES) {
         return program->store_widths[store] * sizeof(float);
     }
-    const size_t bytes = tn_cpu_page_bytes(program->store_widths[store]);
+    const size_t bytes = tn_cpu_page_bytes(program, program->store_widths[store]);
     /* Without the skew, a head's pages would all share a few cache sets. */
     return bytes > 0 && bytes % (2 * PAGE_SKEW) == 0 ? bytes + PAGE_SKEW : bytes;
 }
@@ -124,8 +124,12 @@ static size_t item_bytes(const tn_program *program, tn_store store) {
 static tine_status reserve_stores(tn_cpu_device *device, tine_error *error) {
     for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
         device->item_bytes[store] = item_bytes(device->program, store);
-        /* Attention may read a step past the last value. */
-        const size_t bytes = device->item_bytes[store] * device->limits.items[store] + TN_CPU_LINE;
+        /* A page's count of scales is rounded down, so a trial's pages may have one more for each
+         * token of the pages that they lie in. And attention may read a step past the last value.
+         */
+        const size_t slack = device->program->narrow_kv ? TN_CPU_PAGE_TOKENS * sizeof(uint16_t) : 0;
+        const size_t bytes =
+            (device->item_bytes[store] + slack) * device->limits.items[store] + TN_CPU_LINE;
         TN_TRY(tn_cpu_reserve(&device->stores[store], bytes, true, "the KV cache", error));
     }
     return TINE_OK;
@@ -213,6 +217,7 @@ const tn_backend tn_cpu_backend = {
     .targets = tn_cpu_targets,
     .page_tokens = TN_CPU_PAGE_TOKENS,
     .kv_number_bytes = sizeof(uint16_t),
+    .narrow_kv_number_bytes = sizeof(int8_t),
     .prefill_chunk = 512,
     .chunk_parameters = 2000000000,
     .kernels = kernels,

@@ -88,8 +88,9 @@ tine_status tn_cpu_run_trial(double *seconds, void *state, const tn_trial *trial
                              tine_error *error);
 
 /* What a page's tokens take, if each keeps `kv_width` numbers. */
-static inline size_t tn_cpu_page_bytes(int32_t kv_width) {
-    return (size_t)kv_width * TN_CPU_PAGE_TOKENS * sizeof(uint16_t);
+static inline size_t tn_cpu_page_bytes(const tn_program *program, int32_t kv_width) {
+    const size_t scales = program->narrow_kv ? kv_width / tn_smallest_head(program) : 0;
+    return TN_CPU_PAGE_TOKENS * ((size_t)kv_width * (program->narrow_kv ? 1 : 2) + 2 * scales);
 }
 
 /* An estimate for one core. Arithmetic and reading overlap in part, and more so with prefetches. */

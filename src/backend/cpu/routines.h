@@ -108,7 +108,8 @@ typedef struct tn_cpu_epilogue {
 
 /* One attention op at one step. In a page, each KV head has its keys, as float16 bands with a
  * row for each token, and then its values, as float16 bands with a column for each token. The last
- * band of values has only the rows that the head size leaves it. */
+ * band of values has only the rows that the head size leaves it. Narrow bands are of int8, and
+ * after them come the keys' scales and the values'. */
 typedef struct tn_cpu_attention {
     const tn_attention *op;
     tn_cpu_norm query_norm;
@@ -122,6 +123,7 @@ typedef struct tn_cpu_attention {
     int32_t turn_size;  /* 0 without a rotary */
     char *cache;        /* the op's part of page 0 */
     size_t page_bytes;
+    bool narrow;
     int32_t splits;
     float *partials; /* [rows][heads][splits][head_size + 2], if there are several splits */
 } tn_cpu_attention;

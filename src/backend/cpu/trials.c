@@ -31,17 +31,23 @@ typedef struct store_fill {
     tn_store store;
 } store_fill;
 
-/* Each draw is four float16 numbers, or two float32, with any sign and a size from 1/4 to 1. */
+/* Each draw is four float16 numbers, or two float32, with any sign and a size from 1/4 to 1. A
+ * trial may look for a narrow page's scales anywhere, so that is all bfloat16 just under 1/128. */
 static void fill_item(void *context, int32_t item, int32_t thread) {
     (void)thread;
     const store_fill *fill = context;
     const bool wide = fill->store == TN_STORE_STATES;
-    const uint64_t random_bits = wide ? 0x807fffff807fffff : 0x87ff87ff87ff87ff;
-    const uint64_t quarters = wide ? 0x3e8000003e800000 : 0x3400340034003400;
+    const bool narrow = fill->device->program->narrow_kv;
+    const uint64_t random_bits = wide     ? 0x807fffff807fffff
+                                 : narrow ? 0x80ff80ff80ff80ff
+                                          : 0x87ff87ff87ff87ff;
+    const uint64_t least = wide     ? 0x3e8000003e800000
+                           : narrow ? 0x3b003b003b003b00
+                                    : 0x3400340034003400;
     const size_t draws = fill->device->item_bytes[fill->store] / sizeof(uint64_t);
     uint64_t *out = (uint64_t *)fill->device->stores[fill->store].start + item * draws;
     for (size_t i = 0; i < draws; i++) {
-        out[i] = (tn_random(item, i) & random_bits) + quarters;
+        out[i] = (tn_random(item, i) & random_bits) + least;
     }
 }
 
@@ -58,8 +64,9 @@ tine_status tn_cpu_run_trial(double *seconds, void *state, const tn_trial *trial
     tn_cpu_device device = *(const tn_cpu_device *)state;
     for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
         const int32_t width = trial->store_widths[store];
-        device.item_bytes[store] =
-            store == TN_STORE_STATES ? width * sizeof(float) : tn_cpu_page_bytes(width);
+        device.item_bytes[store] = store == TN_STORE_STATES
+                                       ? width * sizeof(float)
+                                       : tn_cpu_page_bytes(device.program, width);
     }
     device.slice = (tn_cpu_slice){trial->first_column, trial->columns, &skipped_seconds};
     tn_cpu_start_step(&device, trial->step);

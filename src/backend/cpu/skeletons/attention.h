@@ -5,14 +5,13 @@
 
 #include <float.h>
 
-#include "backend/cpu/layouts/f16.h"
 #include "backend/cpu/skeletons/activation.h"
+#include "backend/cpu/skeletons/kv.h"
 #include "backend/cpu/skeletons/norm.h"
 
 enum {
     PAGE_TOKENS = TN_CPU_PAGE_TOKENS,
-    KV_BYTES = sizeof(uint16_t),
-    LARGEST_KV = 65504,
+    SCALES_BYTES = 2 * PAGE_TOKENS * sizeof(uint16_t), /* of a narrow KV head, in a page */
     STREAMING_ROWS = 2,
     /* A score may pass the "highest" by this much before the sums are scaled again. */
     HEADROOM = 12,
@@ -43,13 +42,25 @@ static inline int32_t position_of(const tn_attention *op, const tn_step_sequence
     return sequence->position + query / heads_in_group(op);
 }
 
-static inline uint16_t *keys_in_page(const tn_cpu_attention *attention,
-                                     const tn_step_sequence *sequence, int32_t page,
-                                     int32_t kv_head) {
-    uint16_t *start = (uint16_t *)(attention->cache +
-                                   tn_pages_in(sequence, tn_attention_store(attention->op))[page] *
-                                       attention->page_bytes);
-    return start + (size_t)kv_head * 2 * attention->op->head_size * PAGE_TOKENS;
+static inline size_t number_bytes(const tn_cpu_attention *attention) {
+    return attention->narrow ? sizeof(int8_t) : sizeof(uint16_t);
+}
+
+/* Of one KV head's keys in a page, or its values. */
+static inline size_t bands_bytes(const tn_cpu_attention *attention) {
+    return number_bytes(attention) * attention->op->head_size * PAGE_TOKENS;
+}
+
+static inline char *keys_in_page(const tn_cpu_attention *attention,
+                                 const tn_step_sequence *sequence, int32_t page, int32_t kv_head) {
+    const size_t head_bytes = 2 * bands_bytes(attention) + (attention->narrow ? SCALES_BYTES : 0);
+    return attention->cache +
+           tn_pages_in(sequence, tn_attention_store(attention->op))[page] * attention->page_bytes +
+           kv_head * head_bytes;
+}
+
+static inline uint16_t *scales_after(const tn_cpu_attention *attention, const char *keys) {
+    return (uint16_t *)(keys + 2 * bands_bytes(attention));
 }
 
 /* The rows in the band of values that starts at element `at` of a head. */
@@ -73,7 +84,7 @@ static inline const float *input_head(const tn_cpu_attention *attention, int32_t
            head * attention->op->head_size;
 }
 
-/* Norms and rotates a query or key head. */
+/* Norms, rotates and mixes a query or key head. */
 static void prepare_head(float *out, const tn_cpu_attention *attention, int32_t row, int32_t head) {
     const tn_attention *op = attention->op;
     normalize(out, input_head(attention, row, head), op->head_size,
@@ -82,13 +93,23 @@ static void prepare_head(float *out, const tn_cpu_attention *attention, int32_t 
     if (half > 0) {
         rotate(out, out + half, attention->turns + (size_t)row * attention->turn_size, half);
     }
+    if (attention->narrow) {
+        mix_head(out, op->head_size);
+    }
 }
 
-/* Saturates, and writes whole vectors. */
-static void narrow(uint16_t *out, const float *in, int32_t count) {
-    for (int32_t at = 0; at < count; at += LANES) {
-        const vec value = vec_load_first(in + at, count - at);
-        vec_store_f16(out + at, vec_min(vec_of(LARGEST_KV), vec_max(vec_of(-LARGEST_KV), value)));
+/* `bytes` are a number's, and a constant wherever this is compiled. */
+INLINE void write_bands(char *keys, const tn_attention *op, int32_t token, const char *key,
+                        const char *value, size_t bytes) {
+    const int32_t size = op->head_size;
+    char *lane = keys + (token / BAND * BAND * size + token % BAND) * bytes;
+    for (int32_t i = 0; i < size; i++) {
+        memcpy(lane + i * bytes * BAND, key + i * bytes, bytes);
+    }
+    for (int32_t at = 0; at < size; at += BAND) {
+        const size_t rows = value_rows(op, at);
+        memcpy(keys + ((size + at) * PAGE_TOKENS + token * rows) * bytes, value + at * bytes,
+               rows * bytes);
     }
 }
 
@@ -98,27 +119,28 @@ static void remember(const tn_cpu_attention *attention, const tn_step_sequence *
     const int32_t size = op->head_size;
     const int32_t position = sequence->position + row - sequence->first_row;
     const int32_t token = position % PAGE_TOKENS;
-    uint16_t *keys = keys_in_page(attention, sequence, position / PAGE_TOKENS, kv_head);
+    char *keys = keys_in_page(attention, sequence, position / PAGE_TOKENS, kv_head);
     const int32_t value_head = op->heads + (op->source == TN_KV_OWN ? op->kv_heads : 0) + kv_head;
 
     if (row + 2 < sequence->first_row + sequence->row_count) {
         tn_cpu_fetch(input_head(attention, row + 2, op->heads + kv_head), size);
         tn_cpu_fetch(input_head(attention, row + 2, value_head), size);
     }
-    float head[TN_MAX_HEAD_SIZE];
-    uint16_t halves[TN_MAX_HEAD_SIZE] = {0};
-    prepare_head(head, attention, row, op->heads + kv_head);
-    narrow(halves, head, size);
-    uint16_t *lane = keys + token / BAND * BAND * size + token % BAND;
-    for (int32_t i = 0; i < size; i++) {
-        lane[i * BAND] = halves[i];
-    }
-    uint16_t *values = keys + size * PAGE_TOKENS;
-    normalize(head, input_head(attention, row, value_head), size, &attention->value_norm);
-    narrow(halves, head, size);
-    for (int32_t at = 0; at < size; at += BAND) {
-        const size_t rows = value_rows(op, at);
-        memcpy(values + at * PAGE_TOKENS + token * rows, halves + at, rows * KV_BYTES);
+    float key[TN_MAX_HEAD_SIZE];
+    float value[TN_MAX_HEAD_SIZE];
+    prepare_head(key, attention, row, op->heads + kv_head);
+    normalize(value, input_head(attention, row, value_head), size, &attention->value_norm);
+    if (attention->narrow) {
+        int8_t codes[2][TN_MAX_HEAD_SIZE];
+        uint16_t *scales = scales_after(attention, keys) + token;
+        scales[0] = round_to_codes(codes[0], key, size);
+        scales[PAGE_TOKENS] = round_to_codes(codes[1], value, size);
+        write_bands(keys, op, token, (char *)codes[0], (char *)codes[1], sizeof **codes);
+    } else {
+        uint16_t halves[2][TN_MAX_HEAD_SIZE];
+        round_to_halves(halves[0], key, size);
+        round_to_halves(halves[1], value, size);
+        write_bands(keys, op, token, (char *)halves[0], (char *)halves[1], sizeof **halves);
     }
 }
 
@@ -247,43 +269,47 @@ INLINE void weigh_scores(const query_group *group, int32_t row, int32_t head_siz
 
 /* A group's visit to one page, of which it sees the tokens from `start` to before `end`. */
 typedef struct visit {
-    const uint16_t *keys;
+    const char *keys;
+    size_t number_bytes;
+    void (*multiply)(const tn_cpu_operands *operands);
     int32_t start; /* at a band */
     int32_t end;
-    const uint16_t *ahead; /* the keys that are wanted next, and their values after them */
+    const char *ahead; /* the keys that are wanted next, and their values after them */
     size_t ahead_stride;
 } visit;
 
 static void score_keys(float *scores, const query_group *group, int32_t size, const visit *page) {
     for (int32_t token = page->start; token < page->end; token += BAND) {
-        f16_multiply(&(tn_cpu_operands){
+        const size_t offset = page->number_bytes * token * size;
+        page->multiply(&(tn_cpu_operands){
             .sums = scores + (token - page->start) * group->rows,
             .input = group->queries,
-            .band = (const char *)(page->keys + token * size),
-            .step_stride = F16_STEP_BYTES,
+            .band = page->keys + offset,
+            .step_stride = page->number_bytes * BAND,
             .rows = group->rows,
             .words = size,
-            .ahead = (const char *)(page->ahead + token * size),
+            .ahead = page->ahead + offset,
             .ahead_stride = page->ahead_stride,
         });
     }
 }
 
-/* A narrow band's steps overlap, and its extra sums are never used. */
+/* A short band's steps overlap, and its extra sums are never used. */
 static void add_values(const query_group *group, const tn_attention *op, const float *weights,
                        const visit *page) {
     for (int32_t at = 0; at < op->head_size; at += BAND) {
-        const int32_t offset =
-            (op->head_size + at) * PAGE_TOKENS + page->start * value_rows(op, at);
-        f16_multiply(&(tn_cpu_operands){
+        const size_t step_bytes = page->number_bytes * value_rows(op, at);
+        const size_t offset =
+            page->number_bytes * (op->head_size + at) * PAGE_TOKENS + page->start * step_bytes;
+        page->multiply(&(tn_cpu_operands){
             .sums = group->sums + at * group->rows,
             .input = weights,
-            .band = (const char *)(page->keys + offset),
-            .step_stride = (size_t)value_rows(op, at) * KV_BYTES,
+            .band = page->keys + offset,
+            .step_stride = step_bytes,
             .rows = group->rows,
             .words = page->end - page->start,
             .accumulate = true,
-            .ahead = (const char *)(page->ahead + offset),
+            .ahead = page->ahead + offset,
             .ahead_stride = page->ahead_stride,
         });
     }
@@ -291,19 +317,21 @@ static void add_values(const query_group *group, const tn_attention *op, const f
 
 /* `ahead` is the keys to fetch meanwhile, or NULL. */
 static void attend_to_page(const query_group *group, const tn_cpu_attention *attention,
-                           int32_t index, const uint16_t *ahead) {
+                           int32_t index, const char *ahead) {
     const tn_attention *op = attention->op;
     const int32_t first_position = position_of(op, group->sequence, group->first);
     const int32_t last_position = position_of(op, group->sequence, group->first + group->rows - 1);
     const int32_t origin = index * PAGE_TOKENS;
-    const uint16_t *keys = keys_in_page(attention, group->sequence, index, group->kv_head);
+    const char *keys = keys_in_page(attention, group->sequence, index, group->kv_head);
 
     const visit page = {
         .keys = keys,
+        .number_bytes = number_bytes(attention),
+        .multiply = attention->narrow ? codes_multiply : f16_multiply,
         .start = TN_MAX(first_visible(op, first_position) - origin, 0) / BAND * BAND,
         .end = TN_MIN(last_position + 1 - origin, PAGE_TOKENS),
         .ahead = ahead ? ahead : keys,
-        .ahead_stride = ahead ? F16_STEP_BYTES : 0,
+        .ahead_stride = ahead ? number_bytes(attention) * BAND : 0,
     };
     if (page.start >= page.end) {
         return;
@@ -312,6 +340,13 @@ static void attend_to_page(const query_group *group, const tn_cpu_attention *att
     score_keys(scores, group, op->head_size, &page);
     const int32_t base = origin + page.start;
     const int32_t count = TN_ROUND_UP(page.end - page.start, CHUNK);
+    /* Scales past the end may be stale NaNs. Their scores are masked, and their weights unused. */
+    const uint16_t *scales = attention->narrow ? scales_after(attention, keys) + page.start : NULL;
+    if (scales) {
+        tn_cpu_fetch((const float *)scales_after(attention, page.ahead),
+                     SCALES_BYTES / sizeof(float));
+        scale_columns(scores, group->rows, count, scales);
+    }
     if (op->soft_cap != 0) {
         cap_scores(scores, count * group->rows, op->soft_cap);
     }
@@ -328,6 +363,9 @@ static void attend_to_page(const query_group *group, const tn_cpu_attention *att
         } else {
             weigh_scores(group, row, op->head_size, scores, count);
         }
+    }
+    if (scales) {
+        scale_columns(scores, group->rows, count, scales + PAGE_TOKENS);
     }
     add_values(group, op, scores, &page);
 }
@@ -386,7 +424,7 @@ static void attend(const tn_cpu_attention *attention, const tn_cpu_queries *quer
             const query_group *next = &groups[(i + 1) % count];
             /* The last group to use some keys fetches the next. But if those adjoin and it has
              * little arithmetic to do, the hardware's own prefetcher does better. */
-            const uint16_t *ahead = NULL;
+            const char *ahead = NULL;
             if (i + 1 == count && page + 1 < end) {
                 ahead = keys_in_page(attention, sequence, page + 1, next->kv_head);
             } else if (next->kv_head > group->kv_head && group->rows > STREAMING_ROWS) {

@@ -38,6 +38,11 @@ INLINE bool vec_any_above(vec a, vec b) {
     return (above[0] | above[1] | above[2] | above[3]) != 0;
 }
 
+INLINE vec vec_load_int8(const void *from) {
+    const int8_t *bytes = from;
+    return __builtin_convertvector((vec_integers){bytes[0], bytes[1], bytes[2], bytes[3]}, vec);
+}
+
 /* The same cases as tn_float_from_f16, without branches. */
 INLINE vec vec_load_f16(const void *from) {
     vec_halves stored;
