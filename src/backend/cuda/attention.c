@@ -33,11 +33,13 @@ tn_cuda_attention tn_cuda_attention_of(const tn_cuda_device *device, const tn_op
         .soft_cap = own->soft_cap,
         .scratch = device->scratch,
         .counters = device->counters,
+        .narrow = device->program->narrow_kv,
     };
 }
 
 static double cache_seconds(const tn_cuda_device *device, const tn_problem *problem) {
-    return tn_cuda_reading_seconds(device, 4.0 * problem->sequences * problem->context *
+    const double pair_bytes = problem->narrow_kv ? 2 : 4; /* of a key's number and a value's */
+    return tn_cuda_reading_seconds(device, pair_bytes * problem->sequences * problem->context *
                                                problem->kv_heads * problem->head_size);
 }
 

@@ -158,6 +158,7 @@ const tn_backend tn_cuda_backend = {
     .targets = targets,
     .page_tokens = TN_CUDA_PAGE_TOKENS,
     .kv_number_bytes = sizeof(uint16_t),
+    .narrow_kv_number_bytes = sizeof(int8_t),
     .prefill_chunk = 2048,
     .chunk_parameters = 16000000000,
     .steps_ahead = TN_CUDA_FLIGHTS - 1,

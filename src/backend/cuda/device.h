@@ -125,7 +125,7 @@ void tn_cuda_free_stores(tn_cuda_stores *stores);
 
 void *tn_cuda_store(const tn_cuda_device *device, tn_store store); /* its item 0 */
 
-/* The room in a page, in numbers, for so much of a store's width. */
+/* The room in a page, in 16-bit numbers, for so much of a store's width. */
 size_t tn_cuda_page_numbers(const tn_cuda_device *device, int32_t kv_width);
 
 /* ---- steps.c ---- */

@@ -35,7 +35,7 @@ typedef struct region {
 
 struct tn_cuda_stores {
     driver call;
-    int32_t head_size; /* the one that padding to whole chunks enlarges most */
+    int32_t head_size; /* the one that padding and scales enlarge most */
     size_t granularity;
     region regions[TN_STORE_COUNT];
 };
@@ -88,28 +88,33 @@ static tine_status check(const tn_cuda_stores *stores, CUresult result, tine_err
                    "CUDA: %s, with %zu MB of KV cache in use", text, mapped / 1000000);
 }
 
+/* The 16-bit numbers that one token's head takes. */
+static int32_t head_room(const tn_program *program, int32_t size) {
+    return program->narrow_kv ? TN_CUDA_NARROW_PITCH(size) + 1 : tn_cuda_pitch(size);
+}
+
 static int32_t most_padded_head(const tn_program *program) {
-    int32_t most = TN_CUDA_CHUNK;
+    int32_t most = TN_MAX_HEAD_SIZE;
     for (const tn_op *op = program->ops; op < program->ops + program->op_count; op++) {
-        const int32_t size = op->kind == TN_OP_ATTENTION ? op->attention.head_size : TN_CUDA_CHUNK;
-        most = tn_cuda_pitch(size) * most > tn_cuda_pitch(most) * size ? size : most;
+        const int32_t size = op->kind == TN_OP_ATTENTION ? op->attention.head_size : most;
+        most = head_room(program, size) * most > head_room(program, most) * size ? size : most;
     }
     return most;
 }
 
-static size_t page_numbers(int32_t kv_width, int32_t head_size) {
-    return (size_t)kv_width * tn_cuda_pitch(head_size) / head_size * TN_CUDA_PAGE_TOKENS;
+static size_t page_numbers(const tn_program *program, int32_t kv_width, int32_t head_size) {
+    return (size_t)kv_width * head_room(program, head_size) / head_size * TN_CUDA_PAGE_TOKENS;
 }
 
 size_t tn_cuda_page_numbers(const tn_cuda_device *device, int32_t kv_width) {
-    return page_numbers(kv_width, device->stores->head_size);
+    return page_numbers(device->program, kv_width, device->stores->head_size);
 }
 
 size_t tn_cuda_item_bytes(const tn_program *program, tn_store store) {
     const int32_t width = program->store_widths[store];
     return store == TN_STORE_STATES
                ? width * sizeof(float)
-               : page_numbers(width, most_padded_head(program)) * sizeof(uint16_t);
+               : page_numbers(program, width, most_padded_head(program)) * sizeof(uint16_t);
 }
 
 /* A page's padded width is rounded down, so a trial's narrow pages may take one number more for

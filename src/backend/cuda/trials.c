@@ -2,8 +2,8 @@
 #include "backend/cuda/device.h"
 
 static tine_status fill(tn_cuda_device *device, tn_cuda_matrix matrix, int32_t rows,
-                        int32_t columns, uint64_t seed, tine_error *error) {
-    const tn_cuda_seed job = {matrix, rows, columns, matrix.format, {seed, 0, 1}};
+                        int32_t columns, tn_seeded seeded, tine_error *error) {
+    const tn_cuda_seed job = {matrix, rows, columns, matrix.format, seeded};
     TN_TRY(tn_cuda_enter(error));
     if (rows > 0 && columns > 0) {
         TN_CUDA_TRY(tn_cuda_launch_seed(&device->queue, &job));
@@ -16,7 +16,7 @@ tine_status tn_cuda_fill_value(void *state, int32_t value, int32_t rows, uint64_
                                tine_error *error) {
     tn_cuda_device *device = state;
     return fill(device, tn_cuda_value(device, value), rows, device->program->values[value].width,
-                seed, error);
+                (tn_seeded){seed, 0, 1}, error);
 }
 
 tine_status tn_cuda_write_value(void *state, int32_t value, int32_t rows, const float *numbers,
@@ -36,8 +36,10 @@ tine_status tn_cuda_fill_store(void *state, tn_store store, int32_t count, tine_
     const tn_format format = store == TN_STORE_STATES ? TN_F32 : TN_BF16;
     const int32_t numbers =
         (int32_t)(tn_cuda_item_bytes(device->program, store) / tn_format_bytes(format, 1));
+    /* A trial may look for a narrow page's scales anywhere, so all of it is fit to be one. */
+    const float reach = format == TN_BF16 && device->program->narrow_kv ? 0x1p-7f : 1;
     return fill(device, (tn_cuda_matrix){tn_cuda_store(device, store), numbers, format}, count,
-                numbers, 1, error);
+                numbers, (tn_seeded){1, 0, reach}, error);
 }
 
 tine_status tn_cuda_read_value(float *out, void *state, int32_t value, int32_t first_row,

@@ -1,11 +1,9 @@
-/* What the attention kernels share: the cache's layout, and the norm and rotation of a head. */
+/* What the attention kernels share: scores, and how a head is normed, rotated and rounded. */
 #ifndef TN_CUDA_ATTENTION_CUH
 #define TN_CUDA_ATTENTION_CUH
 
-#include "backend/cuda/kernels/formats.cuh"
+#include "backend/cuda/kernels/cache.cuh"
 #include "backend/cuda/kernels/together.cuh"
-
-constexpr int PAGE = TN_CUDA_PAGE_TOKENS;
 
 /* The highest score before there is any. It is finite, so that differences from it are not NaN. */
 constexpr float NO_SCORE = -1e30f;
@@ -30,12 +28,6 @@ TN_DEVICE float sink_weight(const tn_cuda_attention &job, int head, float highes
     return job.sinks ? fast_exp2(job.sinks[head] * (float)M_LOG2E - highest) : 0;
 }
 
-/* `head` counts through the key heads and then the value heads. */
-TN_DEVICE uint16_t *cached_head(const tn_cuda_attention &job, int page, int head, int position) {
-    return job.cache + page * job.page_numbers +
-           (head * PAGE + (unsigned)position % PAGE) * job.head_pitch;
-}
-
 /* `head` counts through the query, key and value heads. */
 TN_DEVICE const uint16_t *input_head(const tn_cuda_attention &job, int row, int head) {
     const bool is_a_key = job.source == TN_KV_KEYS_ONLY && head >= job.heads + job.kv_heads;
@@ -52,6 +44,57 @@ enum HeadKind {
     KEY,
     VALUE
 };
+
+/* These two are by a warp, whose lanes hold elements j * WARP + lane of a head. They do what
+ * program.h defines for a narrow cache. */
+template <int EACH>
+TN_DEVICE void mix_head(float (&x)[EACH], int head_size) {
+    const int run = tn_mixing_run(head_size);
+    const float factor = rsqrtf((float)run);
+#pragma unroll
+    for (int j = 0; j < EACH; j++) {
+        x[j] *= factor;
+    }
+#pragma unroll
+    for (int bit = 1; bit < EACH * WARP; bit *= 2) {
+        if (bit >= run) {
+            break;
+        }
+#pragma unroll
+        for (int j = 0; j < EACH; j++) {
+            const int apart = bit / WARP;
+            if (apart == 0) {
+                x[j] = __shfl_xor_sync(ALL_LANES, x[j], bit) + (threadIdx.x & bit ? -x[j] : x[j]);
+            } else if ((j & apart) == 0) {
+                const float first = x[j];
+                x[j] = first + x[j | apart];
+                x[j | apart] = first - x[j | apart];
+            }
+        }
+    }
+}
+
+/* Writes the first `count` codes. It compares bits, among which NaN is the largest. */
+template <int EACH>
+TN_DEVICE void store_codes(int8_t *codes, int count, uint16_t *scale, const float (&x)[EACH]) {
+    const int lane = threadIdx.x % WARP;
+    uint32_t largest = 0;
+#pragma unroll
+    for (int j = 0; j < EACH; j++) {
+        largest = max(largest, __float_as_uint(x[j]) & INT32_MAX);
+    }
+    const uint16_t stored = tn_narrow_scale(__uint_as_float(__reduce_max_sync(ALL_LANES, largest)));
+#pragma unroll
+    for (int j = 0; j < EACH; j++) {
+        if (j * WARP + lane < count) {
+            codes[j * WARP + NarrowCache::place(lane)] =
+                (int8_t)__float2int_rn(__fdividef(x[j], widen_bf16(stored)));
+        }
+    }
+    if (lane == 0) {
+        *scale = stored;
+    }
+}
 
 /* The norms' weights and the rotation at one position, folded together: but for the norm's scale,
  * element i of a query or key becomes own[i] * x[i] + other[i] * x[partner[i]]. */
@@ -91,9 +134,11 @@ struct HeadMap {
         }
     }
 
-    /* By a warp. Writes `count` numbers, which past the head's size are zeros. */
-    __device__ void apply(uint16_t *to, int count, const uint16_t *from, HeadKind kind,
-                          const tn_cuda_attention &job) const {
+    /* By a warp. Writes `count` 16-bit words, with zeros past the head's size: a query as bfloat16,
+     * and a key or value as the cache keeps it. Only a narrow one of those has a `to_scale`. */
+    template <typename Cache>
+    __device__ void apply(uint16_t *to, int count, uint16_t *to_scale, const uint16_t *from,
+                          HeadKind kind, const tn_cuda_attention &job) const {
         constexpr int EACH = HEAD / WARP;
         const int lane = threadIdx.x % WARP;
         float x[EACH];
@@ -120,6 +165,13 @@ struct HeadMap {
                 x[j] = scale * (own[kind][i] * x[j] + turned);
             }
         }
+        if (Cache::NARROW && kind != VALUE) {
+            mix_head(x, job.head_size);
+        }
+        if (Cache::NARROW && kind != QUERY) {
+            store_codes((int8_t *)to, 2 * count, to_scale, x);
+            return;
+        }
 #pragma unroll
         for (int j = 0; j < EACH; j++) {
             if (j * WARP + lane < count) {
@@ -134,18 +186,21 @@ struct HeadSize {
     static constexpr int HEAD = SIZE;
 };
 
-/* Calls `use` with the smallest size that the head fits. */
+/* Calls `use` with the smallest size that the head fits, and the cache's reader. */
 template <typename Use>
-static cudaError_t with_head_size(int head_size, Use use) {
-    switch (TN_CUDA_BUILT_HEAD(head_size)) {
+static cudaError_t with_heads(const tn_cuda_attention *job, Use use) {
+    const auto with_cache = [&](auto size) {
+        return job->narrow ? use(size, NarrowCache{}) : use(size, WideCache{});
+    };
+    switch (TN_CUDA_BUILT_HEAD(job->head_size)) {
     case 64:
-        return use(HeadSize<64>{});
+        return with_cache(HeadSize<64>{});
     case 128:
-        return use(HeadSize<128>{});
+        return with_cache(HeadSize<128>{});
     case 256:
-        return use(HeadSize<256>{});
+        return with_cache(HeadSize<256>{});
     default:
-        return use(HeadSize<512>{});
+        return with_cache(HeadSize<512>{});
     }
 }
 

@@ -5,7 +5,7 @@ constexpr int THREADS = 128;
 
 /* The vendor's kernel multiplies whole pages, and a weight of 0 does not silence a stale NaN. */
 TN_DEVICE void clear_from(const tn_cuda_attention &job, int page, int head, int position) {
-    uint4 *chunks = (uint4 *)cached_head(job, page, head, position);
+    uint4 *chunks = (uint4 *)cached_head<WideCache>(job, page, head, position);
     const int count = (PAGE - position % PAGE) % PAGE * job.head_pitch / CHUNK;
     for (int i = threadIdx.x; i < count; i += THREADS) {
         chunks[i] = {};

@@ -6,6 +6,8 @@
  * input. The new position never makes the trip: it joins the warps' results as one more part. The
  * last block of the splits to end joins theirs in the same way.
  *
+ * A narrow cache's codes become bfloat16 in registers. Its scales meet the scores and the weights.
+ *
  * Two warps share the positions of the largest heads, each with half of the numbers. */
 #include "backend/cuda/kernels/attention.cuh"
 
@@ -35,22 +37,26 @@ struct Softmax {
     float sum;     /* of the weights, which are relative to the highest's */
 };
 
-template <int HEAD>
+template <int HEAD, typename Cache>
 struct Shared {
     /* The padding spreads heads over the banks. */
-    static constexpr int QUERY_PITCH = HEAD + 32;
+    static constexpr int QUERY_PITCH = HEAD + (Cache::NARROW ? 8 : 32);
     static constexpr int SUM_PITCH = HEAD + 2;
     static constexpr int PARTS = Team<HEAD>::COUNT + 1;
 
     alignas(16) uint16_t queries[BLOCK_HEADS][QUERY_PITCH];
-    alignas(16) uint16_t fresh[2][HEAD]; /* the new key and value */
+    alignas(16) uint16_t fresh[2][HEAD]; /* the new key and value, as the cache keeps them */
     float4 products[Team<HEAD>::SIZE > 1 ? THREADS : 1];
     alignas(8) Softmax softmax[BLOCK_HEADS][PARTS];
+    alignas(8) uint16_t fresh_scales[2];
     union {
         HeadMap<HEAD> map;
         alignas(8) float sums[1][PARTS][SUM_PITCH]; /* as long as the block has heads */
     };
 
+    __device__ float fresh_number(int kind, int i) const {
+        return Cache::number(fresh[kind], i) * (Cache::NARROW ? widen_bf16(fresh_scales[kind]) : 1);
+    }
     __device__ float *sum(int head, int part) {
         return (float *)sums + (head * PARTS + part) * SUM_PITCH;
     }
@@ -64,25 +70,35 @@ struct Block {
     int begin;    /* the first position in the window */
     int position; /* the new one */
     int splits;   /* that have work */
+
+    __device__ bool sees(int cached) const {
+        return cached >= begin && cached < position;
+    }
 };
 
 /* 16 cached positions. A lane holds keys `group` and group + 8, and values 2 * member, the next,
- * and the two that are 8 on: just the positions for which it will hold the weights. */
-template <int HEAD>
+ * and the two that are 8 on: just the positions for which it will hold the weights. Lane i has
+ * the scale of key i, and lane 16 + i that of value i. */
+template <int HEAD, typename Cache>
 struct Tile {
     static constexpr int SLICE = Team<HEAD>::SLICE;
-    uint4 keys[2][SLICE / 32];
-    uint4 values[4][SLICE / 64];
+    uint4 keys[2][SLICE / 32 / Cache::CHUNKS];
+    typename Cache::Chunk values[4][SLICE / 64];
+    uint16_t scale;
 
-    template <int COUNT>
-    TN_DEVICE void load(uint4 (&chunks)[COUNT], const tn_cuda_attention &job, const Block &block,
-                        int page, int head, int position, int first_chunk) {
-        const uint4 *row = (const uint4 *)cached_head(job, page, head, position);
-        const bool wanted = position >= block.begin && position < block.position;
+    /* The lanes that share a head take its pieces in turn, and this one's first is `turn`. */
+    template <typename Piece, int COUNT>
+    TN_DEVICE void load(Piece (&pieces)[COUNT], const tn_cuda_attention &job, const Block &block,
+                        int page, int head, int position, int turn) {
+        constexpr int CHUNKS = sizeof(Piece) / sizeof(typename Cache::Chunk);
+        constexpr int WORDS = sizeof(Piece) / sizeof(uint16_t);
+        const Piece *row = (const Piece *)cached_head<Cache>(job, page, head, position);
+        const bool wanted = block.sees(position);
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            const int chunk = Team<HEAD>::first_chunk() + first_chunk + i * (SLICE / CHUNK / COUNT);
-            chunks[i] = load_streaming(row + chunk, wanted && chunk * CHUNK < job.head_pitch);
+            const int piece =
+                Team<HEAD>::first_chunk() / CHUNKS + turn + i * (SLICE / CHUNK / CHUNKS / COUNT);
+            pieces[i] = stream_piece(row + piece, wanted && piece * WORDS < Cache::pitch(job));
         }
     }
     __device__ void load_keys(const tn_cuda_attention &job, const Block &block, int page,
@@ -92,6 +108,11 @@ struct Tile {
             load(keys[j], job, block, page, block.kv_head, first + 8 * j + threadIdx.x % WARP / 4,
                  threadIdx.x % 4);
         }
+        if (Cache::NARROW) {
+            const int head = threadIdx.x % WARP / TILE * job.kv_heads + block.kv_head;
+            const int position = first + threadIdx.x % TILE;
+            scale = stream_piece(cached_scale(job, page, head, position), block.sees(position));
+        }
     }
     __device__ void load_values(const tn_cuda_attention &job, const Block &block, int page,
                                 int first) {
@@ -100,6 +121,19 @@ struct Tile {
             load(values[j], job, block, page, job.kv_heads + block.kv_head, first + offset(j),
                  threadIdx.x % WARP / 4);
         }
+    }
+    /* The lane's chunk i of key j, and which of the warp's chunks that is. */
+    __device__ uint4 key(int j, int i) const {
+        return Cache::widen(Cache::chunk_of(keys[j][i / Cache::CHUNKS], i % Cache::CHUNKS));
+    }
+    TN_DEVICE int key_chunk(int i) {
+        return (i / Cache::CHUNKS * 4 + threadIdx.x % 4) * Cache::CHUNKS + i % Cache::CHUNKS;
+    }
+    /* Multiplies a number for the lane's position j by that key's or value's scale. */
+    TN_DEVICE float scaled(float number, float scales, HeadKind kind, int j) {
+        return Cache::NARROW
+                   ? number * __shfl_sync(ALL_LANES, scales, (kind - KEY) * TILE + offset(j))
+                   : number;
     }
     TN_DEVICE int offset(int j) {
         return 2 * (threadIdx.x % 4) + j % 2 + 8 * (j / 2);
@@ -125,9 +159,9 @@ TN_DEVICE void share_products(float (&products)[2][4], float4 *shared, int team)
 /* One warp's attention over its tiles, of which it holds the first; the second is in `page`. The
  * scores are [heads, positions], which is just how the tensor cores want them for sums that are
  * [elements, heads]. */
-template <int HEAD>
-TN_DEVICE void attend(Shared<HEAD> &shared, const tn_cuda_attention &job, const Block &block,
-                      Tile<HEAD> &tile, int first, int page) {
+template <int HEAD, typename Cache>
+TN_DEVICE void attend(Shared<HEAD, Cache> &shared, const tn_cuda_attention &job, const Block &block,
+                      Tile<HEAD, Cache> &tile, int first, int page) {
     using Own = Team<HEAD>;
     const int group = threadIdx.x % WARP / 4;
     const int member = threadIdx.x % 4;
@@ -143,11 +177,12 @@ TN_DEVICE void attend(Shared<HEAD> &shared, const tn_cuda_attention &job, const 
         for (int i = 0; i < Own::SLICE / 32; i++) {
             const uint4 query =
                 group < block.heads
-                    ? ((uint4 *)shared.queries[group])[Own::first_chunk() + 4 * i + member]
+                    ? ((uint4 *)shared.queries[group])[Own::first_chunk() + tile.key_chunk(i)]
                     : uint4{};
-            multiply_chunks(products[0], query, {}, tile.keys[0][i]);
-            multiply_chunks(products[1], query, {}, tile.keys[1][i]);
+            multiply_chunks(products[0], query, {}, tile.key(0, i));
+            multiply_chunks(products[1], query, {}, tile.key(1, i));
         }
+        const float scales = Cache::NARROW ? widen_bf16(tile.scale) : 1;
         if (more) {
             tile.load_keys(job, block, page, first + stride);
         }
@@ -159,9 +194,8 @@ TN_DEVICE void attend(Shared<HEAD> &shared, const tn_cuda_attention &job, const 
         float highest = softmax.highest;
 #pragma unroll
         for (int j = 0; j < 4; j++) {
-            const int position = first + tile.offset(j);
-            const bool seen = position >= block.begin && position < block.position;
-            scores[j] = seen ? score_of(job, products[j / 2][j % 2]) : -INFINITY;
+            const float product = tile.scaled(products[j / 2][j % 2], scales, KEY, j);
+            scores[j] = block.sees(first + tile.offset(j)) ? score_of(job, product) : -INFINITY;
             highest = fmaxf(highest, scores[j]);
         }
         highest = row_reduce<Highest>(highest);
@@ -171,6 +205,7 @@ TN_DEVICE void attend(Shared<HEAD> &shared, const tn_cuda_attention &job, const 
         for (int j = 0; j < 4; j++) {
             scores[j] = fast_exp2(scores[j] - highest);
             softmax.sum += scores[j];
+            scores[j] = tile.scaled(scores[j], scales, VALUE, j);
         }
         const float fades[2] = {__shfl_sync(ALL_LANES, fade, 8 * member),
                                 __shfl_sync(ALL_LANES, fade, 8 * member + 4)};
@@ -181,7 +216,7 @@ TN_DEVICE void attend(Shared<HEAD> &shared, const tn_cuda_attention &job, const 
 #pragma unroll
             for (int j = 0; j < 4; j++) {
                 sum[j] *= fades[j % 2];
-                words[j] = word_of(tile.values[j][i / 4], i % 4);
+                words[j] = word_of(Cache::widen(tile.values[j][i / 4]), i % 4);
             }
             /* Row `group` is a word's first element, and row group + 8 its second. */
             const uint4 values = {
@@ -213,22 +248,23 @@ TN_DEVICE void attend(Shared<HEAD> &shared, const tn_cuda_attention &job, const 
 }
 
 /* A warp to a head. Only one of the splits has the new key and value. */
-template <int HEAD>
-TN_DEVICE void prepare_heads(Shared<HEAD> &shared, const tn_cuda_attention &job, const Block &block,
-                             bool has_fresh) {
+template <int HEAD, typename Cache>
+TN_DEVICE void prepare_heads(Shared<HEAD, Cache> &shared, const tn_cuda_attention &job,
+                             const Block &block, bool has_fresh) {
     for (int i = threadIdx.x / WARP; i < block.heads + 2 * has_fresh; i += WARPS) {
         const int fresh = i - block.heads;
         const int head =
             fresh < 0 ? block.first_head + i : job.heads + fresh * job.kv_heads + block.kv_head;
-        shared.map.apply(fresh < 0 ? shared.queries[i] : shared.fresh[fresh], HEAD,
-                         input_head(job, blockIdx.z, head),
-                         fresh < 0 ? QUERY : (HeadKind)(KEY + fresh), job);
+        shared.map.template apply<Cache>(
+            fresh < 0 ? shared.queries[i] : shared.fresh[fresh],
+            fresh < 0 ? HEAD : HEAD / Cache::CHUNKS, shared.fresh_scales + max(fresh, 0),
+            input_head(job, blockIdx.z, head), fresh < 0 ? QUERY : (HeadKind)(KEY + fresh), job);
     }
 }
 
 /* The new position's part. A warp to a head, from the last warp, which has least else to do. */
-template <int HEAD>
-TN_DEVICE void attend_fresh(Shared<HEAD> &shared, const tn_cuda_attention &job, int heads) {
+template <int HEAD, typename Cache>
+TN_DEVICE void attend_fresh(Shared<HEAD, Cache> &shared, const tn_cuda_attention &job, int heads) {
     const int head = WARPS - 1 - threadIdx.x / WARP;
     if (head >= heads) {
         return;
@@ -237,8 +273,8 @@ TN_DEVICE void attend_fresh(Shared<HEAD> &shared, const tn_cuda_attention &job, 
 #pragma unroll
     for (int j = 0; j < HEAD; j += WARP) {
         const int i = j + threadIdx.x % WARP;
-        product += widen_bf16(shared.queries[head][i]) * widen_bf16(shared.fresh[0][i]);
-        shared.sum(head, Team<HEAD>::COUNT)[i] = widen_bf16(shared.fresh[1][i]);
+        product += widen_bf16(shared.queries[head][i]) * shared.fresh_number(0, i);
+        shared.sum(head, Team<HEAD>::COUNT)[i] = shared.fresh_number(1, i);
     }
     const float score = score_of(job, warp_reduce<Sum>(product));
     if (threadIdx.x % WARP == 0) {
@@ -284,8 +320,8 @@ TN_DEVICE Part join(int count, Load load) {
     return total;
 }
 
-template <int HEAD>
-TN_DEVICE void join_and_store(Shared<HEAD> &shared, const tn_cuda_attention &job,
+template <int HEAD, typename Cache>
+TN_DEVICE void join_and_store(Shared<HEAD, Cache> &shared, const tn_cuda_attention &job,
                               const Block &block, int parts) {
     constexpr int PAIRS = HEAD / 2;
     const auto for_each_pair = [&](auto use) {
@@ -300,7 +336,7 @@ TN_DEVICE void join_and_store(Shared<HEAD> &shared, const tn_cuda_attention &job
         }
     };
     for_each_pair([&](int head, int pair, float2 *splits, uint32_t *output) {
-        const Part part = join<Shared<HEAD>::PARTS>(parts, [&](int i) {
+        const Part part = join<Shared<HEAD, Cache>::PARTS>(parts, [&](int i) {
             return Part{shared.softmax[head][i], ((float2 *)shared.sum(head, i))[pair]};
         });
         if (block.splits == 1) {
@@ -327,11 +363,11 @@ TN_DEVICE void join_and_store(Shared<HEAD> &shared, const tn_cuda_attention &job
 }
 
 /* The grid is [splits, KV heads * blocks to a group of query heads, sequences]. */
-template <int HEAD>
+template <int HEAD, typename Cache>
 static __global__ void __launch_bounds__(THREADS, HEAD > 128 ? 1 : 2)
     decode(const __grid_constant__ tn_cuda_attention job) {
     extern __shared__ uint4 memory[];
-    Shared<HEAD> &shared = *(Shared<HEAD> *)memory;
+    Shared<HEAD, Cache> &shared = *(Shared<HEAD, Cache> *)memory;
     let_next_kernel_start();
     if ((int)blockIdx.z >= job.step.header->sequence_count) {
         return;
@@ -360,34 +396,42 @@ static __global__ void __launch_bounds__(THREADS, HEAD > 128 ? 1 : 2)
 
     const int second_page = page_of(block, second);
 
-    Tile<HEAD> tile;
+    Tile<HEAD, Cache> tile;
     tile.load_keys(job, block, page_of(block, first), first);
     tile.load_values(job, block, page_of(block, first), first);
     if (threadIdx.x % WARP < 2 && second < block.position) {
         const int head = threadIdx.x % WARP * job.kv_heads + block.kv_head;
-        prefetch_to_l2(cached_head(job, second_page, head, second),
-                       TILE * job.head_pitch * sizeof(uint16_t));
+        prefetch_to_l2(cached_head<Cache>(job, second_page, head, second),
+                       TILE * Cache::pitch(job) * sizeof(uint16_t));
     }
     shared.map.fill(job, sequence.rotary_table, block.position);
     __syncthreads();
 
     wait_for_last_kernel();
-    constexpr int CHUNKS = HEAD / CHUNK;
-    const int fresh = threadIdx.x / CHUNKS;
-    const int chunk = threadIdx.x % CHUNKS;
-    const bool inside = chunk * CHUNK < job.head_pitch;
+    constexpr int PIECES = HEAD / CHUNK / Cache::CHUNKS; /* of 16 bytes */
+    const int fresh = threadIdx.x / PIECES;
+    const int piece = threadIdx.x % PIECES;
+    const int fresh_head = fresh * job.kv_heads + block.kv_head;
+    const bool inside = piece * CHUNK < Cache::pitch(job);
+    const bool has_scale = Cache::NARROW && piece == 0;
     const bool shares = job.source == TN_KV_SHARED;
     const auto cached = [&] {
-        const int head = fresh * job.kv_heads + block.kv_head;
-        return (uint4 *)cached_head(job, fresh_page, head, block.position) + chunk;
+        return (uint4 *)cached_head<Cache>(job, fresh_page, fresh_head, block.position) + piece;
     };
     if (shares && fresh < 2) {
-        ((uint4 *)shared.fresh[fresh])[chunk] = inside ? __ldcg(cached()) : uint4{};
+        ((uint4 *)shared.fresh[fresh])[piece] = inside ? __ldcg(cached()) : uint4{};
+        if (has_scale) {
+            shared.fresh_scales[fresh] =
+                __ldcg(cached_scale(job, fresh_page, fresh_head, block.position));
+        }
     }
     prepare_heads(shared, job, block, has_fresh && !shares);
     __syncthreads();
     if (has_fresh && !shares && head_in_group == 0 && fresh < 2 && inside) {
-        *cached() = ((uint4 *)shared.fresh[fresh])[chunk];
+        *cached() = ((uint4 *)shared.fresh[fresh])[piece];
+        if (has_scale) {
+            *cached_scale(job, fresh_page, fresh_head, block.position) = shared.fresh_scales[fresh];
+        }
     }
     attend(shared, job, block, tile, first, second_page);
     if (has_fresh) {
@@ -399,14 +443,14 @@ static __global__ void __launch_bounds__(THREADS, HEAD > 128 ? 1 : 2)
 
 extern "C" cudaError_t tn_cuda_launch_decode(tn_cuda_queue *queue, const tn_cuda_attention *job,
                                              int32_t splits) {
-    return with_head_size(job->head_size, [&](auto size) {
-        using Memory = Shared<size.HEAD>;
+    return with_heads(job, [&](auto size, auto cache) {
+        using Memory = Shared<size.HEAD, decltype(cache)>;
         const int group_heads = job->heads / job->kv_heads;
         const tn_cuda_grid grid = {
             {splits, job->kv_heads * TN_DIVIDE_UP(group_heads, BLOCK_HEADS), job->sequences},
             THREADS,
             TN_MAX(sizeof(Memory), offsetof(Memory, sums) +
                                        TN_MIN(group_heads, BLOCK_HEADS) * sizeof(Memory::sums))};
-        return tn_cuda_launch(queue, (const void *)decode<size.HEAD>, grid, job);
+        return tn_cuda_launch(queue, (const void *)decode<size.HEAD, decltype(cache)>, grid, job);
     });
 }

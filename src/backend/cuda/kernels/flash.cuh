@@ -187,37 +187,76 @@ struct Heads {
                ((row * 8 + (chunk ^ row) % 8) ^ chunks % 8);
     }
 
-    /* By the whole block. `source(first, row)` is the address of row first + row. Rows from `count`
-     * on become zeros. */
-    template <typename Source>
-    __device__ void fetch(int count, int head_pitch, Source source) {
-        const int chunk = threadIdx.x % CHUNKS;
-        const bool inside = chunk * CHUNK < head_pitch;
+    /* The block's threads share out the chunks. Calls `use(slot, first, row)` for this thread's,
+     * which is in row first + row. `first` is an even constant. */
+    template <typename Use>
+    __device__ void for_own_chunks(Use use) {
+        static_assert(THREADS / CHUNKS % 2 == 0);
 #pragma unroll
         for (int first = 0; first < ROWS; first += THREADS / CHUNKS) {
-            const int row = first + threadIdx.x / CHUNKS;
-            copy_async(at(first / 8 * 8, first % 8 + threadIdx.x / CHUNKS, 0, chunk),
-                       source(first, threadIdx.x / CHUNKS) + (inside ? chunk * CHUNK : 0),
-                       inside && row < count ? 16 : 0);
+            use(at(first / 8 * 8, first % 8 + threadIdx.x / CHUNKS, 0, threadIdx.x % CHUNKS), first,
+                (int)(threadIdx.x / CHUNKS));
         }
     }
 
+    /* By the whole block. `source(first, row)` is the address of row first + row, which has `pitch`
+     * 16-bit words. Rows from `count` on become zeros. */
+    template <typename Cache, typename Source>
+    __device__ void fetch(int count, int pitch, Source source) {
+        const int word = threadIdx.x % CHUNKS * (CHUNK / Cache::CHUNKS);
+        const bool inside = word < pitch;
+        for_own_chunks([&](uint4 *slot, int first, int row) {
+            const uint16_t *from = source(first, row) + (inside ? word : 0);
+            const bool wanted = inside && first + row < count;
+            if (Cache::NARROW) {
+                copy_piece_async<sizeof(uint2)>(slot, from, wanted);
+            } else {
+                copy_async(slot, from, wanted ? 16 : 0);
+            }
+        });
+    }
+
     __device__ void fetch_queries(const tn_cuda_attention &job, const Run &run) {
-        fetch(run.count, job.head_pitch, [&](int first, int row) {
+        fetch<WideCache>(run.count, job.head_pitch, [&](int first, int row) {
             return prepared_query(job, run.row(first + row), run.head(first + row));
         });
     }
 
-    /* The keys or values from position `start` on, which is in the first of `pages`. */
+    /* The keys or values from position `start` on, which is in the first of `pages`. A
+     * narrow chunk fills half of its slot, and is followed by the scales of its pair of rows. */
+    template <typename Cache>
     __device__ void fetch_cached(const tn_cuda_attention &job, const Run &run, HeadKind kind,
                                  const int *pages, int start, int first_element = 0) {
         const int head = (kind == VALUE ? job.kv_heads : 0) + run.kv_head;
         const int skipped = ROWS < PAGE ? start % PAGE : 0;
-        fetch(run.last_position + 1 - start, job.head_pitch - first_element,
-              [&](int first, int row) {
-                  return cached_head(job, pages[first / PAGE], head, skipped + row) +
-                         first % PAGE * job.head_pitch + first_element;
-              });
+        const int count = run.last_position + 1 - start;
+        const int first_word = first_element / Cache::CHUNKS;
+        fetch<Cache>(count, Cache::pitch(job) - first_word, [&](int first, int row) {
+            return cached_head<Cache>(job, pages[first / PAGE], head, skipped + row) +
+                   first % PAGE * Cache::pitch(job) + first_word;
+        });
+        if (Cache::NARROW) {
+            for_own_chunks([&](uint4 *slot, int first, int row) {
+                const uint16_t *pair =
+                    cached_scale(job, pages[first / PAGE], head, skipped + (row & ~1)) +
+                    first % PAGE;
+                copy_piece_async<sizeof(uint32_t)>(&slot->z, pair, first + row < count);
+            });
+        }
+    }
+
+    /* Makes bfloat16 of what `fetch_cached` brought, once this thread's own copies are done. */
+    template <typename Cache>
+    __device__ void widen() {
+        if constexpr (Cache::NARROW) {
+            for_own_chunks([](uint4 *slot, int, int row) {
+                const uint4 stored = *slot;
+                const uint32_t scales = __byte_perm(stored.z, 0, row % 2 ? 0x3232 : 0x1010);
+                const uint4 codes = Cache::widen({stored.x, stored.y});
+                *slot = {multiply_bf16(codes.x, scales), multiply_bf16(codes.y, scales),
+                         multiply_bf16(codes.z, scales), multiply_bf16(codes.w, scales)};
+            });
+        }
     }
 };
 

@@ -43,14 +43,8 @@ TN_DEVICE void start_sums(Own &own, const uint4 (&weights)[KEYS / 16], Tile &val
     close_products();
 }
 
-/* Once it returns, what was fetched may be multiplied, and what was multiplied may be replaced. */
-TN_DEVICE void meet() {
-    wait_for_copies();
-    show_writes_to_products();
-    meet_warpgroups();
-}
-
 /* Brings in what the next round multiplies: the next tile's keys, and this one's values. */
+template <typename Cache>
 struct Fetcher {
     int start;
     int stage;
@@ -66,10 +60,10 @@ struct Fetcher {
 
     __device__ void fetch(Shared &shared, const tn_cuda_attention &job, const Run &run) {
         if (start + KEYS <= run.last_position) {
-            shared.keys[stage ^ 1].fetch_cached(job, run, KEY, pages + 2, start + KEYS);
+            shared.keys[stage ^ 1].fetch_cached<Cache>(job, run, KEY, pages + 2, start + KEYS);
         }
         if (start <= run.last_position) {
-            shared.values[stage].fetch_cached(job, run, VALUE, pages, start);
+            shared.values[stage].fetch_cached<Cache>(job, run, VALUE, pages, start);
         }
         start += KEYS;
         stage ^= 1;
@@ -79,8 +73,21 @@ struct Fetcher {
             pages[i + 2] = run.page(job, start + KEYS + i * PAGE);
         }
     }
+
+    /* Follows each fetch. Once it returns, what was fetched may be multiplied, and what was
+     * multiplied may be replaced. */
+    __device__ void meet(Shared &shared, const Run &run) const {
+        wait_for_copies();
+        if (start <= run.last_position) {
+            shared.keys[stage].widen<Cache>();
+        }
+        shared.values[stage ^ 1].widen<Cache>();
+        show_writes_to_products();
+        meet_warpgroups();
+    }
 };
 
+template <typename Cache>
 static __global__ void __launch_bounds__(THREADS, 1)
     flash(const __grid_constant__ tn_cuda_attention job) {
     extern __shared__ char memory[];
@@ -91,17 +98,18 @@ static __global__ void __launch_bounds__(THREADS, 1)
         return;
     }
     const bool leads = __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0) == 0;
-    Fetcher fetcher(job, run);
+    Fetcher<Cache> fetcher(job, run);
     Own own;
     uint4 weights[KEYS / 16];
 
     wait_for_last_kernel();
     shared.queries.fetch_queries(job, run);
-    shared.keys[0].fetch_cached(job, run, KEY, fetcher.pages, fetcher.start);
+    shared.keys[0].fetch_cached<Cache>(job, run, KEY, fetcher.pages, fetcher.start);
     close_copy_group();
     fetcher.fetch(shared, job, run);
     close_copy_group();
     wait_for_copy_groups<1>();
+    shared.keys[0].widen<Cache>();
     show_writes_to_products();
     meet_warpgroups();
     show_registers_to_products();
@@ -109,7 +117,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
     wait_for_products();
     for (int start = run.start(job), stage = 0;; start += KEYS, stage ^= 1) {
         if (!leads) {
-            meet();
+            fetcher.meet(shared, run);
             fetcher.fetch(shared, job, run);
         }
         pin(own.scores[0]);
@@ -123,7 +131,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
         }
         pin(own.sums[0]);
         if (leads) {
-            meet();
+            fetcher.meet(shared, run);
         }
         show_registers_to_products();
         start_sums(own, weights, shared.values[stage]);
@@ -145,5 +153,6 @@ static __global__ void __launch_bounds__(THREADS, 1)
 extern "C" cudaError_t tn_cuda_launch_flash_hopper(tn_cuda_queue *queue,
                                                    const tn_cuda_attention *job) {
     const tn_cuda_grid grid = {{run_blocks(job, RUN)}, THREADS, sizeof(Shared) + STRIP_ALIGNMENT};
-    return tn_cuda_launch(queue, (const void *)flash, grid, job);
+    const auto kernel = job->narrow ? flash<NarrowCache> : flash<WideCache>;
+    return tn_cuda_launch(queue, (const void *)kernel, grid, job);
 }

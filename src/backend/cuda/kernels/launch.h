@@ -343,8 +343,12 @@ cudaError_t tn_cuda_launch_gate(tn_cuda_queue *queue, const tn_cuda_gate *gate);
 /* Positions that a block reads at once. */
 #define TN_CUDA_DECODE_SPAN(size) ((size) > TN_CUDA_WARP_HEAD ? 64 : 128)
 
+/* The 16-bit words that hold a narrow head's codes. */
+#define TN_CUDA_NARROW_PITCH(size) (TN_ROUND_UP(size, 2 * TN_CUDA_CHUNK) / 2)
+
 /* The input, the output and the cache are bfloat16. An op's share of a page is
- * [keys then values, kv_heads, TN_CUDA_PAGE_TOKENS, head_pitch], with zeros past head_size. */
+ * [keys then values, kv_heads, TN_CUDA_PAGE_TOKENS, head_pitch], with zeros past head_size. In a
+ * narrow cache, each head has its tokens' codes, two to a number, and then its tokens' scales. */
 typedef struct tn_cuda_attention {
     tn_cuda_step step;
     tn_cuda_matrix input;
@@ -370,6 +374,7 @@ typedef struct tn_cuda_attention {
      * Prefill: the normed and rotated queries, [rows, heads, head_pitch] in bfloat16. */
     void *scratch;
     uint32_t *counters;
+    bool narrow;
 } tn_cuda_attention;
 
 /* Up to `splits` blocks share the positions of one KV head. */
@@ -393,7 +398,8 @@ cudaError_t tn_cuda_launch_flash(tn_cuda_queue *queue, const tn_cuda_attention *
  * queries. */
 cudaError_t tn_cuda_launch_flash_hopper(tn_cuda_queue *queue, const tn_cuda_attention *attention);
 
-/* A step as a batch of a fixed size, whose places past the step's sequences have no rows. */
+/* A step as a batch of a fixed size, whose places past the step's sequences have no rows. The cache
+ * is not narrow. */
 typedef struct tn_cuda_batch {
     tn_cuda_attention attention;
     int32_t sequences;

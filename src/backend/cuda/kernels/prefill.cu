@@ -12,7 +12,7 @@ constexpr int WARPS = 4;
 constexpr int THREADS = WARPS * WARP;
 
 /* A block to a row, and a warp to a head. */
-template <int HEAD>
+template <int HEAD, typename Cache>
 static __global__ void prepare(const __grid_constant__ tn_cuda_attention job) {
     __shared__ HeadMap<HEAD> map;
     let_next_kernel_start();
@@ -35,9 +35,11 @@ static __global__ void prepare(const __grid_constant__ tn_cuda_attention job) {
     for (int head = threadIdx.x / WARP; head < heads; head += PREPARE_THREADS / WARP) {
         const int cached = head - job.heads;
         const HeadKind kind = cached < 0 ? QUERY : cached < job.kv_heads ? KEY : VALUE;
-        uint16_t *to =
-            cached < 0 ? prepared_query(job, row, head) : cached_head(job, page, cached, position);
-        map.apply(to, job.head_pitch, input_head(job, row, head), kind, job);
+        uint16_t *to = cached < 0 ? prepared_query(job, row, head)
+                                  : cached_head<Cache>(job, page, cached, position);
+        map.template apply<Cache>(to, cached < 0 ? job.head_pitch : Cache::pitch(job),
+                                  cached_scale(job, page, max(cached, 0), position),
+                                  input_head(job, row, head), kind, job);
     }
 }
 
@@ -101,7 +103,7 @@ struct Shared {
     }
 };
 
-template <int HEAD, int TILES, int KEYS>
+template <int HEAD, int TILES, int KEYS, typename Cache>
 static __global__ void __launch_bounds__(THREADS, 2)
     flash(const __grid_constant__ tn_cuda_attention job) {
     extern __shared__ uint4 memory[];
@@ -117,12 +119,13 @@ static __global__ void __launch_bounds__(THREADS, 2)
 
     wait_for_last_kernel();
     shared.queries.fetch_queries(job, run);
-    shared.keys.fetch_cached(job, run, KEY, &page, start);
+    shared.keys.template fetch_cached<Cache>(job, run, KEY, &page, start);
     typename Shared<HEAD, TILES, KEYS>::Own own;
     for (; start <= run.last_position; start += KEYS) {
         wait_for_copies();
+        shared.keys.template widen<Cache>();
         __syncthreads();
-        shared.values.fetch_cached(job, run, VALUE, &page, start, first_element);
+        shared.values.template fetch_cached<Cache>(job, run, VALUE, &page, start, first_element);
         page = run.page(job, start + KEYS);
         shared.score(own);
         if (job.soft_cap != 0) {
@@ -130,9 +133,10 @@ static __global__ void __launch_bounds__(THREADS, 2)
         }
         own.mask(job, run, start);
         wait_for_copies();
+        shared.values.template widen<Cache>();
         __syncthreads();
         if (start + KEYS <= run.last_position) {
-            shared.keys.fetch_cached(job, run, KEY, &page, start + KEYS);
+            shared.keys.template fetch_cached<Cache>(job, run, KEY, &page, start + KEYS);
         }
         own.weigh(score_scale(job));
         own.fade();
@@ -142,15 +146,16 @@ static __global__ void __launch_bounds__(THREADS, 2)
 }
 
 extern "C" cudaError_t tn_cuda_launch_prepare(tn_cuda_queue *queue, const tn_cuda_attention *job) {
-    return with_head_size(job->head_size, [&](auto size) {
-        return tn_cuda_launch(queue, (const void *)prepare<size.HEAD>,
+    return with_heads(job, [&](auto size, auto cache) {
+        return tn_cuda_launch(queue, (const void *)prepare<size.HEAD, decltype(cache)>,
                               {{job->rows}, PREPARE_THREADS, 0}, job);
     });
 }
 
 extern "C" cudaError_t tn_cuda_launch_flash(tn_cuda_queue *queue, const tn_cuda_attention *job,
                                             int32_t block_queries, int32_t keys) {
-    return with_head_size(job->head_size, [&](auto size) {
+    return with_heads(job, [&](auto size, auto cache) {
+        using Cache = decltype(cache);
         constexpr int HEAD = size.HEAD;
         constexpr int MOST_TILES = HEAD <= 128 ? 2 : 1;
         constexpr int FEWEST_KEYS = HEAD > TN_CUDA_WARP_HEAD ? 16 : PAGE;
@@ -158,9 +163,9 @@ extern "C" cudaError_t tn_cuda_launch_flash(tn_cuda_queue *queue, const tn_cuda_
             {run_blocks(job, block_queries), TN_DIVIDE_UP(HEAD, TN_CUDA_WARP_HEAD)},
             THREADS,
             tn_cuda_flash_bytes(HEAD, block_queries, keys)};
-        const auto kernel = block_queries > 64 ? flash<HEAD, MOST_TILES, PAGE>
-                            : keys < PAGE      ? flash<HEAD, 1, FEWEST_KEYS>
-                                               : flash<HEAD, 1, PAGE>;
+        const auto kernel = block_queries > 64 ? flash<HEAD, MOST_TILES, PAGE, Cache>
+                            : keys < PAGE      ? flash<HEAD, 1, FEWEST_KEYS, Cache>
+                                               : flash<HEAD, 1, PAGE, Cache>;
         return tn_cuda_launch(queue, (const void *)kernel, grid, job);
     });
 }

@@ -43,6 +43,26 @@ TN_DEVICE uint4 load_streaming(const void *address, bool wanted) {
     return bits;
 }
 
+/* The same for a piece of 16, 8 or 2 bytes. */
+template <typename Piece>
+TN_DEVICE Piece stream_piece(const Piece *address, bool wanted) {
+    Piece bits = {};
+    if constexpr (sizeof bits == 16) {
+        bits = load_streaming(address, wanted);
+    } else if constexpr (sizeof bits == 8) {
+        asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %3, 0;\n"
+                     "@wanted ld.global.nc.L1::no_allocate.L2::256B.v2.u32 {%0, %1}, [%2]; }"
+                     : "+r"(bits.x), "+r"(bits.y)
+                     : "l"(address), "r"((int)wanted));
+    } else {
+        asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %2, 0;\n"
+                     "@wanted ld.global.nc.L1::no_allocate.L2::128B.u16 %0, [%1]; }"
+                     : "+h"(bits)
+                     : "l"(address), "r"((int)wanted));
+    }
+    return bits;
+}
+
 /* A hint, which does nothing before Hopper. Both arguments are multiples of 16. */
 TN_DEVICE void prefetch_to_l2(const void *address, uint32_t bytes) {
 #if __CUDA_ARCH__ >= 900
@@ -73,6 +93,14 @@ TN_DEVICE uint32_t shared_address(const void *pointer) {
 TN_DEVICE void copy_async(void *to, const void *from, int bytes) {
     asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
                  "l"(from), "r"(bytes)
+                 : "memory");
+}
+
+/* The same for 4 or 8 bytes, which are zeros unless `wanted`. */
+template <int BYTES>
+TN_DEVICE void copy_piece_async(void *to, const void *from, bool wanted) {
+    asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
+                 "l"(from), "n"(BYTES), "r"(wanted ? BYTES : 0)
                  : "memory");
 }
 
