@@ -250,6 +250,17 @@ static int count_nans(test_rig *rig, int32_t sequence, int32_t token, int32_t ro
     return count;
 }
 
+/* The tuner's trials attend to positions that only `fill_store` wrote. */
+static int count_nans_after_fill(test_rig *rig, int32_t sequence) {
+    const tn_engine *engine = &rig->engine;
+    tine_error error;
+    require_ok(engine->backend->fill_store(engine->device, TN_STORE_PAGES,
+                                           engine->limits.items[TN_STORE_PAGES], &error));
+    rig->lengths[sequence] = STALE_ROWS - 4;
+    const int in_prefill = count_nans(rig, sequence, 0, 3);
+    return in_prefill + count_nans(rig, sequence, 0, 1);
+}
+
 /* Masking a score does not stop a NaN among the values, which any page may have been left with. */
 static int check_stale_nans(tine_device device, bool narrow) {
     static const float embeddings[] = {1, NAN};
@@ -278,10 +289,13 @@ static int check_stale_nans(tine_device device, bool narrow) {
             rig.lengths[clean] = 0;
             const int in_prefill = count_nans(&rig, clean, 0, 131);
             const int in_decode = count_nans(&rig, clean, 0, 1);
-            if (spoilt != 2 * STALE_ROWS * STALE_HEAD || in_prefill > 0 || in_decode > 0) {
-                printf("FAILED candidate %d with %s KV: %d NaNs from NaNs, then %d in prefill and "
-                       "%d in decode\n",
-                       forced.turn, narrow ? "int8" : "16-bit", spoilt, in_prefill, in_decode);
+            const int after_fill = count_nans_after_fill(&rig, clean);
+            if (spoilt != 2 * STALE_ROWS * STALE_HEAD || in_prefill + in_decode + after_fill > 0) {
+                printf(
+                    "FAILED candidate %d with %s KV: %d NaNs from NaNs; over those, %d in prefill "
+                    "and %d in decode; %d after a fill\n",
+                    forced.turn, narrow ? "int8" : "16-bit", spoilt, in_prefill, in_decode,
+                    after_fill);
                 failures++;
             }
         }

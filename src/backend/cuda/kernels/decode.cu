@@ -411,18 +411,18 @@ static __global__ void __launch_bounds__(THREADS, HEAD > 128 ? 1 : 2)
     constexpr int PIECES = HEAD / CHUNK / Cache::CHUNKS; /* of 16 bytes */
     const int fresh = threadIdx.x / PIECES;
     const int piece = threadIdx.x % PIECES;
-    const int fresh_head = fresh * job.kv_heads + block.kv_head;
+    const auto fresh_head = [&] { return fresh * job.kv_heads + block.kv_head; };
     const bool inside = piece * CHUNK < Cache::pitch(job);
     const bool has_scale = Cache::NARROW && piece == 0;
     const bool shares = job.source == TN_KV_SHARED;
     const auto cached = [&] {
-        return (uint4 *)cached_head<Cache>(job, fresh_page, fresh_head, block.position) + piece;
+        return (uint4 *)cached_head<Cache>(job, fresh_page, fresh_head(), block.position) + piece;
     };
     if (shares && fresh < 2) {
         ((uint4 *)shared.fresh[fresh])[piece] = inside ? __ldcg(cached()) : uint4{};
         if (has_scale) {
             shared.fresh_scales[fresh] =
-                __ldcg(cached_scale(job, fresh_page, fresh_head, block.position));
+                __ldcg(cached_scale(job, fresh_page, fresh_head(), block.position));
         }
     }
     prepare_heads(shared, job, block, has_fresh && !shares);
@@ -430,7 +430,8 @@ static __global__ void __launch_bounds__(THREADS, HEAD > 128 ? 1 : 2)
     if (has_fresh && !shares && head_in_group == 0 && fresh < 2 && inside) {
         *cached() = ((uint4 *)shared.fresh[fresh])[piece];
         if (has_scale) {
-            *cached_scale(job, fresh_page, fresh_head, block.position) = shared.fresh_scales[fresh];
+            *cached_scale(job, fresh_page, fresh_head(), block.position) =
+                shared.fresh_scales[fresh];
         }
     }
     attend(shared, job, block, tile, first, second_page);
