@@ -423,11 +423,12 @@ static void attend(const tn_cpu_attention *attention, const tn_cpu_queries *quer
             const query_group *group = &groups[i];
             const query_group *next = &groups[(i + 1) % count];
             /* The last group to use some keys fetches the next. But if those adjoin and it has
-             * little arithmetic to do, the hardware's own prefetcher does better. */
+             * little arithmetic to do for each byte, the hardware's own prefetcher does better. */
             const char *ahead = NULL;
             if (i + 1 == count && page + 1 < end) {
                 ahead = keys_in_page(attention, sequence, page + 1, next->kv_head);
-            } else if (next->kv_head > group->kv_head && group->rows > STREAMING_ROWS) {
+            } else if (next->kv_head > group->kv_head &&
+                       (attention->narrow || group->rows > STREAMING_ROWS)) {
                 ahead = keys_in_page(attention, sequence, page, next->kv_head);
             }
             attend_to_page(group, attention, page, ahead);

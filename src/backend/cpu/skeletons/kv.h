@@ -40,13 +40,9 @@ static void mix_head(float *head, int32_t size) {
     for (int32_t at = 0; at < size; at += LANES) {
         vec numbers = vec_load_first(head + at, size - at) * factor;
         UNROLLED for (int bit = 1; bit < LANES; bit *= 2) {
-            vec partners;
-            vec signs;
-            UNROLLED for (int lane = 0; lane < LANES; lane++) {
-                partners[lane] = numbers[lane ^ bit];
-                signs[lane] = lane & bit ? -1.0f : 1.0f;
-            }
-            numbers = bit < run ? vec_fma(numbers, signs, partners) : numbers;
+            const vec signs = vec_exchange(vec_lane_numbers(), bit) - vec_lane_numbers();
+            const vec mixed = vec_fma(numbers, signs / (float)bit, vec_exchange(numbers, bit));
+            numbers = bit < run ? mixed : numbers;
         }
         vec_store_first(head + at, numbers, size - at);
     }

@@ -29,6 +29,11 @@ INLINE bool vec_any_above(vec a, vec b) {
     return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GT_OQ)) != 0;
 }
 
+INLINE vec vec_exchange(vec a, int bit) {
+    const __m256i lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+    return _mm256_permutevar8x32_ps(a, lanes ^ _mm256_set1_epi32(bit));
+}
+
 INLINE vec vec_load_int8(const void *from) {
     return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from)));
 }

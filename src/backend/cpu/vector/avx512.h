@@ -29,6 +29,11 @@ INLINE bool vec_any_above(vec a, vec b) {
     return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ) != 0;
 }
 
+INLINE vec vec_exchange(vec a, int bit) {
+    const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    return _mm512_permutexvar_ps(lanes ^ _mm512_set1_epi32(bit), a);
+}
+
 INLINE vec vec_load_int8(const void *from) {
     return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(from)));
 }

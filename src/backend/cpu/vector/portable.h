@@ -38,6 +38,10 @@ INLINE bool vec_any_above(vec a, vec b) {
     return (above[0] | above[1] | above[2] | above[3]) != 0;
 }
 
+INLINE vec vec_exchange(vec a, int bit) {
+    return (vec){a[bit], a[1 ^ bit], a[2 ^ bit], a[3 ^ bit]};
+}
+
 INLINE vec vec_load_int8(const void *from) {
     const int8_t *bytes = from;
     return __builtin_convertvector((vec_integers){bytes[0], bytes[1], bytes[2], bytes[3]}, vec);

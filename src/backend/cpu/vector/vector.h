@@ -9,6 +9,7 @@
  *   vec_fma(a, b, c)       a * b + c
  *   vec_max, vec_min       the second argument if either is NaN
  *   vec_any_above(a, b)    whether a > b in some lane
+ *   vec_exchange(a, bit)   lane i gets a[i ^ bit]
  *   vec_load_int8          a signed byte for each lane
  *   vec_load_f16, vec_store_f16
  *   vec_load_e8m0          2^(byte - 127) of a byte for each lane, but 0 for 0
