@@ -79,8 +79,7 @@ typedef struct tine_tokenizer tine_tokenizer;
 
 /* Loads the tokenizer and chat template of a checkpoint folder or a .gguf file. No weights are
  * needed. */
-TINE_API tine_status tine_tokenizer_load(tine_tokenizer **out, const char *path,
-                                         tine_error *error);
+TINE_API tine_status tine_tokenizer_load(tine_tokenizer **out, const char *path, tine_error *error);
 TINE_API void tine_tokenizer_free(tine_tokenizer *tokenizer);
 TINE_API bool tine_tokenizer_has_chat_template(const tine_tokenizer *tokenizer);
 
@@ -191,7 +190,8 @@ typedef struct tine_model_info {
     int64_t active_parameters; /* all but those of the experts that a token does not pick */
 } tine_model_info;
 
-/* Describes a checkpoint without loading its weights. `path` is its folder or its config.json.
+/* Describes a checkpoint without loading its weights. `path` is its folder, its config.json or
+ * a .gguf file.
  * `options` may be NULL. A model that is too large is no error here: see `fits`. */
 TINE_API tine_status tine_inspect(tine_model_info *out, const char *path,
                                   const tine_load_options *options, tine_error *error);

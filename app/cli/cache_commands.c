@@ -64,8 +64,9 @@ const tn_command tn_command_pull = {
     .most_operands = 1,
     .summary = "Download a model, or bring it up to date",
     .details =
-        "NAME is org/name or org/name@revision. Prints the model's folder in the Hugging\n"
-        "Face cache. An interrupted download goes on from where it stopped.\n\n"
+        "NAME is org/name or org/name@revision; org/name:Q4_K_M picks a GGUF file. Prints\n"
+        "the model's path in the Hugging Face cache.\nAn interrupted download goes on from where "
+        "it stopped.\n\n"
         "Environment: HF_HUB_CACHE, HF_HOME, XDG_CACHE_HOME, HF_TOKEN, HF_TOKEN_PATH,\n"
         "HF_ENDPOINT, HF_HUB_OFFLINE, HF_HUB_DOWNLOAD_TIMEOUT, CURL_CA_BUNDLE, SSL_CERT_FILE.",
     .run = pull,
@@ -86,7 +87,7 @@ const tn_command tn_command_rm = {
     .fewest_operands = 1,
     .most_operands = 1,
     .summary = "Delete a model from the cache",
-    .details = "NAME is org/name. All its revisions go. Other Hugging Face programs share this\n"
-               "cache, and would download the model again.",
+    .details = "NAME is org/name, or org/name:TAG for one GGUF model. All its revisions go. Other\n"
+               "Hugging Face programs share this cache, and would download the model again.",
     .run = remove_model,
 };

@@ -56,7 +56,8 @@ tine_status tn_model_download(tn_path *out, const char *name, tn_model_need need
 static tine_status locate_on_hub(tn_path *out, const char *name, tn_model_need need,
                                  tine_error *error) {
     TN_TRY(tn_model_download(out, name, need, error));
-    if (need.parts == TN_HUB_CONFIG && !tn_hub_has_weights(out->text)) {
+    if (need.parts == TN_HUB_CONFIG && !tn_is_gguf_name(out->text) &&
+        !tn_hub_has_weights(out->text)) {
         const tn_path folder = *out; /* it may hold some shards, which would read as damage */
         return tn_path_join(out, folder.text, "config.json", error);
     }
@@ -68,7 +69,8 @@ static bool names_config(const char *model) {
 }
 
 bool tn_model_is_on_hub(const char *model) {
-    return !names_config(model) && !tn_path_exists(model) && tn_hub_is_name(model);
+    const bool names_file = names_config(model) || (tn_is_gguf_name(model) && !strchr(model, ':'));
+    return !names_file && !tn_path_exists(model) && tn_hub_is_name(model);
 }
 
 tine_status tn_model_locate(tn_path *out, const char *model, tn_model_need need,
@@ -79,14 +81,15 @@ tine_status tn_model_locate(tn_path *out, const char *model, tn_model_need need,
     }
     struct stat status;
     if (stat(model, &status) != 0) {
-        const bool bare = errno == ENOENT && !is_config && !strchr(model, '/');
+        const bool bare =
+            errno == ENOENT && !is_config && !tn_is_gguf_name(model) && !strchr(model, '/');
         return TN_FAIL(error, TINE_IO_ERROR, "%.800s: %s%s", model, strerror(errno),
                        bare ? " (a model on the Hub is named in full, as org/name)" : "");
     }
     if (!S_ISDIR(status.st_mode) && !tn_is_gguf_name(model) && !(is_config && need.takes_config)) {
         return TN_FAIL(error, TINE_INVALID_ARGUMENT,
-                       "%.800s is a file; name a .gguf file, or the checkpoint's folder%s", model,
-                       need.takes_config ? " or its config.json" : "");
+                       "%.800s is a file; name the checkpoint's folder%s, or a .gguf file", model,
+                       need.takes_config ? ", its config.json" : "");
     }
     snprintf(out->text, sizeof out->text, "%s", model); /* stat refuses a longer one */
     return TINE_OK;

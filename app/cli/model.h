@@ -5,7 +5,8 @@
 #include "hub/hub.h"
 
 #define TN_MODEL_HELP                                                                              \
-    "MODEL is a folder, or a Hub name such as Qwen/Qwen3-0.6B or org/name@revision."
+    "MODEL is a folder, a .gguf file, or a Hub name such as Qwen/Qwen3-0.6B,\n"                    \
+    "org/name@revision or, for a GGUF file, org/name:Q4_K_M."
 
 typedef struct tn_model_need {
     tn_hub_part parts;

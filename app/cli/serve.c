@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/gguf_name.h"
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/model.h"
@@ -32,6 +33,8 @@ static const char *name_of_path(char *path, tn_hub_name *hub) {
         name = cut_last_part(path);
     } else if (tn_str_ends_with(tn_str_of(name), tn_str_of(".json"))) {
         name[strlen(name) - strlen(".json")] = '\0';
+    } else if (tn_is_gguf_name(name)) {
+        name[tn_gguf_name_of(name).stem.length] = '\0';
     }
     if (tn_hub_is_hash(name, TN_SHA1_DIGITS) && strcmp(cut_last_part(path), "snapshots") == 0 &&
         tn_hub_name_of_folder(hub, cut_last_part(path))) {

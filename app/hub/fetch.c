@@ -3,6 +3,7 @@
 #include <sys/statvfs.h>
 
 #include "hub/blob.h"
+#include "hub/gguf.h"
 #include "hub/hub.h"
 
 #define MORE_TEMPLATES_FOLDER "additional_chat_templates/"
@@ -31,6 +32,7 @@ typedef struct fetch {
     const tn_hub_request *request;
     tn_cache cache;
     tn_path snapshot;
+    tn_path gguf; /* the model's first file, if it is one */
     tn_listing listing;
     tn_http http;
 } fetch;
@@ -99,15 +101,21 @@ static tine_status fetch_weight_files(fetch *job, const char *const *names, size
     for (size_t i = 0; i < count; i++) {
         const tn_hub_file *file = tn_listing_find(&job->listing, names[i]);
         if (!file) {
-            return TN_FAIL(error, TINE_BAD_FILE,
-                           TN_HUB_INDEX_FILE " names %.200s, which the repository lacks", names[i]);
+            return TN_FAIL(error, TINE_BAD_FILE, "%s names %.200s, which the repository lacks",
+                           job->gguf.text[0] ? "the split set" : TN_HUB_INDEX_FILE, names[i]);
         }
         if (!is_cached(job, file)) {
             complete = false;
             missing_bytes += (double)tn_blob_missing_bytes(&job->cache, file);
         }
     }
-    if (!complete && job->request->approve) {
+    if (!complete && !(job->request->parts & TN_HUB_WEIGHTS)) {
+        return TN_FAIL(error, TINE_UNSUPPORTED,
+                       "a GGUF file has its config and tokenizer inside it; `tine pull` fetches "
+                       "the %.0f MB",
+                       missing_bytes / 1e6);
+    }
+    if (!complete && !job->gguf.text[0] && job->request->approve) {
         TN_TRY(job->request->approve(job->snapshot.text, job->request->user, error));
     }
     TN_TRY(check_room(job, missing_bytes, error));
@@ -125,13 +133,45 @@ static tine_status fetch_weights(fetch *job, tine_error *error) {
     if (!index) {
         return TN_FAIL(error, TINE_UNSUPPORTED,
                        "the repository has neither " TN_HUB_SINGLE_FILE " nor " TN_HUB_INDEX_FILE
-                       ", and Tine reads only safetensors weights");
+                       ", and Tine reads only safetensors and GGUF weights");
     }
     TN_TRY(fetch_file(job, index, error));
     const char **shards = NULL;
     size_t count = 0;
     TN_TRY(tn_cache_shards(&shards, &count, &job->listing.arena, job->snapshot.text, error));
     return fetch_weight_files(job, shards, count, error);
+}
+
+static tine_status fetch_gguf(fetch *job, tine_error *error) {
+    const tn_hub_file *first = NULL;
+    TN_TRY(tn_gguf_pick(&first, &job->listing, job->cache.name.tag, error));
+    TN_TRY(tn_path_join(&job->gguf, job->snapshot.text, first->path, error));
+    const tn_gguf_name name = tn_gguf_name_of(first->path);
+    const size_t count = TN_MIN((size_t)name.count, job->listing.count + 1); /* so one is lacking */
+    const char **names = tn_arena_alloc(&job->listing.arena, count, sizeof *names);
+    for (size_t i = 0; i < count; i++) {
+        const tn_path path = tn_gguf_sibling(name, (int32_t)i + 1);
+        if (!names ||
+            !(names[i] = tn_arena_copy(&job->listing.arena, path.text, strlen(path.text)))) {
+            return TN_FAIL_MEMORY(error);
+        }
+    }
+    return fetch_weight_files(job, names, count, error);
+}
+
+/* Looks among the files that another program may have fetched, with no listing. */
+static bool find_cached_gguf(fetch *job) {
+    const char *snapshot = job->snapshot.text;
+    const char *tag = job->cache.name.tag;
+    tn_listing cached = {0};
+    const tn_hub_file *first = NULL;
+    const bool found = (tag[0] || !tn_hub_has_weights(snapshot)) &&
+                       tn_gguf_list_cached(&cached, snapshot, NULL) == TINE_OK &&
+                       tn_gguf_pick(&first, &cached, tag, NULL) == TINE_OK &&
+                       tn_gguf_cached_bytes(snapshot, first->path) >= 0 &&
+                       tn_path_join(&job->gguf, snapshot, first->path, NULL) == TINE_OK;
+    tn_listing_free(&cached);
+    return found;
 }
 
 /* Whether the snapshot has the request's files up to a need, judged with no listing. */
@@ -151,17 +191,25 @@ static bool snapshot_covers(const fetch *job, file_need need) {
 }
 
 static tine_status fetch_listed(fetch *job, bool listing_is_new, tine_error *error) {
-    TN_TRY(fetch_small_files(job, error));
+    const tn_listing *listing = &job->listing;
+    const bool is_gguf = job->cache.name.tag[0] || (tn_gguf_has_models(listing) &&
+                                                    !tn_listing_find(listing, TN_HUB_SINGLE_FILE) &&
+                                                    !tn_listing_find(listing, TN_HUB_INDEX_FILE));
+    TN_TRY((is_gguf ? fetch_gguf : fetch_small_files)(job, error));
     if (listing_is_new) {
-        tn_listing_save(&job->listing, &job->cache);
+        tn_listing_save(listing, &job->cache);
     }
-    return job->request->parts & TN_HUB_WEIGHTS ? fetch_weights(job, error) : TINE_OK;
+    return !is_gguf && job->request->parts & TN_HUB_WEIGHTS ? fetch_weights(job, error) : TINE_OK;
 }
 
 /* Another program may have filled the snapshot and left no listing. If it looks usable, but might
  * lack a chat template, say, then one short request finds out. */
 static tine_status fetch_unlisted(fetch *job, tine_error *error) {
-    const bool usable = !job->request->refresh && snapshot_covers(job, ESSENTIAL);
+    if (!job->request->refresh && find_cached_gguf(job)) {
+        return TINE_OK;
+    }
+    const bool usable =
+        !job->request->refresh && !job->cache.name.tag[0] && snapshot_covers(job, ESSENTIAL);
     if (usable && snapshot_covers(job, USUAL)) {
         return TINE_OK;
     }
@@ -192,7 +240,7 @@ static tine_status fetch_commit(fetch *job, tine_error *error) {
     return resolves ? tn_cache_save_ref(cache, error) : TINE_OK;
 }
 
-tine_status tn_hub_fetch(tn_path *folder, const tn_hub_request *request, tine_error *error) {
+tine_status tn_hub_fetch(tn_path *out, const tn_hub_request *request, tine_error *error) {
     const tn_listener listener = {.on_warning = request->on_note, .user = request->user};
     fetch job = {.request = request, .http.listener = &listener};
     TN_TRY(tn_cache_open(&job.cache, request->name, error));
@@ -207,6 +255,6 @@ tine_status tn_hub_fetch(tn_path *folder, const tn_hub_request *request, tine_er
                         request->name);
         return status;
     }
-    *folder = job.snapshot;
+    *out = job.gguf.text[0] ? job.gguf : job.snapshot;
     return TINE_OK;
 }

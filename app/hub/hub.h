@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 
-/* Whether `text` reads as org/name or org/name@revision. */
+/* Whether `text` reads as org/name, perhaps with :TAG and then perhaps with @revision. */
 bool tn_hub_is_name(const char *text);
 
 typedef enum tn_hub_part {
@@ -27,15 +27,16 @@ typedef struct tn_hub_request {
     void *user;
 } tn_hub_request;
 
-/* Gives the cache's folder for one commit, after downloading what it lacks of the parts. */
-tine_status tn_hub_fetch(tn_path *folder, const tn_hub_request *request, tine_error *error);
+/* Gives the cache's folder for one commit, after downloading what it lacks of the parts; or, of a
+ * GGUF model, the first file. That has all the parts, and is downloaded only for its weights. */
+tine_status tn_hub_fetch(tn_path *out, const tn_hub_request *request, tine_error *error);
 
 /* Whether a folder holds model.safetensors, or an index and all the shards that it names. */
 bool tn_hub_has_weights(const char *folder);
 
 typedef struct tn_hub_model {
     const char *name;
-    const char *folder;
+    const char *folder; /* or a GGUF model's first file */
     int64_t bytes;
     bool has_weights;
 } tn_hub_model;
@@ -44,7 +45,8 @@ typedef struct tn_hub_model {
 tine_status tn_hub_list(const tn_hub_model **out, size_t *count, tn_arena *arena,
                         tine_error *error);
 
-/* Deletes a model's cache folder, following no links. */
+/* Deletes a model's cache folder, or with a tag only that GGUF model. It follows no links but
+ * those from a snapshot to the folder's own blobs. */
 tine_status tn_hub_remove(const char *name, tine_error *error);
 
 #endif

@@ -29,14 +29,23 @@ static bool parse(tn_hub_name *out, const char *text) {
     const char *model = text + owner_length + 1;
     const int model_length = (int)part_length(model);
     const char *rest = model + model_length;
-    if (model_length == 0 || (*rest != '\0' && *rest != '@')) {
+    const char *tag = *rest == ':' ? rest + 1 : rest;
+    const size_t tag_length = *rest == ':' ? strcspn(tag, "@") : 0;
+    if (model_length == 0 || (*rest == ':' && tag_length == 0) || tag_length >= sizeof out->tag) {
+        return false;
+    }
+    rest = tag + tag_length;
+    if (*rest != '\0' && *rest != '@') {
         return false;
     }
     const char *revision = *rest ? rest + 1 : "main";
-    if (strlen(revision) >= sizeof out->revision || !tn_hub_is_inner_path(revision)) {
+    if (strlen(revision) >= sizeof out->revision || strchr(revision, ':') ||
+        !tn_hub_is_inner_path(revision)) {
         return false;
     }
-    snprintf(out->repository, sizeof out->repository, "%.*s", (int)(rest - text), text);
+    snprintf(out->repository, sizeof out->repository, "%.*s", owner_length + 1 + model_length,
+             text);
+    snprintf(out->tag, sizeof out->tag, "%.*s", (int)tag_length, tag);
     snprintf(out->folder, sizeof out->folder, FOLDER_PREFIX "%.*s--%.*s", owner_length, text,
              model_length, model);
     snprintf(out->revision, sizeof out->revision, "%s", revision);
@@ -50,8 +59,10 @@ bool tn_hub_is_name(const char *text) {
 
 tine_status tn_hub_name_parse(tn_hub_name *out, const char *text, tine_error *error) {
     if (!parse(out, text)) {
-        return TN_FAIL(error, TINE_INVALID_ARGUMENT,
-                       "%.300s is not a Hub name, which reads org/name or org/name@revision", text);
+        return TN_FAIL(
+            error, TINE_INVALID_ARGUMENT,
+            "%.300s is not a Hub name, which reads org/name, org/name:TAG or org/name@revision",
+            text);
     }
     return TINE_OK;
 }

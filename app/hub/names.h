@@ -13,6 +13,7 @@ typedef struct tn_hub_name {
     char repository[200]; /* org/name */
     char folder[216];     /* models--org--name */
     char revision[256];   /* "main" unless given */
+    char tag[256];        /* picks a GGUF file; empty unless given */
 } tn_hub_name;
 
 tine_status tn_hub_name_parse(tn_hub_name *out, const char *text, tine_error *error);

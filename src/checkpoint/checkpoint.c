@@ -8,7 +8,8 @@
 #include "checkpoint/safetensors.h"
 
 /* Otherwise a folder with weights of another kind would pass for one with none. */
-static tine_status refuse_other_weights(const char *folder, const char *const *endings, tine_error *error) {
+static tine_status refuse_other_weights(const char *folder, const char *const *endings,
+                                        tine_error *error) {
     DIR *listing = opendir(folder);
     tine_status status = TINE_OK;
     for (const struct dirent *entry; listing && status == TINE_OK && (entry = readdir(listing));) {
@@ -67,7 +68,8 @@ tine_status tn_checkpoint_open(tn_checkpoint *checkpoint, const char *path, tine
     }
     if (tn_path_exists(path) && !tn_str_ends_with(tn_str_of(path), tn_str_of(".json"))) {
         return TN_FAIL(error, TINE_UNSUPPORTED,
-                       "%s is neither a checkpoint's folder, its config.json nor a .gguf file", path);
+                       "%s is neither a checkpoint's folder, its config.json nor a .gguf file",
+                       path);
     }
     TN_TRY(tn_json_load(&checkpoint->config, &checkpoint->arena, path, error));
     strncat(checkpoint->config_path.text, path, sizeof checkpoint->config_path.text - 1);

@@ -1,4 +1,5 @@
-/* A Hugging Face checkpoint folder, a GGUF file or a bare config.json: configs and mapped tensors. */
+/* A Hugging Face checkpoint folder, a GGUF file or a bare config.json: configs and mapped tensors.
+ */
 #ifndef TN_CHECKPOINT_H
 #define TN_CHECKPOINT_H
 

@@ -17,7 +17,7 @@ def git_hash(data):
 
 
 def in_lfs(name):
-    return name.endswith((".safetensors", ".bin", ".onnx"))
+    return name.endswith((".safetensors", ".gguf", ".bin", ".onnx"))
 
 
 def blob_name(name, data):

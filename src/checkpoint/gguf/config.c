@@ -112,8 +112,8 @@ static void copy_rows(tn_gguf_model *model, const char *field, const char *name)
 static int32_t read_factors(float out[MOST_PAIRS], tn_gguf_model *model, const char *name) {
     const tn_gguf_tensor *tensor = tn_gguf_find(&model->tensors, "%s", name);
     const int32_t pairs = read_size(model, "rope.dimension_count", model->head_size) / 2;
-    bool usable = tensor && tensor->rank == 1 && tensor->shape[0] == pairs &&
-                  pairs <= MOST_PAIRS && !tensor->type->unpack;
+    bool usable = tensor && tensor->rank == 1 && tensor->shape[0] == pairs && pairs <= MOST_PAIRS &&
+                  !tensor->type->unpack;
     for (int32_t i = 0; usable && i < pairs; i++) {
         const tn_format format = tensor->type->format;
         tn_format_decode(&out[i], tensor->bytes.data + tn_format_bytes(format, i), 1, format);
@@ -150,7 +150,8 @@ static void write_yarn(tn_gguf_model *model) {
     copy_if_set(model, "beta_slow", "rope.scaling.yarn_beta_slow");
     /* gpt-oss was first published without this key. */
     const bool usual = strcmp(model->architecture->model_type, "gpt_oss") != 0;
-    put_flag(model, "truncate", tn_field_boolean(&model->keys, "rope.scaling.yarn_truncate", usual));
+    put_flag(model, "truncate",
+             tn_field_boolean(&model->keys, "rope.scaling.yarn_truncate", usual));
 }
 
 static void write_rotary(tn_gguf_model *model, const char *field) {
@@ -174,7 +175,8 @@ static void write_rotary(tn_gguf_model *model, const char *field) {
     } else if (tn_gguf_find(&model->tensors, "rope_factors_long.weight")) {
         put_text(model, "rope_type", "\"longrope\"");
         copy_if_set(model, "attention_factor", "rope.scaling.attn_factor");
-        copy_size(model, "original_max_position_embeddings", "rope.scaling.original_context_length");
+        copy_size(model, "original_max_position_embeddings",
+                  "rope.scaling.original_context_length");
         copy_factors(model, "short_factor", "rope_factors_short.weight");
         copy_factors(model, "long_factor", "rope_factors_long.weight");
     } else if (strcmp(type, "yarn") == 0) {
@@ -193,7 +195,8 @@ static void write_rotary(tn_gguf_model *model, const char *field) {
 
 static void write_sliding_rotary(tn_gguf_model *model) {
     open_member(model, "sliding_attention", '{');
-    put_number(model, "rope_theta", tn_field_real(&model->keys, "rope.freq_base_swa", 1e4, 1, 1e15));
+    put_number(model, "rope_theta",
+               tn_field_real(&model->keys, "rope.freq_base_swa", 1e4, 1, 1e15));
     close_member(model, '}');
 }
 
@@ -390,12 +393,15 @@ static const tn_gguf_architecture architectures[] = {
     {"qwen2", "qwen2", .write_config = write_dense},
     {"qwen3", "qwen3", .write_config = write_dense},
     {"qwen3moe", "qwen3_moe", .write_config = write_qwen3_moe},
-    {"qwen3next", "qwen3_next", write_routed_hybrid, TN_GGUF_HYBRID_NAMES, .adds_one_to_norms = true},
-    {"qwen35", "qwen3_5_text", write_hybrid, TN_GGUF_HYBRID_NAMES, .adds_one_to_norms = true, .tiles_value_heads = true},
-    {"qwen35moe", "qwen3_5_moe_text", write_routed_hybrid, TN_GGUF_HYBRID_NAMES, .adds_one_to_norms = true,
+    {"qwen3next", "qwen3_next", write_routed_hybrid, TN_GGUF_HYBRID_NAMES,
+     .adds_one_to_norms = true},
+    {"qwen35", "qwen3_5_text", write_hybrid, TN_GGUF_HYBRID_NAMES, .adds_one_to_norms = true,
      .tiles_value_heads = true},
+    {"qwen35moe", "qwen3_5_moe_text", write_routed_hybrid, TN_GGUF_HYBRID_NAMES,
+     .adds_one_to_norms = true, .tiles_value_heads = true},
     {"gemma2", "gemma2", write_gemma2, .adds_one_to_norms = true, .names = TN_GGUF_GEMMA_NAMES},
-    {"gemma3", "gemma3_text", write_gemma3, .adds_one_to_norms = true, .names = TN_GGUF_GEMMA_NAMES},
+    {"gemma3", "gemma3_text", write_gemma3, .adds_one_to_norms = true,
+     .names = TN_GGUF_GEMMA_NAMES},
     {"gemma4", "gemma4_text", write_gemma4, .names = TN_GGUF_GEMMA_NAMES},
     {"gpt-oss", "gpt_oss", write_gpt_oss, .names = TN_GGUF_GPT_OSS_NAMES},
     {"phi3", "phi3", write_phi3, .names = TN_GGUF_PHI3_NAMES},
@@ -433,11 +439,16 @@ static const tn_gguf_architecture *find_architecture(tn_gguf_model *model) {
 /* These would change the results, and none of the families has them. */
 static void refuse_other_features(tn_gguf_model *model) {
     static const char *const keys[] = {
-        "attention.clamp_kqv", "attention.max_alibi_bias",
-        "attention.rope_pattern", "attention.scale",
-        "attention.temperature_scale", "embedding_scale",
-        "expert_weights_scale", "logit_scale",
-        "residual_scale", "rope.scaling.yarn_log_multiplier",
+        "attention.clamp_kqv",
+        "attention.max_alibi_bias",
+        "attention.rope_pattern",
+        "attention.scale",
+        "attention.temperature_scale",
+        "embedding_scale",
+        "expert_weights_scale",
+        "logit_scale",
+        "residual_scale",
+        "rope.scaling.yarn_log_multiplier",
     };
     for (size_t i = 0; i < TN_COUNT(keys); i++) {
         if (tn_field_is_set(&model->keys, keys[i])) {

@@ -1,4 +1,5 @@
-/* Reads a GGUF header. No count or length in it is trusted before the bytes are seen to be there. */
+/* Reads a GGUF header. No count or length in it is trusted before the bytes are seen to be there.
+ */
 #include "checkpoint/gguf/header.h"
 
 #include <inttypes.h>
@@ -115,8 +116,8 @@ tine_status tn_gguf_header_read(tn_gguf_header *out, tn_str file, const char *pa
                                 tine_error *error) {
     cursor at = {.rest = file};
     if (!tn_str_is(take(&at, 4), "GGUF")) {
-        return TN_FAIL(error, TINE_BAD_FILE, "%s: this is no GGUF file: it does not start with GGUF",
-                       path);
+        return TN_FAIL(error, TINE_BAD_FILE,
+                       "%s: this is no GGUF file: it does not start with GGUF", path);
     }
     const uint32_t version = (uint32_t)take_number(&at, 4);
     *out = (tn_gguf_header){path, file, .tensor_count = take_number(&at, 8)};

@@ -21,7 +21,7 @@ typedef struct tn_gguf_architecture {
     const char *model_type;
     void (*write_config)(tn_gguf_model *model); /* what only this one has */
     tn_gguf_names names;
-    bool pairs_rotary_rows;                     /* of queries and keys, where Tine has halves */
+    bool pairs_rotary_rows; /* of queries and keys, where Tine has halves */
     bool adds_one_to_norms;
     bool tiles_value_heads; /* of the delta rule: each key head's first, then each one's second */
 } tn_gguf_architecture;

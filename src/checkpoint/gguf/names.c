@@ -12,16 +12,16 @@ typedef enum treatment {
     PLAIN,
     NORM,
     ROTARY_ROWS,
-    ONE_ROW,      /* may be stored as a vector */
-    TRANSPOSED,   /* by the converter, to [out, in]; a source tells the loader so */
-    EXPERT_HALF,  /* of each expert's gate rows and up rows */
-    HEAD_HALF,    /* of each key head's rows of b and of a */
-    CHANNELS,     /* queries, keys, then values by head */
-    VALUES,       /* values by head */
+    ONE_ROW,     /* may be stored as a vector */
+    TRANSPOSED,  /* by the converter, to [out, in]; a source tells the loader so */
+    EXPERT_HALF, /* of each expert's gate rows and up rows */
+    HEAD_HALF,   /* of each key head's rows of b and of a */
+    CHANNELS,    /* queries, keys, then values by head */
+    VALUES,      /* values by head */
     CHANNELS_AND_VALUES,
-    HEADS,        /* a row for each value head */
+    HEADS, /* a row for each value head */
     HEADS_TWICE,
-    RATES,        /* likewise, and stored as minus their exponential */
+    RATES, /* likewise, and stored as minus their exponential */
     TAPS,
     VALUE_COLUMNS,
 } treatment;
@@ -34,8 +34,10 @@ typedef struct rule {
     const char *second_name; /* if the stored tensor holds two */
 } rule;
 
-#define RULE(stored, name) {stored, name, PLAIN, NULL}
-#define TREATED(stored, name, treatment) {stored, name, treatment, NULL}
+#define RULE(stored, name)                                                                         \
+    { stored, name, PLAIN, NULL }
+#define TREATED(stored, name, treatment)                                                           \
+    { stored, name, treatment, NULL }
 
 static const rule usual_rules[] = {
     RULE("token_embd", "model.embed_tokens"),
@@ -261,7 +263,8 @@ static tine_status add(tn_tensors *out, const tn_gguf_model *model, piece part, 
                           .rank = stored->rank};
     memcpy(tensor->shape, stored->shape, sizeof stored->shape);
     const tn_gguf_view *view = &part.view;
-    part.view.is_vector = stored->rank == 1 || tn_str_ends_with(tn_str_of(name), tn_str_of(".bias"));
+    part.view.is_vector =
+        stored->rank == 1 || tn_str_ends_with(tn_str_of(name), tn_str_of(".bias"));
     TN_TRY(plan(&part, model, kind, error));
     if ((view->is_vector && type->unpack) || (view->change && type->format != TN_F32)) {
         return TN_FAIL(error, TINE_UNSUPPORTED, "%s: tensor %s has type %s, but must be F32",

@@ -20,7 +20,8 @@ enum {
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
 #define GPT2 "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
-#define GPT4(number) CONTRACTION "|" LEAD "\\p{L}+|" number "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" SPACES
+#define GPT4(number)                                                                               \
+    CONTRACTION "|" LEAD "\\p{L}+|" number "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" SPACES
 #define QWEN35                                                                                     \
     CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES
 #define BY_CASE(tail, number)                                                                      \
@@ -164,10 +165,10 @@ static void write_added_tokens(job *self) {
         /* No key says that Phi-3's tokens swallow the spaces after them. */
         const bool strips = self->is_phi3 && self->has_scores && type != UNKNOWN &&
                             !tn_str_is(token, "<s>") && !tn_str_is(token, "<|endoftext|>");
-        tn_buffer_printf(&self->text,
-                         "%s{\"id\": %d, \"special\": %s, \"rstrip\": %s, \"content\": ",
-                         count++ ? ", " : "", id, control ? "true" : "false",
-                         strips ? "true" : "false");
+        tn_buffer_printf(
+            &self->text,
+            "%s{\"id\": %d, \"special\": %s, \"rstrip\": %s, \"content\": ", count++ ? ", " : "",
+            id, control ? "true" : "false", strips ? "true" : "false");
         tn_json_quote(&self->text, token);
         tn_buffer_printf(&self->text, "}");
     }

@@ -17,8 +17,9 @@ typedef struct tn_tokens {
 /* Loads `folder`/tokenizer.json. */
 tine_status tn_tokenizer_load(tn_tokenizer **out, const char *folder, tine_error *error);
 
-/* The same from the parsed file; errors name `path`. A BPE model may have "scores", one for each id,
- * in place of "merges": any two tokens then merge into the one that they spell, highest score first. */
+/* The same from the parsed file; errors name `path`. A BPE model may have "scores", one for each
+ * id, in place of "merges": any two tokens then merge into the one that they spell, highest score
+ * first. */
 tine_status tn_tokenizer_new(tn_tokenizer **out, const tn_json *root, const char *path,
                              tine_error *error);
 void tn_tokenizer_free(tn_tokenizer *tokenizer);
