@@ -130,10 +130,12 @@ struct Weights<Coded<CODES>, ROWS, THREADS, TILES, BY_TILES> {
             const int byte = pair + threadIdx.x % 2 * COPY_BYTES;
             const uint32_t offset = step * STEP_BYTES + byte;
             const bool inside = offset < linear.coding.entries;
-            if (byte < STEP_BYTES) {
-                (COPY_BYTES == 16 ? copy_async : copy_half_async)(
-                    (char *)stage.words[threadIdx.x / 2] + byte,
-                    fetched_row + (inside ? offset : 0), inside ? COPY_BYTES : 0);
+            char *to = (char *)stage.words[threadIdx.x / 2] + byte;
+            const char *from = fetched_row + (inside ? offset : 0);
+            if (byte < STEP_BYTES && COPY_BYTES == 16) {
+                copy_async(to, from, inside ? 16 : 0);
+            } else if (byte < STEP_BYTES) {
+                copy_piece_async<8>(to, from, inside);
             }
         }
     }
