@@ -96,7 +96,7 @@ TINE_API tine_status tine_token_bytes(tine_encoding *out, const tine_tokenizer *
 /* ---- Models ---- */
 
 typedef enum tine_device {
-    TINE_DEVICE_AUTO = 0, /* a GPU if there is one that the model fits, else the CPU */
+    TINE_DEVICE_AUTO = 0, /* a GPU, with what it has no room for on the CPU; else the CPU */
     TINE_DEVICE_CPU,
     TINE_DEVICE_CUDA,
     TINE_DEVICE_REF /* plain scalar float32: slow, and the definition of the right answer */
@@ -147,7 +147,9 @@ typedef struct tine_load_options {
     int32_t warmup_runs;         /* of each candidate; starts as 1 */
     int32_t timed_runs;          /* starts as 5 */
     int32_t margin_basis_points; /* that a candidate must gain on the estimate's; starts as 300 */
-    int64_t memory_bytes; /* the budget for weights, work and KV; 0: what the device has free */
+    /* The budget for weights, work and KV; 0: what the device has free. It does not bound what a
+     * GPU leaves on the CPU. */
+    int64_t memory_bytes;
     /* Caps on what the prefix cache keeps that nothing is using. Either at 0 turns it off. */
     int64_t cache_bytes;   /* starts as -1: it takes no new memory past about 1/4 of KV's room */
     int32_t cache_entries; /* distinct prefixes; starts as 4096 */
@@ -188,6 +190,14 @@ typedef struct tine_model_info {
      * have one, and the state of recurrent layers. */
     int64_t kv_bytes_per_sequence;
     int64_t active_parameters; /* all but those of the experts that a token does not pick */
+    /* A model that is too large for its GPU leaves a part on the CPU. The bytes above are then the
+     * GPU's alone, except for KV by token and by sequence. Otherwise these are "" and 0. */
+    char on_cpu[96];           /* "the embeddings and the experts of 30 layers" */
+    int32_t cpu_layers;        /* the first so many, whole */
+    int32_t cpu_expert_layers; /* the next so many that have experts: only those */
+    int64_t cpu_weight_bytes;
+    int64_t cpu_needed_bytes;
+    int64_t cpu_budget_bytes;
 } tine_model_info;
 
 /* Describes a checkpoint without loading its weights. `path` is its folder or its config.json.
@@ -222,7 +232,7 @@ typedef struct tine_model_stats {
     int64_t kv_used_tokens;     /* that requests and sessions hold */
     int64_t kv_resident_tokens; /* those, and what only the prefix cache holds */
     int64_t cache_bytes;        /* that only the prefix cache holds */
-    int64_t device_bytes;       /* weights, work, and the KV that has been given memory */
+    int64_t device_bytes;       /* weights, work, and KV that has been given memory, on `device` */
     /* Totals since the load. */
     int64_t prompt_tokens; /* of the requests that have started */
     int64_t cached_tokens; /* of those, the ones that the prefix cache gave */
@@ -247,7 +257,8 @@ TINE_API void tine_model_clear_cache(tine_model *model);
  * snprintf, it returns the whole length and cuts the text to `capacity`. */
 TINE_API size_t tine_model_fusions(char *out, size_t capacity, tine_model *model, int32_t rows);
 
-/* What the hardware allows, from its measured ceilings and the model's bytes and operations. */
+/* What the hardware allows, from its measured ceilings and the model's bytes and operations. For a
+ * model that is split, the ceilings are the GPU's, and the limits count the CPU's turns too. */
 typedef struct tine_speed_limit {
     double read_bytes_per_second;
     double operations_per_second;
@@ -303,6 +314,7 @@ typedef struct tine_step_timing {
     double tuned_seconds;
 } tine_step_timing;
 
+/* For a model that is split: the GPU's profile, both sides' keys, and no steps. */
 typedef struct tine_tuning_report {
     const char *profile; /* the file's path, or "" */
     const tine_tuning_key *keys;

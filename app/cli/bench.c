@@ -203,6 +203,7 @@ static tine_status print_results(const results *found, const plan *run, bool ran
     tn_report_bytes(&report, "peak_bytes", "peak memory", info->peak_bytes);
     tn_report_bytes(&report, "weight_bytes", "  weights", info->weight_bytes);
     tn_report_bytes(&report, "kv_bytes", "  KV in use", kv_bytes);
+    tn_report_offload(&report, info);
     return tn_report_print(&report, error);
 }
 

@@ -35,6 +35,7 @@ static tine_status inspect(const tn_arguments *arguments, tine_error *error) {
     tn_report_bytes(&report, "needed_bytes", "memory needed", info.needed_bytes);
     tn_report_bytes(&report, "free_bytes", "memory free", info.free_bytes);
     tn_report_bytes(&report, "budget_bytes", "memory budget", info.budget_bytes);
+    tn_report_offload(&report, &info);
     tn_report_count(&report, "max_sequences", NULL, info.max_sequences);
     tn_report_count(&report, "page_tokens", NULL, info.page_tokens);
     tn_report_flag(&report, "fits", "fits", info.fits);

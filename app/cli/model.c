@@ -32,6 +32,13 @@ static tine_status approve(const char *folder, void *user, tine_error *error) {
                        tn_size_of(info.weight_bytes).text, info.device,
                        tn_size_of(info.budget_bytes).text);
     }
+    if (info.cpu_weight_bytes > info.cpu_budget_bytes) {
+        return TN_FAIL(error, TINE_OUT_OF_MEMORY,
+                       "%s of its weights are too many for %s, but the budget on the CPU is %s; "
+                       "`tine pull` fetches them anyway",
+                       tn_size_of(info.cpu_weight_bytes).text, info.device,
+                       tn_size_of(info.cpu_budget_bytes).text);
+    }
     return TINE_OK;
 }
 

@@ -87,6 +87,17 @@ void tn_report_device(tn_report *report, const tine_model_info *info) {
     tn_report_count(report, "threads", "threads", info->threads);
 }
 
+void tn_report_offload(tn_report *report, const tine_model_info *info) {
+    if (report->json || info->on_cpu[0]) {
+        tn_report_text(report, "on_cpu", "on the CPU", info->on_cpu);
+        tn_report_count(report, "cpu_layers", NULL, info->cpu_layers);
+        tn_report_count(report, "cpu_expert_layers", NULL, info->cpu_expert_layers);
+        tn_report_bytes(report, "cpu_weight_bytes", "  weights", info->cpu_weight_bytes);
+        tn_report_bytes(report, "cpu_needed_bytes", "  memory needed", info->cpu_needed_bytes);
+        tn_report_bytes(report, "cpu_budget_bytes", "  memory budget", info->cpu_budget_bytes);
+    }
+}
+
 tine_status tn_report_print(tn_report *report, tine_error *error) {
     tn_buffer_printf(&report->text, "%s\n", report->json ? "}" : "");
     return tn_console_write(&report->text, error);

@@ -24,6 +24,9 @@ void tn_report_reals(tn_report *report, const char *key, const double *values, s
 /* Where the model runs. */
 void tn_report_device(tn_report *report, const tine_model_info *info);
 
+/* What a GPU leaves on the CPU. People are shown it only if there is any. */
+void tn_report_offload(tn_report *report, const tine_model_info *info);
+
 /* Prints the report and frees it. */
 tine_status tn_report_print(tn_report *report, tine_error *error);
 

@@ -36,26 +36,27 @@ static tine_status survey(plan *out, tn_served_model *served, const char *source
     return TINE_OK;
 }
 
+/* A model that is split can make do with less of the GPU, by leaving more on the CPU. */
 static double fixed_bytes(const tine_model_info *info) {
-    return (double)info->weight_bytes + (double)info->work_bytes;
+    return info->on_cpu[0] ? 0 : (double)info->weight_bytes + (double)info->work_bytes;
 }
 
-static double sequence_bytes(const tine_model_info *info) {
+static double flexible_bytes(const tine_model_info *info) {
     return (double)info->needed_bytes - fixed_bytes(info);
 }
 
 /* Models on one device each get their weights and work, and of the rest a share in proportion to
- * the KV of one whole sequence. */
+ * what else they need: the KV of one whole sequence or, if they are split, everything. */
 static tine_status share_memory(plan *own, const plan *all, size_t count, tine_error *error) {
     size_t sharing = 0;
     double fixed = 0;
-    double sequences = 0;
+    double flexible = 0;
     double total = (double)own->info.budget_bytes;
     for (size_t i = 0; i < count; i++) {
         if (strcmp(all[i].info.device, own->info.device) == 0) {
             sharing++;
             fixed += fixed_bytes(&all[i].info);
-            sequences += sequence_bytes(&all[i].info);
+            flexible += flexible_bytes(&all[i].info);
             total = TN_MIN(total, (double)all[i].info.budget_bytes);
         }
     }
@@ -68,9 +69,10 @@ static tine_status share_memory(plan *own, const plan *all, size_t count, tine_e
                        "and the budget is %s",
                        own->info.device, tn_size_of(fixed).text, tn_size_of(total).text);
     }
-    const double share = sequence_bytes(&own->info) / sequences;
+    const double share = flexible_bytes(&own->info) / flexible;
     own->options.memory_bytes = (int64_t)(fixed_bytes(&own->info) + share * (total - fixed));
-    if (own->options.device == TINE_DEVICE_AUTO) { /* or it could move to a budget not its own */
+    /* Or it could move to a budget not its own. */
+    if (own->options.device == TINE_DEVICE_AUTO && !own->info.on_cpu[0]) {
         const bool on_gpu = strcmp(own->info.device, "cuda") == 0;
         own->options.device = on_gpu ? TINE_DEVICE_CUDA : TINE_DEVICE_CPU;
     }

@@ -46,6 +46,13 @@ typedef struct tn_trial {
     int32_t columns;
 } tn_trial;
 
+/* Rows of a value, in memory that the host can reach. */
+typedef struct tn_port {
+    void *data;
+    int32_t pitch;    /* in numbers; a writer sets those past the value's width to zero */
+    tn_format format; /* TN_F32 or TN_BF16 */
+} tn_port;
+
 typedef struct tn_backend {
     const char *name;
     const char *const *targets; /* ends with NULL, or is NULL */
@@ -56,7 +63,7 @@ typedef struct tn_backend {
     int64_t chunk_parameters;      /* in models of up to this size */
     int32_t steps_ahead; /* 1 if a step may be submitted before the last is collected, else 0 */
     bool overlaps;       /* its kernels run side by side, so each one's time depends on the next */
-    const tn_kernel *const *kernels; /* ends with NULL */
+    const tn_kernel *const *kernels; /* ends with NULL; a split engine's has none, and no plans */
 
     /* Quick. Fails with TINE_UNSUPPORTED, saying why, on a machine without the device. */
     tine_status (*open)(void **device, const tn_device_options *options, tine_error *error);
@@ -91,6 +98,14 @@ typedef struct tn_backend {
     /* Copies rows of a value, as the last step or trial left it. No step is in flight. */
     tine_status (*read_value)(float *out, void *device, int32_t value, int32_t first_row,
                               int32_t rows, tine_error *error);
+
+    /* For a part of a program, in place of `submit`: runs one of its segments. A step is all of
+     * them in order, with no other in flight. The values that a segment takes are at their ports
+     * before the call, and those that it gives are after it. Only the part that samples is
+     * collected. */
+    tine_status (*run_segment)(void *device, const tn_plan *plan, const tn_step *step,
+                               int32_t segment, tine_error *error);
+    tn_port (*port)(void *device, int32_t value);
 
     /* Measures the most that the hardware does, for the program's weights, in under a second. No
      * step is in flight. */

@@ -60,10 +60,21 @@ tine_status tn_engine_scratch(size_t *out, const tn_engine *engine, const tn_pro
 void tn_engine_assign(tn_engine *engine, const tn_program *program, const tn_limits *limits) {
     engine->program = program;
     engine->limits = tn_round_limits(limits);
+    memset(engine->item_bytes, 0, sizeof engine->item_bytes);
+    for (int32_t i = 0; i < tn_part_count(engine); i++) {
+        tn_engine *part = tn_part(engine, i);
+        part->limits = engine->limits;
+        for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+            engine->item_bytes[store] += tn_item_bytes(part->backend, part->program, store);
+        }
+    }
 }
 
 tine_status tn_engine_prepare(tn_engine *engine, tine_error *error) {
     const tn_program *program = engine->program;
+    if (engine->parts) {
+        return engine->backend->prepare(engine->device, program, &engine->limits, 0, error);
+    }
     size_t scratch_bytes = 0;
     TN_TRY(tn_engine_scratch(&scratch_bytes, engine, program, &engine->limits, error));
     engine->choices = calloc((size_t)program->op_count * TN_MAX_PLANS, sizeof *engine->choices);
@@ -151,9 +162,14 @@ tn_shape tn_engine_shape_of(const tn_engine *engine, const tn_step *step) {
     return tn_shape_of(step, engine->program, &engine->limits, engine->backend->page_tokens);
 }
 
-tine_status tn_engine_submit(tn_engine *engine, const tn_step *step, tine_error *error) {
+const tn_plan *tn_engine_plan(tn_engine *engine, const tn_step *step) {
     const tn_shape shape = tn_engine_shape_of(engine, step);
-    return engine->backend->submit(engine->device, plan_for(engine, &shape), step, error);
+    return plan_for(engine, &shape);
+}
+
+tine_status tn_engine_submit(tn_engine *engine, const tn_step *step, tine_error *error) {
+    const tn_plan *plan = engine->parts ? NULL : tn_engine_plan(engine, step);
+    return engine->backend->submit(engine->device, plan, step, error);
 }
 
 /* Puts the estimate's choice in place of a failed one, unless that is the one that failed. */
@@ -172,9 +188,9 @@ static bool give_way(const tn_plan *plan, tn_choice failed, const tine_error *ca
     return true;
 }
 
-tine_status tn_plan_launch(void *device, const tn_program *program, const tn_plan *plan,
-                           tine_error *error) {
-    for (int32_t index = 0; index < program->op_count; index++) {
+static tine_status launch_ops(void *device, const tn_program *program, const tn_plan *plan,
+                              int32_t first, int32_t count, tine_error *error) {
+    for (int32_t index = first; index < first + count; index++) {
         const tn_choice *choice = &plan->choices[index];
         tine_error cause;
         while (choice->kernel &&
@@ -185,4 +201,15 @@ tine_status tn_plan_launch(void *device, const tn_program *program, const tn_pla
         }
     }
     return TINE_OK;
+}
+
+tine_status tn_plan_launch(void *device, const tn_program *program, const tn_plan *plan,
+                           tine_error *error) {
+    return launch_ops(device, program, plan, 0, program->op_count, error);
+}
+
+tine_status tn_plan_launch_segment(void *device, const tn_program *program, const tn_plan *plan,
+                                   int32_t segment, tine_error *error) {
+    const tn_segment *own = &program->segments[segment];
+    return launch_ops(device, program, plan, own->first_op, own->op_count, error);
 }

@@ -3,6 +3,7 @@
 #define TN_BACKEND_ENGINE_H
 
 #include "backend/backend.h"
+#include "program/cut.h"
 
 /* Picks among a problem's candidates, by index. `estimated` is the one that estimates favour. */
 typedef struct tn_chooser {
@@ -18,7 +19,9 @@ typedef struct tn_engine {
     const tn_backend *backend;
     void *device;
     const tn_program *program;
-    tn_limits limits; /* rounded */
+    tn_limits limits;                  /* rounded */
+    struct tn_engine *parts;           /* NULL unless it is split: see backend/split.h */
+    size_t item_bytes[TN_STORE_COUNT]; /* over all its parts */
     int32_t committed[TN_STORE_COUNT];
     tn_chooser chooser; /* unset: the estimates decide */
     tn_choice *choices; /* of all the plans */
@@ -26,6 +29,15 @@ typedef struct tn_engine {
     uint64_t last_used[TN_MAX_PLANS];
     uint64_t clock;
 } tn_engine;
+
+/* An engine that is not split is its own one part. */
+static inline int32_t tn_part_count(const tn_engine *engine) {
+    return engine->parts ? TN_SIDE_COUNT : 1;
+}
+
+static inline tn_engine *tn_part(tn_engine *engine, int32_t index) {
+    return engine->parts ? &engine->parts[index] : engine;
+}
 
 tine_status tn_engine_open(tn_engine *engine, const tn_backend *backend,
                            const tn_device_options *options, tine_error *error);
@@ -52,6 +64,7 @@ size_t tn_item_bytes(const tn_backend *backend, const tn_program *program, tn_st
 
 tine_status tn_engine_commit(tn_engine *engine, tn_store store, int32_t count, tine_error *error);
 tn_shape tn_engine_shape_of(const tn_engine *engine, const tn_step *step);
+const tn_plan *tn_engine_plan(tn_engine *engine, const tn_step *step);
 tine_status tn_engine_submit(tn_engine *engine, const tn_step *step, tine_error *error);
 
 #endif

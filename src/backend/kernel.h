@@ -131,4 +131,8 @@ typedef struct tn_plan {
 tine_status tn_plan_launch(void *device, const tn_program *program, const tn_plan *plan,
                            tine_error *error);
 
+/* The same for the ops of one of the program's segments. */
+tine_status tn_plan_launch_segment(void *device, const tn_program *program, const tn_plan *plan,
+                                   int32_t segment, tine_error *error);
+
 #endif

@@ -1,1 +1,1 @@
-tine_add_part(program SOURCES builder.c memory_plan.c mixed.c program.c)
+tine_add_part(program SOURCES builder.c cut.c memory_plan.c mixed.c program.c)

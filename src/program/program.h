@@ -233,6 +233,19 @@ typedef struct tn_op {
     };
 } tn_op;
 
+typedef struct tn_value_list {
+    const int32_t *values;
+    int32_t count;
+} tn_value_list;
+
+/* In one part of a program that was cut: ops that run with none of the other part's in between. */
+typedef struct tn_segment {
+    int32_t first_op;
+    int32_t op_count;
+    tn_value_list takes; /* from the other part, before it runs */
+    tn_value_list gives; /* to the other part, afterwards */
+} tn_segment;
+
 typedef struct tn_program {
     tn_op *ops;
     tn_value *values;
@@ -254,6 +267,10 @@ typedef struct tn_program {
     int32_t result;     /* the value made last: a language model's logits */
     /* A sequence longer than this uses rotary table 1 for all its tokens (LongRoPE); 0: never. */
     int32_t rotary_switch;
+    /* Only in a part: see program/cut.h. */
+    const struct tn_program *whole;
+    tn_segment *segments;
+    int32_t segment_count;
 } tn_program;
 
 void tn_program_free(tn_program *program);

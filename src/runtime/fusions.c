@@ -117,28 +117,34 @@ static bool has_line(const tn_buffer *text, const char *wanted) {
     return found != NULL;
 }
 
-size_t tine_model_fusions(char *out, size_t capacity, tine_model *model, int32_t rows) {
-    const tn_engine *engine = &model->engine;
+static void add_lines(tn_buffer *all, tn_scheduler *scheduler, const tn_engine *engine,
+                      int32_t rows) {
     const tn_program *program = engine->program;
     const tn_shape shape = tn_shape_of_rows(rows, &engine->limits);
     tn_choice *choices = calloc((size_t)program->op_count, sizeof *choices);
-    tn_buffer all = {0};
     if (choices) {
-        tn_scheduler_pause(model->scheduler);
+        tn_scheduler_pause(scheduler);
         tn_engine_resolve(choices, engine, &shape);
-        tn_scheduler_resume(model->scheduler);
+        tn_scheduler_resume(scheduler);
     }
     for (int32_t i = 0; choices && i < program->op_count; i++) {
         line one = {0};
         describe(&one, &program->ops[i], &choices[i]);
-        if (!one.text.failed && !has_line(&all, one.text.data)) {
-            tn_buffer_append(&all, tn_buffer_str(&one.text));
+        if (!one.text.failed && !has_line(all, one.text.data)) {
+            tn_buffer_append(all, tn_buffer_str(&one.text));
         }
         tn_buffer_free(&one.text);
+    }
+    free(choices);
+}
+
+size_t tine_model_fusions(char *out, size_t capacity, tine_model *model, int32_t rows) {
+    tn_buffer all = {0};
+    for (int32_t i = 0; i < tn_part_count(&model->engine); i++) {
+        add_lines(&all, model->scheduler, tn_part(&model->engine, i), rows);
     }
     const size_t length = all.length;
     snprintf(out, capacity, "%s", length > 0 ? all.data : "");
     tn_buffer_free(&all);
-    free(choices);
     return length;
 }

@@ -20,9 +20,27 @@ void tine_load_options_init(tine_load_options *options, size_t size) {
     tn_sized_export(options, size, &usual, sizeof usual);
 }
 
+static tn_machine this_machine(void) {
+    return (tn_machine){tn_backend_for(TINE_DEVICE_CUDA), .host = tn_backend_for(TINE_DEVICE_CPU)};
+}
+
+static bool pass_progress_on(double fraction, void *user) {
+    const tn_stretch *stretch = user;
+    const double overall = fmin(stretch->start + fraction * stretch->length, 1);
+    return tn_report_progress(stretch->listener, overall, NULL) == TINE_OK;
+}
+
+static void pass_warning_on(const char *message, void *user) {
+    tn_warn(((const tn_stretch *)user)->listener, "%s", message);
+}
+
+static tn_listener listen_to(tn_stretch *stretch) {
+    return (tn_listener){pass_progress_on, pass_warning_on, stretch};
+}
+
 /* All of a load that touches no weight. Without `needs_weights`, a config alone will do. */
-static tine_status survey(tine_model *model, const char *path, const tine_load_options *given,
-                          bool needs_weights, tine_error *error) {
+static tine_status survey(tine_model *model, tn_machine machine, const char *path,
+                          const tine_load_options *given, bool needs_weights, tine_error *error) {
     tine_load_options options;
     tine_load_options_init(&options, sizeof options);
     if (given) {
@@ -31,6 +49,8 @@ static tine_status survey(tine_model *model, const char *path, const tine_load_o
     TN_TRY(tn_tuner_check_options(&options, error));
     model->options = options;
     model->listener = (tn_listener){options.on_progress, options.on_warning, options.user};
+    model->loading.listener = &model->listener;
+    model->device_listener = listen_to(&model->loading);
     tn_checkpoint *checkpoint = &model->checkpoint;
     TN_TRY(tn_checkpoint_open(checkpoint, path, error));
     const bool seeded = options.random_weights || !checkpoint->has_weights;
@@ -42,8 +62,8 @@ static tine_status survey(tine_model *model, const char *path, const tine_load_o
                        "model.safetensors.index.json",
                        path);
     }
-    TN_TRY(tn_place(&model->placement, &model->engine, &model->architecture, &options,
-                    &model->listener, error));
+    const tn_placing job = {&model->architecture, options, machine, &model->device_listener};
+    TN_TRY(tn_place(&model->placement, &model->engine, job, error));
     model->placement.info.has_weights = checkpoint->has_weights;
     return TINE_OK;
 }
@@ -55,7 +75,7 @@ tine_status tine_inspect(tine_model_info *out, const char *path, const tine_load
     }
     tine_model *model = calloc(1, sizeof *model);
     const tine_status status =
-        model ? survey(model, path, options, false, error) : TN_FAIL_MEMORY(error);
+        model ? survey(model, this_machine(), path, options, false, error) : TN_FAIL_MEMORY(error);
     if (status == TINE_OK) {
         tn_sized_export(out, out->size, &model->placement.info, sizeof model->placement.info);
     }
@@ -74,23 +94,40 @@ static tine_status load_tokenizer(tine_model *model, tine_error *error) {
     return TINE_OK;
 }
 
-static tine_status load(tine_model *model, const char *path, const tine_load_options *options,
-                        tine_error *error) {
-    TN_TRY(survey(model, path, options, true, error));
+static tine_status start_engine(tine_model *model, tine_error *error) {
+    const tn_placement *placement = &model->placement;
+    const int64_t all_bytes = placement->info.weight_bytes + placement->info.cpu_weight_bytes;
+    tn_engine *engine = &model->engine;
+    const int32_t parts = tn_part_count(engine);
+    tine_load_options tuning = model->options;
+    tuning.threads = placement->info.threads;
+    tuning.tuning_seconds /= parts;
+    tn_engine_assign(engine, &model->architecture.program, &placement->limits);
+    for (int32_t i = 0; i < parts; i++) {
+        model->loading.length = (double)placement->shares[i].weight_bytes / (double)all_bytes;
+        TN_TRY(tn_tuner_open(&model->tuners[i], tn_part(engine, i), &tuning, tn_seconds, error));
+        TN_TRY(tn_engine_prepare(tn_part(engine, i), error));
+        model->loading.start += model->loading.length;
+    }
+    for (int32_t i = 0; i < parts; i++) {
+        TN_TRY(tn_tuner_start(model->tuners[i], &tuning, error));
+    }
+    return parts > 1 ? tn_engine_prepare(engine, error) : TINE_OK;
+}
+
+static tine_status load(tine_model *model, tn_machine machine, const char *path,
+                        const tine_load_options *options, tine_error *error) {
+    TN_TRY(survey(model, machine, path, options, true, error));
     const tn_placement *placement = &model->placement;
     if (!placement->info.fits) {
         return tn_refuse_placement(placement, error);
     }
+    tn_announce_placement(placement, &model->listener);
     TN_TRY(tn_report_progress(&model->listener, 0, error));
     TN_TRY(load_tokenizer(model, error));
     TN_TRY(tn_defaults_read(&model->defaults, &model->checkpoint, model->tokenizer,
                             &model->listener, error));
-    tine_load_options tuning = model->options;
-    tuning.threads = placement->info.threads;
-    tn_engine_assign(&model->engine, &model->architecture.program, &placement->limits);
-    TN_TRY(tn_tuner_open(&model->tuner, &model->engine, &tuning, tn_seconds, error));
-    TN_TRY(tn_engine_prepare(&model->engine, error));
-    TN_TRY(tn_tuner_start(model->tuner, &tuning, error));
+    TN_TRY(start_engine(model, error));
     TN_TRY(tn_report_progress(&model->listener, 1, error));
     model->rules = (tn_sequence_rules){
         .defaults = &model->defaults,
@@ -109,10 +146,11 @@ static tine_status load(tine_model *model, const char *path, const tine_load_opt
     return tn_scheduler_new(&model->scheduler, &model->engine, &roster, error);
 }
 
-tine_status tine_model_load(tine_model **out, const char *path, const tine_load_options *options,
-                            tine_error *error) {
+tine_status tn_model_load_on(tine_model **out, tn_machine machine, const char *path,
+                             const tine_load_options *options, tine_error *error) {
     tine_model *model = calloc(1, sizeof *model);
-    const tine_status status = model ? load(model, path, options, error) : TN_FAIL_MEMORY(error);
+    const tine_status status =
+        model ? load(model, machine, path, options, error) : TN_FAIL_MEMORY(error);
     if (status != TINE_OK) {
         tine_model_free(model);
     }
@@ -120,11 +158,18 @@ tine_status tine_model_load(tine_model **out, const char *path, const tine_load_
     return status;
 }
 
+tine_status tine_model_load(tine_model **out, const char *path, const tine_load_options *options,
+                            tine_error *error) {
+    return tn_model_load_on(out, this_machine(), path, options, error);
+}
+
 void tine_model_free(tine_model *model) {
     if (model) {
         tn_scheduler_free(model->scheduler);
         tn_engine_close(&model->engine);
-        tn_tuner_free(model->tuner);
+        for (size_t i = 0; i < TN_COUNT(model->tuners); i++) {
+            tn_tuner_free(model->tuners[i]);
+        }
         tine_tokenizer_free(model->tokenizer);
         tn_program_free(&model->architecture.program);
         tn_checkpoint_close(&model->checkpoint);
@@ -149,17 +194,31 @@ tine_status tine_model_tokenizer(const tine_tokenizer **out, const tine_model *m
                 : TN_FAIL(error, model->no_tokenizer.status, "%s", model->no_tokenizer.message);
 }
 
+/* Neither part of a split model can run a whole step by itself, so none is timed. */
+static tine_status report_tuning(tine_tuning_report **out, const tine_model *model,
+                                 const tn_listener *timing, tine_error *error) {
+    return model->engine.parts ? tn_tuner_report_both(out, model->tuners[TN_SIDE_CARD],
+                                                      model->tuners[TN_SIDE_HOST], error)
+                               : tn_tuner_report(out, model->tuners[0], timing, error);
+}
+
 tine_status tine_model_tune(tine_tuning_report **out, tine_model *model,
                             tine_progress_fn on_progress, void *user, tine_error *error) {
     *out = NULL;
-    const tn_listener progress = {.on_progress = on_progress, .user = user};
+    const tn_listener listener = {.on_progress = on_progress, .user = user};
+    const int32_t parts = tn_part_count(&model->engine);
     tn_scheduler_pause(model->scheduler);
     tine_status status =
         tn_scheduler_empty_pages(model->scheduler)
-            ? tn_tuner_measure_all(model->tuner, &progress, error)
+            ? TINE_OK
             : TN_FAIL(error, TINE_INVALID_ARGUMENT, "a model cannot be tuned while a request runs");
+    for (int32_t i = 0; i < parts && status == TINE_OK; i++) {
+        tn_stretch stretch = {&listener, (double)i / parts, 1.0 / parts};
+        const tn_listener progress = listen_to(&stretch);
+        status = tn_tuner_measure_all(model->tuners[i], &progress, error);
+    }
     if (status == TINE_OK) {
-        status = tn_tuner_report(out, model->tuner, &progress, error);
+        status = report_tuning(out, model, &listener, error);
     }
     tn_scheduler_resume(model->scheduler);
     return status;
@@ -168,7 +227,7 @@ tine_status tine_model_tune(tine_tuning_report **out, tine_model *model,
 tine_status tine_model_tuning(tine_tuning_report **out, tine_model *model, tine_error *error) {
     *out = NULL;
     tn_scheduler_pause(model->scheduler);
-    const tine_status status = tn_tuner_report(out, model->tuner, NULL, error);
+    const tine_status status = report_tuning(out, model, NULL, error);
     tn_scheduler_resume(model->scheduler);
     return status;
 }

@@ -6,9 +6,18 @@
 #include "runtime/scheduler.h"
 #include "tune/tuner.h"
 
+/* One part's share of a task that a listener hears of as a whole. */
+typedef struct tn_stretch {
+    const tn_listener *listener;
+    double start;
+    double length;
+} tn_stretch;
+
 struct tine_model {
     tine_load_options options; /* its pointers are not to be used after the load */
     tn_listener listener;
+    tn_stretch loading;          /* of the part whose weights are being taken in */
+    tn_listener device_listener; /* reports to that */
     tn_checkpoint checkpoint;
     tn_architecture architecture;
     tn_placement placement;
@@ -17,8 +26,12 @@ struct tine_model {
     tn_defaults defaults;
     tn_sequence_rules rules;
     tn_engine engine;
-    tn_tuner *tuner;
+    tn_tuner *tuners[TN_SIDE_COUNT]; /* by part of the engine */
     tn_scheduler *scheduler;
 };
+
+/* tine_model_load, on a machine other than this build's own. */
+tine_status tn_model_load_on(tine_model **out, tn_machine machine, const char *path,
+                             const tine_load_options *options, tine_error *error);
 
 #endif

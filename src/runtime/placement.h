@@ -5,18 +5,45 @@
 #include "models/family.h"
 #include "runtime/store_plan.h"
 
+/* The back ends that `cuda` and `cpu` stand for. Tests have others, on machines with no card. */
+typedef struct tn_machine {
+    const tn_backend *card; /* NULL if the build has none */
+    const tn_backend *host;
+    int32_t rung; /* for tests: `auto` splits the model there, whatever fits; 0: as it must */
+} tn_machine;
+
+/* What one part of a model has of its device. */
+typedef struct tn_share {
+    const char *device;
+    int64_t free_bytes;
+    int64_t budget_bytes;
+    int64_t weight_bytes;
+    int64_t work_bytes;
+    tn_store_needs needs;
+} tn_share;
+
 typedef struct tn_placement {
     tn_limits limits;
     tine_model_info info;
-    tn_store_needs needs;
+    tn_share shares[TN_SIDE_COUNT]; /* by part of the engine */
+    int32_t share_count;
     tn_cache_caps cache;
+    bool fits_if_split; /* though it does not on the card that was asked for */
 } tn_placement;
 
-/* Opens `engine` on the device that the options ask for, and plans memory there. A model that does
- * not fit is no failure here: `info.fits` says so. */
-tine_status tn_place(tn_placement *out, tn_engine *engine, const tn_architecture *architecture,
-                     const tine_load_options *options, const tn_listener *listener,
-                     tine_error *error);
+typedef struct tn_placing {
+    const tn_architecture *architecture;
+    tine_load_options options;
+    tn_machine machine;
+    const tn_listener *listener; /* outlives the engine */
+} tn_placing;
+
+/* Opens `engine` on the device that the options ask for, or splits it, and plans memory. A model
+ * that does not fit is no failure here: `info.fits` says so. */
+tine_status tn_place(tn_placement *out, tn_engine *engine, tn_placing job, tine_error *error);
+
+/* Tells the listener what is where, if the model is split. */
+void tn_announce_placement(const tn_placement *placement, const tn_listener *listener);
 
 /* Says that the model does not fit, with the numbers and what would. */
 tine_status tn_refuse_placement(const tn_placement *placement, tine_error *error);

@@ -10,6 +10,10 @@ static bool allocate(tn_scheduler *scheduler, const tn_engine *engine) {
     return scheduler->flights[0].passengers && scheduler->flights[1].passengers;
 }
 
+static void note_committed(tn_scheduler *scheduler, tn_engine *engine) {
+    memcpy(scheduler->committed, tn_part(engine, 0)->committed, sizeof scheduler->committed);
+}
+
 tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine,
                              const tn_roster_options *options, tine_error *error) {
     tn_scheduler *scheduler = calloc(1, sizeof *scheduler);
@@ -18,7 +22,7 @@ tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine,
     }
     pthread_mutex_init(&scheduler->lock, NULL);
     pthread_cond_init(&scheduler->turn_ended, NULL);
-    memcpy(scheduler->committed, engine->committed, sizeof scheduler->committed);
+    note_committed(scheduler, engine);
     if (!tn_roster_init(&scheduler->roster, engine, options) || !allocate(scheduler, engine)) {
         tn_scheduler_free(scheduler);
         return TN_FAIL_MEMORY(error);
@@ -130,7 +134,7 @@ static void end_turn(tn_scheduler *scheduler) {
         tn_answer_fail(&sequence->answer, &scheduler->failure);
     }
     tn_roster_sweep(roster);
-    memcpy(scheduler->committed, roster->engine->committed, sizeof scheduler->committed);
+    note_committed(scheduler, roster->engine);
     scheduler->driven = false;
     scheduler->turns++;
     pthread_cond_broadcast(&scheduler->turn_ended);

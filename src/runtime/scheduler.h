@@ -15,7 +15,7 @@ typedef struct tn_scheduler {
     int32_t pausing;    /* threads that wait to pause, ahead of any that would drive */
     tine_error failure; /* a device that has failed once is not used again */
     int32_t sessions;
-    int32_t committed[TN_STORE_COUNT]; /* the engine's, as of the last turn */
+    int32_t committed[TN_STORE_COUNT]; /* the device's, as of the last turn */
 
     tn_roster roster;
     tn_flight flights[2]; /* oldest first */

@@ -19,17 +19,24 @@ tine_status tine_model_speed_limit(tine_speed_limit *out, tine_model *model, int
     if (prompt < 0 || depth < 0 || batch < 0) {
         return TN_FAIL(error, TINE_INVALID_ARGUMENT, "prompt, depth and batch cannot be negative");
     }
-    const tn_engine *engine = &model->engine;
-    tn_ceilings ceilings;
-    tn_scheduler_pause(model->scheduler);
-    const tine_status status = engine->backend->measure_ceilings(&ceilings, engine->device, error);
-    tn_scheduler_resume(model->scheduler);
-    TN_TRY(status);
+    tn_ceilings ceilings[TN_SIDE_COUNT] = {0};
+    double prefill_seconds = 0;
+    double decode_seconds = 0;
+    for (int32_t i = 0; i < tn_part_count(&model->engine); i++) { /* parts take turns */
+        const tn_engine *part = tn_part(&model->engine, i);
+        tn_scheduler_pause(model->scheduler);
+        const tine_status status =
+            part->backend->measure_ceilings(&ceilings[i], part->device, error);
+        tn_scheduler_resume(model->scheduler);
+        TN_TRY(status);
+        prefill_seconds += least_seconds(part, &ceilings[i], 1, prompt, 0);
+        decode_seconds += least_seconds(part, &ceilings[i], batch, 1, depth);
+    }
     *out = (tine_speed_limit){
-        .read_bytes_per_second = ceilings.read_bytes_per_second,
-        .operations_per_second = ceilings.operations_per_second,
-        .prefill_tokens_per_second = prompt / least_seconds(engine, &ceilings, 1, prompt, 0),
-        .decode_tokens_per_second = batch / least_seconds(engine, &ceilings, batch, 1, depth),
+        .read_bytes_per_second = ceilings[0].read_bytes_per_second,
+        .operations_per_second = ceilings[0].operations_per_second,
+        .prefill_tokens_per_second = prompt / prefill_seconds,
+        .decode_tokens_per_second = batch / decode_seconds,
     };
     return TINE_OK;
 }

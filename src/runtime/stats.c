@@ -18,7 +18,7 @@ static void count_memory(tine_model_stats *stats, const tine_model *model) {
     for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
         const tn_shelf *shelf = &stores->shelves[store];
         const int32_t committed = TN_MAX(model->scheduler->committed[store], shelf->stock.reached);
-        stats->device_bytes += committed * shelf->item_bytes;
+        stats->device_bytes += committed * model->placement.shares[0].needs.item_bytes[store];
         stats->kv_used_bytes += shelf->used_count * shelf->item_bytes;
         stats->kv_usage =
             fmax(stats->kv_usage, (double)shelf->used_count / TN_MAX(shelf->stock.limit, 1));

@@ -6,8 +6,8 @@
 
 enum {
     ORDINARY_TOKENS = 4096,
-    AMPLE_CONTEXT = 8192, /* a default is not cut below this for the sake of other sequences */
     FEW_SNAPSHOTS = 4,
+    FEW_SEQUENCES = 4,
     MOST_ITEMS = 1 << 22,
     MOST_EMPTY_PAGES = 1 << 17, /* those of no bytes still cost the host a node each */
     /* Each of these is one part in so many. */
@@ -73,6 +73,15 @@ int64_t tn_context_bytes(const tn_store_needs *needs, int32_t context) {
     return bytes_of(needs, lone_items(needs, context));
 }
 
+int64_t tn_comfortable_bytes(const tn_store_needs *needs, int32_t context) {
+    counts items = resuming_items(needs, context);
+    const int64_t all = needs->sequences * pages_for(needs, context);
+    items.of[TN_STORE_PAGES] =
+        TN_MAX(items.of[TN_STORE_PAGES], TN_MIN(all, pages_for(needs, TN_AMPLE_CONTEXT)));
+    const int32_t others = TN_MIN(needs->sequences, FEW_SEQUENCES) - 1;
+    return bytes_of(needs, items) + others * tn_fixed_sequence_bytes(needs, context);
+}
+
 int64_t tn_fixed_sequence_bytes(const tn_store_needs *needs, int32_t context) {
     return bytes_of(needs, fixed_items(needs, context, TN_OPEN_WINDOW_PAGES));
 }
@@ -100,7 +109,7 @@ int32_t tn_usual_context(const tn_store_needs *needs, int64_t room, int32_t most
     busy.of[TN_STORE_PAGES] = pages_for(needs, longest);
     const int64_t others = bytes_of(needs, busy) - tn_context_bytes(needs, longest);
     const int32_t modest = tn_longest_context(needs, room - TN_MIN(others, room / 2), most);
-    return TN_MAX(modest, TN_MIN(longest, AMPLE_CONTEXT));
+    return TN_MAX(modest, TN_MIN(longest, TN_AMPLE_CONTEXT));
 }
 
 /* Adds as many times `unit`, whole or not, as `bytes` pay for. */

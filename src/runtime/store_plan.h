@@ -5,6 +5,10 @@
 
 #include "runtime/stores.h"
 
+/* A default context is not cut below this for the sake of other sequences, or of a split's speed.
+ */
+#define TN_AMPLE_CONTEXT 8192
+
 typedef struct tn_store_needs {
     int64_t item_bytes[TN_STORE_COUNT]; /* 0 for a store that the model does not use */
     int32_t page_tokens;
@@ -17,6 +21,9 @@ typedef struct tn_store_needs {
 
 /* The least with which one sequence can reach `context`. */
 int64_t tn_context_bytes(const tn_store_needs *needs, int32_t context);
+
+/* The same, and a little for the cache and for other sequences. */
+int64_t tn_comfortable_bytes(const tn_store_needs *needs, int32_t context);
 
 /* The window pages and the state that a sequence within `context` holds as it decodes. */
 int64_t tn_fixed_sequence_bytes(const tn_store_needs *needs, int32_t context);

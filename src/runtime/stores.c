@@ -9,7 +9,7 @@ bool tn_stores_init(tn_stores *stores, tn_engine *engine, tn_cache_caps caps) {
         tn_shelf *shelf = &stores->shelves[store];
         const int32_t count = engine->limits.items[store];
         TAILQ_INIT(&shelf->idle);
-        shelf->item_bytes = (int64_t)tn_item_bytes(engine->backend, engine->program, store);
+        shelf->item_bytes = (int64_t)engine->item_bytes[store];
         if (count > 0) {
             shelf->items = calloc((size_t)count, sizeof *shelf->items);
             if (!shelf->items || !tn_stock_init(&shelf->stock, count)) {

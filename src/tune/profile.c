@@ -29,7 +29,8 @@ tine_status tn_profile_locate(tn_profile *out, const char *folder, const tn_engi
                               int32_t threads, tine_error *error) {
     *out = (tn_profile){.backend = engine->backend->name, .threads = threads};
     engine->backend->describe(&out->device, engine->device);
-    const tn_program *program = engine->program;
+    /* However a model is split, a device has one profile for it. */
+    const tn_program *program = engine->program->whole ? engine->program->whole : engine->program;
     uint64_t hash = XXH3_64bits_withSeed(out->device.name, strlen(out->device.name), threads);
     for (const tn_op *op = program->ops; op < program->ops + program->op_count; op++) {
         const tn_problem problem = tn_problem_of(program, op, &(tn_shape){1, 1, 1, .context = 1});

@@ -24,4 +24,8 @@ tine_status tn_tuner_measure_all(tn_tuner *tuner, const tn_listener *progress, t
 tine_status tn_tuner_report(tine_tuning_report **out, tn_tuner *tuner, const tn_listener *timing,
                             tine_error *error);
 
+/* For a split engine's parts. The host's keys come last, and end in the name of its back end. */
+tine_status tn_tuner_report_both(tine_tuning_report **out, tn_tuner *card, const tn_tuner *host,
+                                 tine_error *error);
+
 #endif

@@ -166,6 +166,7 @@ leeway leeway_for(void **state) {
 static struct {
     const tn_backend *inner;
     tn_backend outer;
+    const tn_program *program;
     tn_sample samples[2][64];
     int submitted;
     int collected;
@@ -208,8 +209,7 @@ static tine_status submit_ahead(void *device, const tn_plan *plan, const tn_step
     }
     for (int32_t i = 0; i < step->sequence_count; i++) {
         for (int32_t j = 0; j < step->sequence_count; j++) {
-            if (i != j &&
-                writes_over(&step->sequences[i], &step->sequences[j], plan->engine->program)) {
+            if (i != j && writes_over(&step->sequences[i], &step->sequences[j], ahead.program)) {
                 return TN_FAIL(error, TINE_DEVICE_ERROR, "sequence %d writes what %d uses", i, j);
             }
         }
@@ -234,6 +234,7 @@ void run_ahead(tine_model *model, int failing_step) {
     memset(&ahead, 0, sizeof ahead);
     ahead.failing_step = failing_step;
     ahead.inner = model->engine.backend;
+    ahead.program = model->engine.program;
     ahead.outer = *ahead.inner;
     ahead.outer.steps_ahead = 1;
     ahead.outer.submit = submit_ahead;

@@ -9,7 +9,7 @@ enum {
 };
 
 static int64_t page_bytes(tine_model *model) {
-    return model->placement.needs.item_bytes[TN_STORE_PAGES];
+    return model->placement.shares[0].needs.item_bytes[TN_STORE_PAGES];
 }
 
 /* With room for one whole context and so many pages more. */

@@ -103,7 +103,7 @@ static void choices_read_their_prompt_once_and_leave_one_snapshot(void **state) 
 static void what_a_sequence_holds_grows_only_by_its_full_layers(void **state) {
     tine_model *model = load(state, "{}");
     const tine_model_info info = info_of(model);
-    const int64_t page_bytes = model->placement.needs.item_bytes[TN_STORE_PAGES];
+    const int64_t page_bytes = model->placement.shares[0].needs.item_bytes[TN_STORE_PAGES];
     job work;
     set_up(&work, model, 1, 1, CONTEXT - 1);
     tine_stream *stream = NULL;

@@ -20,7 +20,7 @@ typedef struct tn_cuda_flight {
 /* What has been captured of a decode plan, by the sampling kernels that its slots need. */
 typedef struct tn_cuda_graphs {
     uint64_t serial;
-    cudaGraphExec_t by_needs[TN_CUDA_NEEDS_KINDS];
+    cudaGraphExec_t *all; /* for the whole program, then for each segment: one for each need */
 } tn_cuda_graphs;
 
 typedef struct tn_cuda_stores tn_cuda_stores;
@@ -61,6 +61,8 @@ typedef struct tn_cuda_device {
 
     tn_cuda_stores *stores;
     unsigned *slot_needs;
+    char *port_memory; /* mapped host memory, in a part of a program */
+    char **ports;      /* by buffer: where in that its values cross */
     tn_cuda_flight flights[TN_CUDA_FLIGHTS];
     uint64_t submitted;
     uint64_t collected;
@@ -135,6 +137,10 @@ void tn_cuda_free_steps(tn_cuda_device *device);
 tine_status tn_cuda_submit(void *state, const tn_plan *plan, const tn_step *step,
                            tine_error *error);
 tine_status tn_cuda_collect(const tn_sample **out, void *state, tine_error *error);
+
+tine_status tn_cuda_run_segment(void *state, const tn_plan *plan, const tn_step *step,
+                                int32_t index, tine_error *error);
+tn_port tn_cuda_port(void *state, int32_t value);
 
 /* Sends a step to the card, and sets what its launches will go by. */
 tine_status tn_cuda_begin_step(tn_cuda_device *device, const tn_shape *shape, const tn_step *step,

@@ -1,6 +1,7 @@
 /* The memory that steps work in, and their way to the card and back. A step is written to mapped
  * host memory, and a kernel copies it to where the others read it. A decode step then replays its
- * plan's graph; any other launches its kernels one by one, at its own sizes. */
+ * plan's graph; any other launches its kernels one by one, at its own sizes. In a part of
+ * a program each segment has a graph, in which kernels also copy the values that cross. */
 #include "backend/cuda/device.h"
 
 /* The pages come last, so that only those in use are copied. */
@@ -46,14 +47,68 @@ static size_t lay_out_work(tn_cuda_device *device, size_t scratch_bytes) {
     return carver.used;
 }
 
+static size_t value_bytes(const tn_value *value, size_t tokens, size_t outputs) {
+    return (value->per_output ? outputs : tokens) *
+           tn_format_bytes(format_of(value->precise), tn_cuda_pitch(value->width));
+}
+
+static size_t port_bytes(const tn_cuda_device *device, int32_t buffer, tn_value_list crossing) {
+    size_t most = 0;
+    for (int32_t i = 0; i < crossing.count; i++) {
+        const tn_value *value = &device->program->values[crossing.values[i]];
+        const size_t bytes = value_bytes(value, device->limits.tokens, device->limits.outputs);
+        most = value->buffer == buffer ? TN_MAX(most, bytes) : most;
+    }
+    return most;
+}
+
+static size_t lay_out_ports(tn_cuda_device *device) {
+    const tn_program *program = device->program;
+    tn_cuda_carver carver = {device->port_memory, 0};
+    for (int32_t buffer = 0; buffer < program->buffer_count; buffer++) {
+        size_t bytes = 0;
+        for (int32_t i = 0; i < program->segment_count; i++) {
+            const size_t taken = port_bytes(device, buffer, program->segments[i].takes);
+            const size_t given = port_bytes(device, buffer, program->segments[i].gives);
+            bytes = TN_MAX(bytes, TN_MAX(taken, given));
+        }
+        device->ports[buffer] = tn_cuda_carve(&carver, bytes, 1);
+    }
+    return carver.used;
+}
+
+static tine_status prepare_ports(tn_cuda_device *device, tine_error *error) {
+    device->ports = tn_arena_alloc(&device->arena, device->program->buffer_count, sizeof(char *));
+    if (!device->ports) {
+        return TN_FAIL_MEMORY(error);
+    }
+    const size_t bytes = lay_out_ports(device);
+    if (bytes > 0) {
+        TN_CUDA_TRY(cudaHostAlloc((void **)&device->port_memory, bytes, cudaHostAllocMapped));
+        memset(device->port_memory, 0, bytes); /* a graph copies a whole bucket of rows */
+        lay_out_ports(device);
+    }
+    return TINE_OK;
+}
+
+static size_t graph_count(const tn_cuda_device *device) {
+    return (size_t)(1 + device->program->segment_count) * TN_CUDA_NEEDS_KINDS;
+}
+
 tine_status tn_cuda_prepare_steps(tn_cuda_device *device, size_t scratch_bytes, tine_error *error) {
     const tn_program *program = device->program;
     const tn_limits *limits = &device->limits;
     device->buffers = tn_arena_alloc(&device->arena, program->buffer_count, sizeof(char *));
     device->slot_needs = tn_arena_alloc(&device->arena, limits->sequences, sizeof(unsigned));
-    if (!device->buffers || !device->slot_needs) {
+    cudaGraphExec_t *graphs =
+        tn_arena_alloc(&device->arena, TN_MAX_PLANS * graph_count(device), sizeof(cudaGraphExec_t));
+    if (!device->buffers || !device->slot_needs || !graphs) {
         return TN_FAIL_MEMORY(error);
     }
+    for (size_t i = 0; i < TN_MAX_PLANS; i++) {
+        device->graphs[i].all = graphs + i * graph_count(device);
+    }
+    TN_TRY(prepare_ports(device, error));
     const size_t bytes = lay_out_work(device, scratch_bytes);
     TN_TRY(tn_cuda_allocate(&device->work_memory, device, bytes, "a step's values", error));
     lay_out_work(device, scratch_bytes);
@@ -78,14 +133,15 @@ tine_status tn_cuda_prepare_steps(tn_cuda_device *device, size_t scratch_bytes, 
 }
 
 /* A graph that is running lasts until it ends. */
-static cudaError_t drop_graphs(tn_cuda_graphs *graphs) {
+static cudaError_t drop_graphs(tn_cuda_graphs *graphs, const tn_cuda_device *device) {
     cudaError_t failure = cudaSuccess;
-    for (int i = 0; i < TN_CUDA_NEEDS_KINDS; i++) {
+    for (size_t i = 0; graphs->all && i < graph_count(device); i++) {
         const cudaError_t result =
-            graphs->by_needs[i] ? cudaGraphExecDestroy(graphs->by_needs[i]) : cudaSuccess;
+            graphs->all[i] ? cudaGraphExecDestroy(graphs->all[i]) : cudaSuccess;
         failure = result != cudaSuccess ? result : failure;
+        graphs->all[i] = NULL;
     }
-    *graphs = (tn_cuda_graphs){0};
+    graphs->serial = 0;
     return failure;
 }
 
@@ -97,7 +153,7 @@ static void free_event(cudaEvent_t event) {
 
 void tn_cuda_free_steps(tn_cuda_device *device) {
     for (int i = 0; i < TN_MAX_PLANS; i++) {
-        (void)drop_graphs(&device->graphs[i]);
+        (void)drop_graphs(&device->graphs[i], device);
     }
     for (int i = 0; i < TN_CUDA_FLIGHTS; i++) {
         free_event(device->flights[i].done);
@@ -105,6 +161,7 @@ void tn_cuda_free_steps(tn_cuda_device *device) {
     }
     free_event(device->stopwatch[0]);
     free_event(device->stopwatch[1]);
+    (void)cudaFreeHost(device->port_memory);
     (void)cudaFree(device->work_memory);
 }
 
@@ -215,39 +272,96 @@ tine_status tn_cuda_capture(cudaGraphExec_t *out, tn_cuda_device *device, tn_cud
     return status == TINE_OK ? tn_cuda_check(destroyed, "cudaGraphDestroy", error) : status;
 }
 
-static tine_status launch_plan(tn_cuda_device *device, const void *plan, tine_error *error) {
-    return tn_plan_launch(device, device->program, plan, error);
+tn_port tn_cuda_port(void *state, int32_t value) {
+    const tn_cuda_device *device = state;
+    const tn_value *own = &device->program->values[value];
+    return (tn_port){device->ports[own->buffer], tn_cuda_pitch(own->width),
+                     format_of(own->precise)};
 }
 
-static tine_status replay(tn_cuda_device *device, const tn_plan *plan, tine_error *error) {
-    tn_cuda_graphs *graphs = &device->graphs[plan->index];
-    if (graphs->serial != plan->serial) {
-        TN_CUDA_TRY(drop_graphs(graphs));
-        graphs->serial = plan->serial;
+static tine_status launch_crossing(tn_cuda_device *device, tn_value_list crossing, bool inwards,
+                                   tine_error *error) {
+    for (int32_t i = 0; i < crossing.count; i++) {
+        const tn_value *value = &device->program->values[crossing.values[i]];
+        char *own = device->buffers[value->buffer];
+        char *port = device->ports[value->buffer];
+        const tn_cuda_copy copy = {inwards ? own : port, inwards ? port : own,
+                                   value_bytes(value, device->sizes.tokens, device->sizes.outputs)};
+        if (copy.bytes > 0) {
+            TN_CUDA_TRY(tn_cuda_launch_copy(&device->queue, &copy));
+        }
     }
-    if (!graphs->by_needs[device->needs]) {
-        const tine_status status =
-            tn_cuda_capture(&graphs->by_needs[device->needs], device, launch_plan, plan, error);
+    return TINE_OK;
+}
+
+/* A plan's ops: those of one segment, or with TN_NONE all. */
+typedef struct stretch {
+    const tn_plan *plan;
+    int32_t segment;
+} stretch;
+
+static tine_status launch_stretch(tn_cuda_device *device, const void *work, tine_error *error) {
+    const stretch *ops = work;
+    const tn_program *program = device->program;
+    device->queue.fenced = true;
+    if (ops->segment == TN_NONE) {
+        return tn_plan_launch(device, program, ops->plan, error);
+    }
+    TN_TRY(launch_crossing(device, program->segments[ops->segment].takes, true, error));
+    device->queue.fenced = true;
+    TN_TRY(tn_plan_launch_segment(device, program, ops->plan, ops->segment, error));
+    return launch_crossing(device, program->segments[ops->segment].gives, false, error);
+}
+
+static bool ends_step(const tn_cuda_device *device, stretch ops) {
+    return ops.segment == TN_NONE || ops.segment == device->program->segment_count - 1;
+}
+
+static tine_status replay(tn_cuda_device *device, stretch ops, tine_error *error) {
+    tn_cuda_graphs *graphs = &device->graphs[ops.plan->index];
+    if (graphs->serial != ops.plan->serial) {
+        TN_CUDA_TRY(drop_graphs(graphs, device));
+        graphs->serial = ops.plan->serial;
+    }
+    const unsigned needs = ends_step(device, ops) ? device->needs : 0;
+    cudaGraphExec_t *graph = &graphs->all[(size_t)(ops.segment + 1) * TN_CUDA_NEEDS_KINDS + needs];
+    if (!*graph) {
+        const tine_status status = tn_cuda_capture(graph, device, launch_stretch, &ops, error);
         if (status == TINE_OUT_OF_MEMORY) { /* the step itself needs none */
-            graphs->by_needs[device->needs] = NULL;
-            device->queue.fenced = true;
-            return launch_plan(device, plan, error);
+            *graph = NULL;
+            return launch_stretch(device, &ops, error);
         }
         TN_TRY(status);
     }
-    TN_CUDA_TRY(cudaGraphLaunch(graphs->by_needs[device->needs], device->queue.stream));
+    TN_CUDA_TRY(cudaGraphLaunch(*graph, device->queue.stream));
+    return TINE_OK;
+}
+
+/* Waits for a stretch that does not end the step, as the host goes on from there. */
+static tine_status run(tn_cuda_device *device, stretch ops, const tn_step *step,
+                       tine_error *error) {
+    const tn_shape *shape = &ops.plan->shape;
+    if (ops.segment == TN_NONE || ops.segment == 0) {
+        TN_TRY(tn_cuda_begin_step(device, shape, step, device->program->store_widths, error));
+    }
+    TN_TRY(shape->decode ? replay(device, ops, error) : launch_stretch(device, &ops, error));
+    if (!ends_step(device, ops)) {
+        return tn_cuda_check(cudaStreamSynchronize(device->queue.stream), "a segment", error);
+    }
+    const tn_cuda_flight *flight = &device->flights[device->submitted % TN_CUDA_FLIGHTS];
+    TN_CUDA_TRY(cudaEventRecord(flight->done, device->queue.stream));
+    device->submitted++;
     return TINE_OK;
 }
 
 tine_status tn_cuda_submit(void *state, const tn_plan *plan, const tn_step *step,
                            tine_error *error) {
-    tn_cuda_device *device = state;
-    const tn_cuda_flight *flight = &device->flights[device->submitted % TN_CUDA_FLIGHTS];
-    TN_TRY(tn_cuda_begin_step(device, &plan->shape, step, device->program->store_widths, error));
-    TN_TRY(plan->shape.decode ? replay(device, plan, error) : launch_plan(device, plan, error));
-    TN_CUDA_TRY(cudaEventRecord(flight->done, device->queue.stream));
-    device->submitted++;
-    return TINE_OK;
+    return run(state, (stretch){plan, TN_NONE}, step, error);
+}
+
+tine_status tn_cuda_run_segment(void *state, const tn_plan *plan, const tn_step *step,
+                                int32_t index, tine_error *error) {
+    return run(state, (stretch){plan, index}, step, error);
 }
 
 tine_status tn_cuda_collect(const tn_sample **out, void *state, tine_error *error) {

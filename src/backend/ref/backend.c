@@ -88,6 +88,18 @@ static tine_status submit(void *device, const tn_plan *plan, const tn_step *step
     return tn_plan_launch(ref, ref->program, plan, error);
 }
 
+static tine_status run_segment(void *device, const tn_plan *plan, const tn_step *step,
+                               int32_t segment, tine_error *error) {
+    tn_ref *ref = device;
+    ref->step = step;
+    return tn_plan_launch_segment(ref, ref->program, plan, segment, error);
+}
+
+static tn_port port(void *device, int32_t value) {
+    const tn_ref *ref = device;
+    return (tn_port){tn_ref_row(ref, value, 0), ref->program->values[value].width, TN_F32};
+}
+
 static tine_status collect(const tn_sample **out, void *device, tine_error *error) {
     (void)error;
     *out = ((tn_ref *)device)->samples;
@@ -146,5 +158,7 @@ const tn_backend tn_ref_backend = {
     .submit = submit,
     .collect = collect,
     .read_value = read_value,
+    .run_segment = run_segment,
+    .port = port,
     .measure_ceilings = measure_ceilings,
 };
