@@ -167,6 +167,20 @@ static tine_status submit(void *state, const tn_plan *plan, const tn_step *step,
     return tn_plan_launch(device, device->program, plan, error);
 }
 
+static tine_status run_segment(void *state, const tn_plan *plan, const tn_step *step,
+                               int32_t segment, tine_error *error) {
+    tn_cpu_device *device = state;
+    if (segment == 0) {
+        tn_cpu_start_step(device, step);
+    }
+    return tn_plan_launch_segment(device, device->program, plan, segment, error);
+}
+
+static tn_port port(void *state, int32_t value) {
+    const tn_cpu_device *device = state;
+    return (tn_port){tn_cpu_value(device, value), device->program->values[value].width, TN_F32};
+}
+
 static tine_status collect(const tn_sample **out, void *state, tine_error *error) {
     (void)error;
     *out = ((const tn_cpu_device *)state)->samples;
@@ -225,6 +239,8 @@ const tn_backend tn_cpu_backend = {
     .start_slot = start_slot,
     .submit = submit,
     .collect = collect,
+    .run_segment = run_segment,
+    .port = port,
     .measure_ceilings = tn_cpu_measure_ceilings,
     .fill_value = tn_cpu_fill_value,
     .write_value = write_value,
