@@ -1,6 +1,7 @@
 /* The small models and their requests. */
 #include "runtime/jobs.h"
 
+#include "runtime/machines.h"
 #include "runtime/model.h"
 #include "support/scratch.h"
 
@@ -40,6 +41,24 @@ void choose_model(model_kind kind) {
     chosen = kind;
 }
 
+static tine_device split_device;
+
+void choose_split(tine_device device) {
+    print_message("split with the host\n");
+    split_device = device;
+}
+
+static tine_status load_folder(tine_model **out, const char *folder, tine_load_options options,
+                               tine_error *error) {
+    if (split_device == TINE_DEVICE_AUTO || options.device != split_device) {
+        return tine_model_load(out, folder, &options, error);
+    }
+    tn_machine machine = machine_for(split_device);
+    machine.rung = chosen == MODEL_SHARED_KV ? 1 : 2; /* the others' tables come first */
+    options.device = TINE_DEVICE_AUTO;
+    return tn_model_load_on(out, machine, folder, &options, error);
+}
+
 const char *chosen_config(void) {
     return configs[chosen];
 }
@@ -59,7 +78,7 @@ tine_status try_load_config(tine_model **out, const tine_load_options *options, 
     const tn_path folder = scratch_new();
     scratch_write(&folder, "config.json", config);
     scratch_write(&folder, "generation_config.json", generation_config);
-    const tine_status status = tine_model_load(out, folder.text, options, error);
+    const tine_status status = load_folder(out, folder.text, *options, error);
     scratch_remove(&folder);
     return status;
 }

@@ -28,6 +28,9 @@ typedef enum model_kind {
 void choose_model(model_kind kind);
 const char *chosen_config(void);
 
+/* From now on, models on that device leave their first layer on its host: see machines.h. */
+void choose_split(tine_device device);
+
 tine_load_options options_for(void **state);
 tine_status try_load_config(tine_model **out, const tine_load_options *options, const char *config,
                             const char *generation_config, tine_error *error);

@@ -353,5 +353,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test_prestate(the_fusions_of_experts_and_recurrent_layers_are_listed, &device),
         cmocka_unit_test_prestate(a_load_can_be_cancelled, &device),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    choose_split(device);
+    return failures + cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,14 +9,15 @@ enum {
 };
 
 static int64_t page_bytes(tine_model *model) {
-    return model->placement.shares[0].needs.item_bytes[TN_STORE_PAGES];
+    return (int64_t)model->engine.item_bytes[TN_STORE_PAGES];
 }
 
 /* With room for one whole context and so many pages more. */
 static tine_model *load_tight(void **state, int32_t spare_pages) {
     tine_load_options options = options_for(state);
     tine_model *roomy = load_with(&options);
-    options.memory_bytes = info_of(roomy).needed_bytes + spare_pages * page_bytes(roomy);
+    const int64_t on_device = roomy->placement.shares[0].needs.item_bytes[TN_STORE_PAGES];
+    options.memory_bytes = info_of(roomy).needed_bytes + spare_pages * on_device;
     options.cache_bytes = INT64_MAX;
     tine_model_free(roomy);
     return load_with(&options);
@@ -352,5 +353,7 @@ int main(int argc, char **argv) {
         CASE(memory_that_vanishes_fails_only_what_cannot_fit_alone),
         CASE(tuning_leaves_no_overwritten_page_in_use),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    choose_split(device);
+    return failures + cmocka_run_group_tests(tests, NULL, NULL);
 }

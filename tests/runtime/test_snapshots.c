@@ -103,7 +103,7 @@ static void choices_read_their_prompt_once_and_leave_one_snapshot(void **state) 
 static void what_a_sequence_holds_grows_only_by_its_full_layers(void **state) {
     tine_model *model = load(state, "{}");
     const tine_model_info info = info_of(model);
-    const int64_t page_bytes = model->placement.shares[0].needs.item_bytes[TN_STORE_PAGES];
+    const int64_t page_bytes = (int64_t)model->engine.item_bytes[TN_STORE_PAGES];
     job work;
     set_up(&work, model, 1, 1, CONTEXT - 1);
     tine_stream *stream = NULL;
@@ -294,5 +294,11 @@ int main(int argc, char **argv) {
         failures += cmocka_run_group_tests(tests, NULL, NULL);
     }
     choose_model(MODEL_WIDE_WINDOW);
-    return failures + cmocka_run_group_tests(wide_tests, NULL, NULL);
+    failures += cmocka_run_group_tests(wide_tests, NULL, NULL);
+    choose_split(device);
+    for (model_kind kind = MODEL_SHARED_KV; kind <= MODEL_HYBRID; kind++) {
+        choose_model(kind);
+        failures += cmocka_run_group_tests(tests, NULL, NULL);
+    }
+    return failures;
 }
