@@ -19,7 +19,7 @@ enum {
 };
 
 const tn_option tn_load_option_table[] = {
-    {"device", "NAME", "auto, cpu, cuda or ref (default: auto, a GPU if the model fits one)",
+    {"device", "NAME", "auto, cpu, cuda or ref (default: auto, a GPU for as much as fits)",
      TN_OPTION_DEVICE, TN_FIELD(load.device), 0, 0},
     {"threads", "N", "CPU threads (default: one for each core that may be used)", TN_OPTION_INT32,
      TN_FIELD(load.threads), 1, 1024},

@@ -8,6 +8,11 @@ enum {
     LONG = 200,
 };
 
+/* Of a model that is split, only the card's part. */
+static int64_t device_page_bytes(tine_model *model) {
+    return model->placement.shares[0].needs.item_bytes[TN_STORE_PAGES];
+}
+
 static int64_t page_bytes(tine_model *model) {
     return (int64_t)model->engine.item_bytes[TN_STORE_PAGES];
 }
@@ -16,8 +21,7 @@ static int64_t page_bytes(tine_model *model) {
 static tine_model *load_tight(void **state, int32_t spare_pages) {
     tine_load_options options = options_for(state);
     tine_model *roomy = load_with(&options);
-    const int64_t on_device = roomy->placement.shares[0].needs.item_bytes[TN_STORE_PAGES];
-    options.memory_bytes = info_of(roomy).needed_bytes + spare_pages * on_device;
+    options.memory_bytes = info_of(roomy).needed_bytes + spare_pages * device_page_bytes(roomy);
     options.cache_bytes = INT64_MAX;
     tine_model_free(roomy);
     return load_with(&options);
@@ -269,7 +273,7 @@ static void a_budget_too_small_is_refused_with_what_would_fit(void **state) {
     tine_model *model = load_with(&options);
     options.context = CONTEXT;
     options.memory_bytes =
-        info_of(model).needed_bytes - 64 / info_of(model).page_tokens * page_bytes(model);
+        info_of(model).needed_bytes - 64 / info_of(model).page_tokens * device_page_bytes(model);
     tine_model_free(model);
     tine_error error;
     assert_int_equal(try_load(&model, &options, "{}", &error), TINE_OUT_OF_MEMORY);

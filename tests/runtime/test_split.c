@@ -29,6 +29,7 @@ typedef struct family {
     bool has_tables; /* that are only looked up */
     bool routed;
     bool shares_kv; /* so attention ops are parted from their layers */
+    tine_kv_type kv_type;
 } family;
 
 static const family families[] = {
@@ -57,6 +58,13 @@ static const family families[] = {
      "{" GEMMA ", \"hidden_size_per_layer_input\": 0, " ROUTES
      "\"enable_moe_block\": true, \"top_k_experts\": 2}",
      .routed = true},
+    {"quantised",
+     "{\"model_type\": \"qwen3_moe\", \"vocab_size\": 203, \"hidden_size\": 64, \"head_dim\": 32,"
+     " \"num_hidden_layers\": 4, \"num_attention_heads\": 2, \"num_key_value_heads\": 1,"
+     " \"num_experts\": 4, \"num_experts_per_tok\": 2, \"moe_intermediate_size\": 32,"
+     " \"max_position_embeddings\": 256, \"dtype\": \"bfloat16\","
+     " \"quantization\": {\"bits\": 4, \"group_size\": 32}}",
+     .has_tables = true, .routed = true, .kv_type = TINE_KV_INT8},
 };
 
 static tine_device device_of(void **state) {
@@ -86,10 +94,13 @@ static tine_model *load_on(tn_machine machine, const char *config, tine_load_opt
     return model;
 }
 
-static tine_model *load_whole(void **state, const char *config, tine_device device) {
+static tine_model *load_kind(void **state, const family *kind, tine_device device, int32_t rung) {
+    tn_machine machine = machine_for(device_of(state));
+    machine.rung = rung;
     tine_load_options options = auto_options(state);
     options.device = device;
-    return load_on(machine_for(device_of(state)), config, options);
+    options.kv_type = kind->kv_type;
+    return load_on(machine, kind->config, options);
 }
 
 typedef struct trace {
@@ -171,7 +182,7 @@ static leeway bound_for(void **state, const trace *expected, const family *kind)
     const double rounding = device_of(state) == TINE_DEVICE_CPU && kind->shares_kv ? 0.05 : 0;
     leeway bound = {rounding, rounding};
     for (tine_device device = TINE_DEVICE_CPU; device <= TINE_DEVICE_CUDA; device++) {
-        tine_model *whole = load_whole(state, kind->config, device);
+        tine_model *whole = load_kind(state, kind, device, 0);
         const leeway own = error_of(whole, expected, kind);
         bound = (leeway){fmax(bound.logits, 2 * own.logits), fmax(bound.logprob, 2 * own.logprob)};
         tine_model_free(whole);
@@ -185,16 +196,15 @@ static int32_t rungs_of(const family *kind) {
 
 /* Returns how many placements were out of bounds. */
 static int32_t try_each_placement(void **state, const family *kind) {
-    tine_model *oracle = load_whole(state, kind->config, TINE_DEVICE_REF);
+    tine_model *oracle = load_kind(state, kind, TINE_DEVICE_REF, 0);
     const tine_model_info whole = info_of(oracle);
     const trace expected = trace_of(oracle);
     const leeway bound = bound_for(state, &expected, kind);
     print_message("%s: bounds %.5f and %.5f\n", kind->name, bound.logits, bound.logprob);
-    tn_machine machine = machine_for(device_of(state));
     int64_t last_bytes = whole.weight_bytes;
     int32_t failures = 0;
-    for (machine.rung = 1; machine.rung <= rungs_of(kind); machine.rung++) {
-        tine_model *model = load_on(machine, kind->config, auto_options(state));
+    for (int32_t rung = 1; rung <= rungs_of(kind); rung++) {
+        tine_model *model = load_kind(state, kind, TINE_DEVICE_AUTO, rung);
         const tine_model_info info = info_of(model);
         print_message("  %-64s", info.on_cpu);
         const double logits = error_of(model, &expected, kind).logits;
@@ -208,7 +218,7 @@ static int32_t try_each_placement(void **state, const family *kind) {
         assert_in_range(twice, 0, info.cpu_expert_layers * whole.hidden_size * sizeof(float));
         assert_true(info.weight_bytes < last_bytes);
         last_bytes = info.weight_bytes;
-        const int32_t steps = machine.rung - kind->has_tables;
+        const int32_t steps = rung - kind->has_tables;
         const int32_t experts = kind->routed ? TN_MIN(steps, LAYERS) : 0;
         assert_int_equal(info.cpu_layers, steps - experts);
         assert_int_equal(info.cpu_expert_layers, kind->routed ? experts - info.cpu_layers : 0);
@@ -370,7 +380,7 @@ static void each_side_is_tuned_and_measured(void **state) {
     const size_t measured = host_keys_from(report, TINE_SOURCE_MEASURED);
     assert_true(measured > 0 && measured < report->key_count && report->step_count == 0);
     tine_tuning_report_free(report);
-    tine_model *oracle = load_whole(state, kind->config, TINE_DEVICE_REF);
+    tine_model *oracle = load_kind(state, kind, TINE_DEVICE_REF, 0);
     const trace expected = trace_of(oracle);
     assert_true(error_of(model, &expected, kind).logits <=
                 bound_for(state, &expected, kind).logits);
