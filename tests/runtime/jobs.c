@@ -1,6 +1,7 @@
 /* The small models and their requests. */
 #include "runtime/jobs.h"
 
+#include "runtime/machines.h"
 #include "runtime/model.h"
 #include "support/scratch.h"
 
@@ -40,6 +41,24 @@ void choose_model(model_kind kind) {
     chosen = kind;
 }
 
+static tine_device split_device;
+
+void choose_split(tine_device device) {
+    print_message("split with the host\n");
+    split_device = device;
+}
+
+static tine_status load_folder(tine_model **out, const char *folder, tine_load_options options,
+                               tine_error *error) {
+    if (split_device == TINE_DEVICE_AUTO || options.device != split_device) {
+        return tine_model_load(out, folder, &options, error);
+    }
+    tn_machine machine = machine_for(split_device);
+    machine.rung = chosen == MODEL_SHARED_KV ? 1 : 2; /* the others' tables come first */
+    options.device = TINE_DEVICE_AUTO;
+    return tn_model_load_on(out, machine, folder, &options, error);
+}
+
 const char *chosen_config(void) {
     return configs[chosen];
 }
@@ -59,7 +78,7 @@ tine_status try_load_config(tine_model **out, const tine_load_options *options, 
     const tn_path folder = scratch_new();
     scratch_write(&folder, "config.json", config);
     scratch_write(&folder, "generation_config.json", generation_config);
-    const tine_status status = tine_model_load(out, folder.text, options, error);
+    const tine_status status = load_folder(out, folder.text, *options, error);
     scratch_remove(&folder);
     return status;
 }
@@ -166,6 +185,7 @@ leeway leeway_for(void **state) {
 static struct {
     const tn_backend *inner;
     tn_backend outer;
+    const tn_program *program;
     tn_sample samples[2][64];
     int submitted;
     int collected;
@@ -208,8 +228,7 @@ static tine_status submit_ahead(void *device, const tn_plan *plan, const tn_step
     }
     for (int32_t i = 0; i < step->sequence_count; i++) {
         for (int32_t j = 0; j < step->sequence_count; j++) {
-            if (i != j &&
-                writes_over(&step->sequences[i], &step->sequences[j], plan->engine->program)) {
+            if (i != j && writes_over(&step->sequences[i], &step->sequences[j], ahead.program)) {
                 return TN_FAIL(error, TINE_DEVICE_ERROR, "sequence %d writes what %d uses", i, j);
             }
         }
@@ -234,6 +253,7 @@ void run_ahead(tine_model *model, int failing_step) {
     memset(&ahead, 0, sizeof ahead);
     ahead.failing_step = failing_step;
     ahead.inner = model->engine.backend;
+    ahead.program = model->engine.program;
     ahead.outer = *ahead.inner;
     ahead.outer.steps_ahead = 1;
     ahead.outer.submit = submit_ahead;
