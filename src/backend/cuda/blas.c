@@ -93,7 +93,7 @@ size_t tn_cuda_blas_version(const tn_cuda_blas *blas) {
 static tine_status describe_matrix(cublasLtMatrixLayoutOpaque_t *out, const tn_cuda_blas *blas,
                                    const tn_cuda_matrix *matrix, int32_t rows, int32_t width,
                                    tine_error *error) {
-    static const cudaDataType types[TN_FORMAT_COUNT] = {
+    static const cudaDataType types[TN_FLOAT_FORMAT_COUNT] = {
         [TN_F32] = CUDA_R_32F, [TN_F16] = CUDA_R_16F, [TN_BF16] = CUDA_R_16BF};
     BLAS_TRY(MatrixLayoutInit_internal(out, sizeof *out, types[matrix->format], width, rows,
                                        matrix->pitch));
