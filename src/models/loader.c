@@ -112,7 +112,7 @@ static tine_status check_tensor(const tn_tensor *tensor, tn_sizes sizes, tn_role
 }
 
 /* What `quantize` makes of a matrix, or TN_F32 if it leaves it alone. An error in the head goes
- * straight into the logits, so that keeps more bits. */
+ * straight into the logits, so that keeps as many bits as it has in a Q4_0 file. */
 static tn_format rounded_format(tine_quantize quantize, tn_role role, int32_t columns) {
     const bool is_head = role == TN_ROLE_HEAD || role == TN_ROLE_TIED;
     const bool taken =
@@ -120,8 +120,9 @@ static tn_format rounded_format(tine_quantize quantize, tn_role role, int32_t co
     if (quantize == TINE_QUANTIZE_NONE || !taken || columns % TN_CODE_BLOCK != 0) {
         return TN_F32;
     }
+    const tn_codes of_head = columns % TN_OUTER_RUN == 0 ? TN_CODES_UINT6 : TN_CODES_UINT8;
     const tn_codes codes = quantize == TINE_QUANTIZE_INT8 ? TN_CODES_UINT8
-                           : is_head                      ? TN_CODES_UINT6
+                           : is_head                      ? of_head
                                                           : TN_CODES_UINT4;
     return TN_QUANTISED(codes, TN_SCALES_F16, TN_SHIFT_NONE, 32);
 }

@@ -1,25 +1,20 @@
 /* Cuts a product of unlike parts into several, so that each stays in its own format. */
 #include "program/mixed.h"
 
-static bool are_alike(const tn_weight_part *a, const tn_weight_part *b, int32_t columns) {
-    const tn_format first = tn_wanted_format(a);
-    const tn_format second = tn_wanted_format(b);
-    return (first == second || (!tn_is_quantised(first) && !tn_is_quantised(second))) &&
-           tn_have_same_order(a, b, columns);
-}
-
 static const int32_t *order_of(const tn_weight_part *part) {
     return part->source ? part->source->order : NULL;
 }
 
 int32_t tn_build_orders(tn_builder *builder, int32_t index, int32_t matrices) {
-    const tn_weight weight = builder->program.weights[index];
-    const tn_weight_part *end = weight.parts + weight.part_count;
-    bool any = false;
-    for (const tn_weight_part *part = weight.parts; part < end; part++) {
-        any = any || order_of(part);
+    if (tn_builder_failed(builder)) {
+        return TN_NONE;
     }
-    if (!any || !tn_is_quantised(weight.format) || tn_builder_failed(builder)) {
+    const tn_weight weight = builder->program.weights[index];
+    bool any = false;
+    for (int32_t i = 0; i < weight.part_count; i++) {
+        any = any || order_of(&weight.parts[i]);
+    }
+    if (!any || !tn_is_quantised(weight.format)) {
         return TN_NONE;
     }
     const int32_t count = matrices * weight.columns;
@@ -44,16 +39,51 @@ int32_t tn_build_orders(tn_builder *builder, int32_t index, int32_t matrices) {
                                                 .part_count = 1, .parts = &whole});
 }
 
+/* Whether parts `first` to `end` can be one weight with no quantised part widened. */
+static bool are_alike(const tn_weight *weight, int32_t first, int32_t end) {
+    const tn_weight_part *parts = weight->parts;
+    const tn_format format = tn_wanted_format(&parts[first]);
+    for (int32_t i = first + 1; i < end; i++) {
+        const tn_format other = tn_wanted_format(&parts[i]);
+        if ((other != format && (tn_is_quantised(format) || tn_is_quantised(other))) ||
+            !tn_have_same_order(&parts[first], &parts[i], weight->columns)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool can_start_op(const tn_weight *weight, int32_t part, bool gated) {
+    const int32_t row = weight->parts[part].first_row;
+    return gated ? 2 * row == weight->rows : row % TN_COLUMN_UNIT == 0;
+}
+
+/* Gives the part where each segment starts, and where the last ends. Unlike parts that no cut can
+ * come between make a segment by themselves, so that nothing else is widened with them. */
+static int32_t find_cuts(int32_t cuts[TN_MAX_SEGMENTS + 1], const tn_weight *weight, bool gated) {
+    int32_t count = 0;
+    for (int32_t first = 0, end = 0; first < weight->part_count; first = end) {
+        do {
+            end++;
+        } while (end < weight->part_count && !can_start_op(weight, end, gated));
+        if (count == 0 || (count < TN_MAX_SEGMENTS && !are_alike(weight, cuts[count - 1], end))) {
+            cuts[count++] = first;
+        }
+    }
+    cuts[count] = weight->part_count;
+    return count;
+}
+
 /* Adds some of a weight's parts as a weight of their own; the first ones take its place. */
 static int32_t take_parts(tn_builder *builder, int32_t index, tn_weight whole, int32_t first,
                           int32_t end) {
     whole.parts += first;
     whole.part_count = end - first;
+    whole.format = tn_common_format(whole.parts, whole.part_count);
     whole.rows = 0;
     for (int32_t i = 0; i < whole.part_count; i++) {
         whole.rows += whole.parts[i].rows;
     }
-    whole.format = tn_common_format(whole.parts, whole.part_count);
     if (first > 0) {
         return tn_build_weight(builder, whole);
     }
@@ -61,31 +91,18 @@ static int32_t take_parts(tn_builder *builder, int32_t index, tn_weight whole, i
     return index;
 }
 
-/* Gives where each run of like parts starts, and where the last ends; 0 if they cannot be ops. */
-static int32_t find_cuts(int32_t cuts[TN_MAX_SEGMENTS + 1], const tn_weight *weight, bool gated) {
-    int32_t count = 0;
-    for (int32_t i = 0; i < weight->part_count; i++) {
-        const tn_weight_part *part = &weight->parts[i];
-        if (i > 0 && are_alike(part - 1, part, weight->columns)) {
-            continue;
-        }
-        const bool fits = gated ? i == 0 || 2 * part->first_row == weight->rows
-                                : part->first_row % TN_COLUMN_UNIT == 0;
-        if (!fits || count == TN_MAX_SEGMENTS) {
-            return 0;
-        }
-        cuts[count++] = i;
+/* Parts in different orders are widened, which puts their columns back. */
+static int32_t settle_order(tn_builder *builder, int32_t index) {
+    if (tn_builder_failed(builder)) {
+        return TN_NONE;
     }
-    cuts[count] = weight->part_count;
-    return count;
-}
-
-static bool differ_in_order(const tn_weight *weight) {
-    bool differ = false;
+    tn_weight *weight = &builder->program.weights[index];
     for (int32_t i = 1; i < weight->part_count; i++) {
-        differ = differ || !tn_have_same_order(weight->parts, &weight->parts[i], weight->columns);
+        if (!tn_have_same_order(weight->parts, &weight->parts[i], weight->columns)) {
+            weight->format = TN_F32;
+        }
     }
-    return differ;
+    return tn_build_orders(builder, index, 1);
 }
 
 int32_t tn_cut_linear(tn_linear out[TN_MAX_SEGMENTS], tn_builder *builder, tn_linear linear) {
@@ -93,24 +110,20 @@ int32_t tn_cut_linear(tn_linear out[TN_MAX_SEGMENTS], tn_builder *builder, tn_li
     const tn_weight bias = linear.bias != TN_NONE ? builder->program.weights[linear.bias] : weight;
     int32_t cuts[TN_MAX_SEGMENTS + 1];
     const int32_t count = find_cuts(cuts, &weight, linear.gated);
-    out[0] = linear;
     if (count < 2 || weight.uses || bias.part_count != weight.part_count ||
         linear.residual != TN_NONE) {
-        if (differ_in_order(&weight)) {
-            builder->program.weights[linear.weight].format = TN_F32;
-        }
-        out->order = tn_build_orders(builder, linear.weight, 1);
+        *out = linear;
+        out->order = settle_order(builder, linear.weight);
         return 1;
     }
-    for (int32_t i = 0; i < count && !tn_builder_failed(builder); i++) {
+    for (int32_t i = 0; i < count; i++) {
         out[i] = linear;
         out[i].first_column = weight.parts[cuts[i]].first_row;
         out[i].weight = take_parts(builder, linear.weight, weight, cuts[i], cuts[i + 1]);
         if (linear.bias != TN_NONE) {
             out[i].bias = take_parts(builder, linear.bias, bias, cuts[i], cuts[i + 1]);
         }
-        out[i].order =
-            tn_builder_failed(builder) ? TN_NONE : tn_build_orders(builder, out[i].weight, 1);
+        out[i].order = settle_order(builder, out[i].weight);
     }
-    return tn_builder_failed(builder) ? 0 : count;
+    return count;
 }

@@ -57,13 +57,11 @@ def test_corpus_configs_are_counted_right_or_refused_by_name(tine):
         config = json.loads(path.read_text())
         if config["model_type"] not in SUPPORTED:
             assert f'model_type "{config["model_type"]}"' in tine.fails("inspect", path)
-        elif "quantization_config" in config and config["model_type"] != "gpt_oss":
-            method = config["quantization_config"].get("quant_method", "affine")
-            assert f'quantization_config "{method}"' in tine.fails("inspect", path)
         else:
             info = describe(tine, path)
             assert info["parameters"] == text_parameters(path), path.name
-            assert ("mxfp4" in info["formats"]) == (config["model_type"] == "gpt_oss")
+            quantised = set(info["formats"].split(", ")) - {"bf16", "f16", "f32"}
+            assert bool(quantised) == ("quantization_config" in config), path.name
             accepted.add(config["model_type"])
     assert accepted == set(SUPPORTED)
 
@@ -92,7 +90,7 @@ MOST_HEADS = {"num_attention_heads": 1024, "num_key_value_heads": 1024, "head_di
 BAD_CONFIGS = [
     (MIXTRAL, {"num_local_experts": 0}, "num_local_experts is 0"),
     (MIXTRAL, {"num_local_experts": 1}, "num_experts_per_tok defaults to 2"),
-    (MIXTRAL, MXFP4, 'quantization_config "mxfp4"'),
+    (MIXTRAL, MXFP4, 'quantization_config.quant_method "mxfp4"'),
     (MIXTRAL, MOST_HEADS | {"num_hidden_layers": 300}, "num_hidden_layers is 300"),
     (QWEN3_MOE, {"num_experts": 2000}, "num_experts is 2000"),
     (QWEN3_MOE, {"num_experts_per_tok": 12}, "num_experts_per_tok is 12"),
@@ -166,7 +164,7 @@ def test_damaged_experts_are_named(tine, tmp_path):
     edit_tensors(folder, lambda tensors: tensors | {scales: tensors[scales][:6]})
     assert f"{scales} has shape [6, 96, 5], but" in tine.fails("inspect", folder)
     edit_tensors(folder, lambda tensors: tensors | {scales: tensors[scales].float()})
-    assert f"{scales} has dtype F32; it must be U8" in tine.fails("inspect", folder)
+    assert f"{scales} has dtype F32, and not U8" in tine.fails("inspect", folder)
     weights = folder / "model.safetensors"
     weights.write_bytes(weights.read_bytes().replace(b'"shape":[7,96,5]', b'"shape":[8,96,5]', 1))
     assert "its shape needs 3840 bytes" in tine.fails("inspect", folder)

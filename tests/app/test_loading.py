@@ -120,7 +120,7 @@ BAD_CONFIGS = [
     ({"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
     ({"layer_types": ["linear_attention"]}, 'layer_types has "linear_attention"'),
     ({"layer_types": []}, "layer_types has 0 items for 1 layers"),
-    ({"quantization_config": {"quant_method": "awq"}}, 'quantization_config "awq"'),
+    ({"quantization_config": {"quant_method": "hqq"}}, 'quantization_config "hqq"'),
     ({"eos_token_id": "</s>"}, "eos_token_id must be a token id"),
 ]
 
@@ -179,9 +179,9 @@ BAD_FILES = {
         "top_p is 7",
     ),
     "side file": (
-        FILES | {"hf_quant_config.json": b'{"quantization": {"quant_algo": "FP8"}}'},
+        FILES | {"hf_quant_config.json": b'{"quantization": {"quant_algo": "W4A8_AWQ"}}'},
         "hf_quant_config.json",
-        '"FP8"',
+        '"W4A8_AWQ"',
     ),
     "not a number": (
         with_tensors(TENSORS | {NORM: TENSORS[NORM] * np.float32("nan")}),

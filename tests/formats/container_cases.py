@@ -1,6 +1,8 @@
 """Small checkpoints in each container, each made once."""
 
+import json
 import re
+import subprocess
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +11,8 @@ import pytest
 from support import containers, families
 from support.checkpoints import SMALL, edit_tensors, make_checkpoint
 from support.containers import LINEAR
+from support.locations import BUILD
+from support.logits import mixed_script, random_tokens
 
 WIDE = {"hidden_size": 128, "intermediate_size": 384, "num_hidden_layers": 2}
 WIDE |= {"num_attention_heads": 4, "head_dim": 32, "rms_norm_eps": 1e-6, "rope_theta": 1e4}
@@ -26,6 +30,7 @@ GPT2 = {"n_embd": 128, "n_head": 4, "n_layer": 2, "n_positions": 64, "n_ctx": 64
 MODELS = {
     "dense": QWEN2,
     "ragged": QWEN2 | {"intermediate_size": 160},  # its last groups and blocks are short
+    "odd": QWEN2 | {"intermediate_size": 150, "hidden_size": 256},
     "tied": QWEN2 | {"tie_word_embeddings": True},
     "mixtral": families.MIXTRAL | WIDE | {"intermediate_size": 64, "num_experts_per_tok": 2},
     "routed": families.QWEN3_MOE | WIDE | ROUTED,
@@ -59,7 +64,8 @@ def by_layer(path, _):
 
 def unlike_experts(path, _):
     """The shared expert, its gate's row, the router and the down matrices each go their own way."""
-    for word, bits in {"expert_gate": 0, "shared": 8, "mlp.gate": 6, "down": 5, "_a": 0}.items():
+    widths = {"expert_gate": 0, "shared": 8, "switch_mlp.gate": 4, "mlp.gate": 6, "down": 5}
+    for word, bits in (widths | {"in_proj_a": 0}).items():
         if word in path:
             return bits > 0 and {"bits": bits, "group_size": 64}
     return True
@@ -126,13 +132,18 @@ CASES = {
     "gptq-orders": ("ragged", gptq(group=64, sym=False, order=by_module), "uint4_g64_f16_zero"),
     "gptq-routed": (
         "routed",
-        gptq(group=32, order=by_input, version=2, dynamic={r"+:.*\.1\..*(v|down)_": {"bits": 8}}),
+        gptq(
+            group=32,
+            order=by_input,
+            version=2,
+            dynamic={r"+:.*layers\.1\..*(v|down)_": {"bits": 8}},
+        ),
         "uint4_g32_f16 uint8_g32_f16",
     ),
     "fp8": ("dense", ("fp8", {"block": (64, 128)}), "e4m3_g128_f32"),
     "fp8-tensor": ("ragged", ("fp8", {"block": None}), "e4m3_g128_f32"),
     "fp8-powers": ("dense", ("fp8", {"block": (32, 32), "scale_fmt": "ue8m0"}), "e4m3_g32_e8m0"),
-    "fp8-stacked": ("stacked", ("fp8", {"block": (64, 64), "chosen": STACKS}), "e4m3_g64_f32"),
+    "fp8-stacked": ("stacked", ("fp8", {"block": (64, 32), "chosen": STACKS}), "e4m3_g32_f32"),
     "modelopt": ("hybrid", ("modelopt", {"algorithm": mixed_precision}), f"{NVFP4} e4m3_g128_f32"),
     "modelopt-side-file": (
         "ragged",
@@ -215,3 +226,33 @@ class Shelf:
             decoded = write(self.floats(model), self.folder / name, **options)
             self.made[name] = Made(self.folder / name, decoded, families.is_routed(MODELS[model]))
         return self.made[name]
+
+
+def needs_a_library(name):
+    return CASES[name][1][0] in LIBRARIES
+
+
+def cases(names):
+    """The libraries take long to import, so the run under sanitizers goes without them."""
+    return [pytest.param(name, marks=[pytest.mark.slow] * needs_a_library(name)) for name in names]
+
+
+def short_script():
+    return mixed_script(random_tokens(330, 30, 1), random_tokens(330, 16, 2))
+
+
+def run_inspect(path, *options):
+    command = [BUILD / "tine", "inspect", path, "--json", "--device", "ref", *options]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def inspect(path, *options):
+    done = run_inspect(path, *options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def refusal(path, *options):
+    done = run_inspect(path, *options)
+    assert done.returncode == 1 and "Sanitizer" not in done.stderr, done.stderr
+    return done.stderr

@@ -1,23 +1,22 @@
 """Each container's weights against its library's, and the logits that follow from them."""
 
-import json
 import re
-import subprocess
 
 import numpy as np
 import pytest
-from container_cases import CASES, LIBRARIES, Shelf
-from support.containers import tine_weights
-from support.locations import BUILD
-from support.logits import DEVICES, Reference, mixed_script, random_tokens
+from container_cases import CASES, cases, inspect, short_script
+from support.containers import read, tine_weights
+from support.logits import Reference, targets_of
+
+# A model's way through the loader counts here. Formats are for the tests of kernels.
+RUN_ON_REF = [name for name in CASES if CASES[name][0] not in ("dense", "ragged")]
+RUN_EVERYWHERE = ["mlx-by-layer", "mlx-unlike-experts", "gptq-orders", "gptq-routed", "modelopt"]
+
+# Their configs do not say which layers stay float, or what the orders are.
+NOT_IN_THE_CONFIG = ["mlx-by-layer", "mlx-unlike-experts", "gptq-orders", "gptq-routed"]
 
 
-@pytest.fixture(scope="module")
-def shelf(tmp_path_factory):
-    return Shelf(tmp_path_factory.mktemp("containers"))
-
-
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", cases(CASES))
 def test_weights_are_the_librarys(shelf, name):
     made = shelf[name]
     weights = tine_weights(made.folder)
@@ -25,11 +24,57 @@ def test_weights_are_the_librarys(shelf, name):
     assert len(weights) == len(made.decoded)
     for tensor, expected in made.decoded.items():
         actual = weights[re.sub(r"switch_mlp|experts\.switch_glu", "experts", tensor)].numbers
-        np.testing.assert_array_equal(actual, expected.flatten().numpy(), tensor)
+        # That one divides by its global scale, where Tine multiplies by the inverse.
+        tolerance = 2**-22 if name == "ct-nvfp4" else 0
+        np.testing.assert_allclose(actual, expected.flatten(), tolerance, err_msg=tensor)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
-def test_logits(shelf, name):
-    made = shelf[name]
-    script = mixed_script(random_tokens(330, 30, 1), random_tokens(330, 16, 2))
-    Reference(made.folder, script, made.routed).check("ref")
+def test_the_size_is_the_files_with_weights_or_without(shelf, name):
+    folder = shelf[name].folder
+    stored = inspect(folder)
+    assert stored["weight_bytes"] < 1.1 * (folder / "model.safetensors").stat().st_size
+    if name not in NOT_IN_THE_CONFIG:
+        (folder / "bare").mkdir()
+        for config in folder.glob("*config.json"):
+            (folder / "bare" / config.name).symlink_to(config)
+        bare = inspect(folder / "bare")
+        assert bare["parameters"] == stored["parameters"]
+        assert bare["weight_bytes"] == pytest.approx(stored["weight_bytes"], rel=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in RUN_ON_REF if name not in RUN_EVERYWHERE])
+def test_logits_of_each_family(shelf, name):
+    Reference(shelf[name].folder, short_script(), shelf[name].routed).check("ref")
+
+
+@pytest.mark.parametrize("device", ["ref", "cpu", "cuda"])
+@pytest.mark.parametrize("name", cases(RUN_EVERYWHERE))
+def test_logits_of_unlike_parts(shelf, name, device):
+    targets = targets_of(device)[-1:]
+    Reference(shelf[name].folder, short_script(), shelf[name].routed).check(device, targets)
+
+
+@pytest.mark.parametrize("name", cases(["awq", "fp8", "fp8-powers", "gptq", "gptq-8-ordered"]))
+def test_logits_on_the_gpu(shelf, name):
+    targets = targets_of("cuda")
+    Reference(shelf[name].folder, short_script()).check("cuda", targets)
+
+
+@pytest.mark.slow
+def test_mlx_reads_the_awq_checkpoint_alike(shelf):
+    """The AWQ writer is the tests' own, so another library's reader vouches for it."""
+    utils = pytest.importorskip("mlx_lm.utils")
+    import mlx.core as mx
+
+    made = shelf["awq"]
+    stored = mx.load(str(made.folder / "model.safetensors"))
+    stored |= {name: stored[name].astype(mx.float32) for name in stored if "scales" in name}
+    tensors, settings = utils._transform_awq_weights(
+        stored, read(made.folder)[0]["quantization_config"]
+    )
+    for name, expected in made.decoded.items():
+        parts = (tensors[name.replace("weight", part)] for part in ("weight", "scales", "biases"))
+        np.testing.assert_array_equal(np.array(mx.dequantize(*parts, **settings)), expected)

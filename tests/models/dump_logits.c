@@ -6,6 +6,8 @@
  *
  * The script is played with the estimates' kernels, and then again with each candidate of the
  * experts and delta ops in turn. Each round appends its logits, and prints a line that names it.
+ * The line ends with " *" if a kernel rounded its input to 8 bits. Only the first round picks such
+ * kernels of its own accord, and if it does, a round without them follows.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,9 +16,15 @@
 #include "models/family.h"
 #include "support/rig.h"
 
+enum {
+    ESTIMATES = -2,
+    UNROUNDED = -1,
+};
+
 typedef struct forcing {
-    int candidate; /* -1: the estimates decide */
+    int candidate; /* or one of the above */
     int most;      /* candidates that a forced problem has had */
+    bool rounded;  /* in this round */
 } forcing;
 
 typedef struct job {
@@ -65,18 +73,28 @@ static void append(job *work, int32_t *tokens, const tn_json *entry) {
     }
 }
 
+static int pick(const tn_choice *candidates, int count, int estimated, forcing *forced) {
+    const tn_problem *problem = &candidates->problem;
+    if (count > 1 && (problem->op == TN_OP_EXPERTS || problem->op == TN_OP_DELTA)) {
+        forced->most = TN_MAX(forced->most, count);
+        if (forced->candidate >= 0 && forced->candidate < count) {
+            printf(" %s (%d rows)", candidates[forced->candidate].kernel->name, problem->rows);
+            return forced->candidate;
+        }
+    }
+    for (int i = 0; forced->candidate != ESTIMATES && i < count; i++) {
+        if (!tn_quantises_input(&candidates[(estimated + i) % count])) {
+            return (estimated + i) % count;
+        }
+    }
+    return estimated;
+}
+
 static int choose(const tn_choice *candidates, int count, int estimated, void *user) {
     forcing *forced = user;
-    const tn_problem *problem = &candidates->problem;
-    if (count == 1 || (problem->op != TN_OP_EXPERTS && problem->op != TN_OP_DELTA)) {
-        return estimated;
-    }
-    forced->most = TN_MAX(forced->most, count);
-    if (forced->candidate < 0 || forced->candidate >= count) {
-        return estimated;
-    }
-    printf(" %s (%d rows)", candidates[forced->candidate].kernel->name, problem->rows);
-    return forced->candidate;
+    const int picked = pick(candidates, count, estimated, forced);
+    forced->rounded = forced->rounded || tn_quantises_input(&candidates[picked]);
+    return picked;
 }
 
 static tine_status play_round(job *work, int32_t *tokens, float *logits, FILE *out,
@@ -84,7 +102,12 @@ static tine_status play_round(job *work, int32_t *tokens, float *logits, FILE *o
     const size_t vocabulary = work->architecture.program.vocabulary;
     memset(work->rig.lengths, 0, sizeof work->rig.lengths);
     tn_engine_set_chooser(&work->rig.engine, (tn_chooser){choose, .user = &work->forced});
-    printf(work->forced.candidate < 0 ? "estimates" : "candidate %d:", work->forced.candidate);
+    const int candidate = work->forced.candidate;
+    printf(candidate == ESTIMATES   ? "estimates"
+           : candidate == UNROUNDED ? "unrounded"
+                                    : "candidate %d:",
+           candidate);
+    work->forced.rounded = false;
     for (uint32_t step = 0; step < work->steps->count; step++) {
         for (uint32_t i = 0; i < work->steps->items[step].count; i++) {
             append(work, tokens, &work->steps->items[step].items[i]);
@@ -93,7 +116,7 @@ static tine_status play_round(job *work, int32_t *tokens, float *logits, FILE *o
         TN_TRY(rig_run(logits, rows, &work->rig, error));
         fwrite(logits, sizeof *logits, rows * vocabulary, out);
     }
-    putchar('\n');
+    puts(work->forced.rounded ? " *" : "");
     return TINE_OK;
 }
 
@@ -107,8 +130,10 @@ static tine_status play(job *work, FILE *out, tine_error *error) {
         return TN_FAIL_MEMORY(error);
     }
     forcing *forced = &work->forced;
-    for (forced->candidate = -1; forced->candidate < forced->most; forced->candidate++) {
-        TN_TRY(play_round(work, tokens, logits, out, error));
+    for (forced->candidate = ESTIMATES; forced->candidate < forced->most; forced->candidate++) {
+        if (forced->candidate != UNROUNDED || forced->rounded) {
+            TN_TRY(play_round(work, tokens, logits, out, error));
+        }
     }
     return TINE_OK;
 }

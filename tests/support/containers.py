@@ -117,7 +117,9 @@ def dequantise_mlx(layer):
     if "global_scale" not in layer:
         return mx.dequantize(layer.weight, layer.scales, **settings)
     experts = zip(layer.weight, layer.scales, layer.global_scale, strict=True)
-    return mx.stack([mx.dequantize(*own, global_scale=outer, **settings) for *own, outer in experts])
+    return mx.stack(
+        [mx.dequantize(*own, global_scale=outer, **settings) for *own, outer in experts]
+    )
 
 
 def round_groups(weight, groups, bits, symmetric):
@@ -157,7 +159,7 @@ def write_gptq(source, target, bits=4, group=128, sym=True, version=1, order=Non
         codes, zeros, scales, decoded = round_groups(weight, groups, width, sym)
         return {
             ".qweight": words_of(codes, width).T,
-            ".qzeros": words_of(zeros.T - (version == 1), width),
+            ".qzeros": words_of(zeros.T - int(version == 1), width),
             ".scales": scales.T,
             ".g_idx": groups.int(),
         }, decoded
@@ -253,7 +255,8 @@ def compressed_factors(weight, arguments):
 def write_compressed(source, target, kind, chosen=LINEAR, targets=("Linear",), **arguments):
     """`kind` is the config's format."""
     from compressed_tensors.compressors import BaseCompressor
-    from compressed_tensors.quantization import QuantizationConfig, QuantizationScheme
+    from compressed_tensors.compressors.nvfp4.helpers import unpack_fp4_from_uint8
+    from compressed_tensors.quantization import QuantizationConfig, QuantizationScheme, dequantize
 
     scheme = QuantizationScheme(targets=list(targets), weights=arguments)
     compressor = BaseCompressor.get_value_from_registry(kind)
@@ -262,8 +265,13 @@ def write_compressed(source, target, kind, chosen=LINEAR, targets=("Linear",), *
         state = compressed_factors(weight, scheme.weights) | {"weight": weight}
         tensors = compressor.compress(state, scheme)
         scale = tensors["weight_scale"]
-        exact = tensors | {"weight_scale": scale.float() if scale.itemsize > 1 else scale}
-        decoded = compressor.decompress(exact, scheme)["weight"].float()
+        if "weight_global_scale" in tensors:  # the compressor would decode it in bfloat16
+            codes = unpack_fp4_from_uint8(tensors["weight_packed"], *weight.shape).float()
+            outer = tensors["weight_global_scale"]
+            decoded = dequantize(codes, scale.float(), args=scheme.weights, global_scale=outer)
+        else:
+            exact = tensors | {"weight_scale": scale.float() if scale.itemsize > 1 else scale}
+            decoded = compressor.decompress(exact, scheme)["weight"].float()
         return {f".{name}": tensor for name, tensor in tensors.items()}, decoded
 
     ignored = [] if chosen.search("lm_head.weight") else ["re:.*head$"]

@@ -15,6 +15,7 @@ from support.locations import BUILD
 DEVICES = ["ref", "cpu", "cuda"]
 UNSUPPORTED = 4
 FEWEST_FOR_A_MEDIAN = 16
+MOST_DIVERGENCE = 0.005  # for a path that rounds activations or the KV
 
 
 @functools.cache
@@ -74,8 +75,16 @@ def random_tokens(vocabulary, count, seed):
     return np.random.default_rng(seed).integers(vocabulary, size=count).tolist()
 
 
+class Rounds(dict):
+    """Logits by the name of their round. In those named in `rounded`, a kernel rounded its input."""
+
+    def __init__(self, lines, logits):
+        super().__init__(zip((line.removesuffix(" *") for line in lines), logits, strict=True))
+        self.rounded = {line.removesuffix(" *") for line in lines if line.endswith(" *")}
+
+
 def tine_logits(folder, device, script, target=None):
-    """By the name of each round: one for the estimates, and one for each forced candidate."""
+    """A round for the estimates, and one for each forced candidate."""
     with tempfile.TemporaryDirectory() as scratch:
         script_path, output = Path(scratch, "script.json"), Path(scratch, "logits")
         script_path.write_text(json.dumps(vars(script)))
@@ -86,7 +95,7 @@ def tine_logits(folder, device, script, target=None):
         assert done.returncode == 0, done.stdout + done.stderr
         names = done.stdout.splitlines()
         rounds = np.fromfile(output, np.float32).reshape(len(names), len(script.wanted()), -1)
-        return dict(zip(names, rounds, strict=True))
+        return Rounds(names, rounds)
 
 
 def load_oracle(folder, dtype="float32"):
@@ -131,6 +140,17 @@ def distances(actual, expected):
     return np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
 
 
+def divergences(actual, expected):
+    """The KL divergence from each row of the expected logits, in nats."""
+
+    def log_softmax(logits):
+        shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
+        return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+    wanted = log_softmax(expected)
+    return (np.exp(wanted) * (wanted - log_softmax(actual))).sum(axis=1)
+
+
 class Reference:
     """What transformers makes of a script, in float32 and in bfloat16."""
 
@@ -161,9 +181,14 @@ class Reference:
 
     def check(self, device, targets=None):
         for target in targets or targets_of(device):
-            for name, logits in tine_logits(self.folder, device, self.script, target).items():
+            rounds = tine_logits(self.folder, device, self.script, target)
+            for name, logits in rounds.items():
                 assert np.isfinite(logits).all(), f"{device} {target or ''} {name}: not finite"
-                shares = self.shares(device, distances(logits, self.exact))
+                if name in rounds.rounded:
+                    average = np.median if self.routed else np.mean
+                    shares = {"KL": average(divergences(logits, self.exact)) / MOST_DIVERGENCE}
+                else:
+                    shares = self.shares(device, distances(logits, self.exact))
                 worst = max(shares, key=shares.get)
                 report = (
                     f"{device} {target or ''}: the error is {shares[worst]:.2f} of the bound at "

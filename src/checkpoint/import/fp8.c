@@ -20,7 +20,8 @@ static tn_format format_of(const tn_fields *config, const tn_module *module) {
     }
     const tn_blocks blocks = read_blocks(config);
     const int32_t block = blocks.count ? blocks.of->columns : module->columns;
-    return TN_QUANTISED(TN_CODES_E4M3, TN_SCALES_F32, TN_SHIFT_NONE,
+    const bool powers = tn_is_among(tn_field_string(config, "scale_fmt", ""), "ue8m0");
+    return TN_QUANTISED(TN_CODES_E4M3, powers ? TN_SCALES_E8M0 : TN_SCALES_F32, TN_SHIFT_NONE,
                         tn_group_within(block, module->columns));
 }
 
