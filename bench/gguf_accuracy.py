@@ -2,8 +2,8 @@
 
     bench/gguf_accuracy.py [--text FILE] [--chunks N] [--device DEVICE]
 
-It needs scripts/setup and a build with -DTINE_TESTS=ON. LLAMA_CPP_SOURCE and LLAMA_CPP_PROGRAMS name
-another llama.cpp. It fails unless the ids are the same and the perplexities within 1%.
+It needs scripts/setup and a build with -DTINE_TESTS=ON. LLAMA_CPP_SOURCE and LLAMA_CPP_PROGRAMS
+name another llama.cpp. It fails unless the ids are the same and the perplexities within 1%.
 """
 
 import argparse

@@ -25,7 +25,7 @@ WIDE |= {"num_attention_heads": 4, "num_key_value_heads": 2, "rms_norm_eps": 1e-
 DENSE = SMALL | WIDE | {"rope_theta": 500.0}
 EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
 DELTA = {"linear_num_value_heads": 8, "linear_key_head_dim": 32, "linear_value_head_dim": 32}
-DELTA |= {"linear_conv_kernel_dim": 4, "layer_types": [LINEAR, FULL], "mtp_num_hidden_layers": 0}
+DELTA |= {"linear_conv_kernel_dim": 4, "layer_types": [LINEAR, FULL], "mtp_num_hidden_layers": 1}
 DELTA |= {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0}}
 SHARED = EXPERTS | {"shared_expert_intermediate_size": 64}
 GEMMA = WIDE | {"query_pre_attn_scalar": 64}
@@ -92,6 +92,7 @@ CASES = {
         "Q4_K_M",
     ),
 }
+COUNTED_TOKENS = {"model": {"vocab": [0] * 331}, "added_tokens": []}  # by Gemma's converter
 SCRIPT = mixed_script(random_tokens(330, 60, 1), random_tokens(330, 24, 2))
 
 
@@ -110,6 +111,12 @@ def mark_places(tensors):
     return tensors
 
 
+def add_draft_head(tensors):
+    """The converter makes one more layer of it."""
+    norm = tensors["model.norm.weight"]
+    return tensors | {f"mtp.{name}.weight": norm.clone() for name in ("norm", "layers.0.input_layernorm")}
+
+
 @pytest.fixture(scope="module")
 def converted(tmp_path_factory):
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as classes
@@ -117,10 +124,10 @@ def converted(tmp_path_factory):
     root = tmp_path_factory.mktemp("converted")
     for name, (config, _) in CASES.items():
         edit_tensors(make_checkpoint(root / name, config, "float32"), mark_places)
+        if "mtp_num_hidden_layers" in config:
+            edit_tensors(root / name, add_draft_head)
         edit_json(root / name / "config.json", architectures=[classes[config["model_type"]]])
-    # Gemma 3's converter counts the tokens itself.
-    vocabulary = {"model": {"vocab": list(range(331))}, "added_tokens": []}
-    (root / "gemma3" / "tokenizer.json").write_text(json.dumps(vocabulary))
+        (root / name / "tokenizer.json").write_text(json.dumps(COUNTED_TOKENS))
     llama_cpp.convert([root / name for name in CASES])
     return root
 
