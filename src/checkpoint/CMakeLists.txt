@@ -1,6 +1,6 @@
 tine_add_part(checkpoint SOURCES checkpoint.c fields.c safetensors.c tensors.c)
-tine_add_part(gguf SOURCES gguf/config.c gguf/gguf.c gguf/header.c gguf/names.c gguf/tokenizer.c
-  gguf/types.c gguf/view.c)
+tine_add_part(gguf SOURCES gguf/config.c gguf/gguf.c gguf/header.c gguf/names.c gguf/rotary.c
+  gguf/tokenizer.c gguf/types.c gguf/view.c gguf/writer.c)
 tine_add_part(import
   SOURCES scheme.c import/bitsandbytes.c import/compressed.c import/fp8.c import/gptq.c
     import/importer.c import/mlx.c import/modelopt.c import/modules.c import/mxfp4.c import/packed.c

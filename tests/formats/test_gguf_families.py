@@ -114,7 +114,9 @@ def mark_places(tensors):
 def add_draft_head(tensors):
     """The converter makes one more layer of it."""
     norm = tensors["model.norm.weight"]
-    return tensors | {f"mtp.{name}.weight": norm.clone() for name in ("norm", "layers.0.input_layernorm")}
+    return tensors | {
+        f"mtp.{name}.weight": norm.clone() for name in ("norm", "layers.0.input_layernorm")
+    }
 
 
 @pytest.fixture(scope="module")

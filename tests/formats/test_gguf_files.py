@@ -121,19 +121,32 @@ def test_sampling_defaults(tmp_path):
     assert answer(greedy) == answer(plain, "--temperature", 0) != answer(plain, "--seed", 1)
 
 
-@pytest.mark.parametrize(("spelling", "ends"), [("<|im_end|>", True), ("<|other|>", False)])
-def test_a_turn_ends_at_a_token_that_no_key_names(tmp_path, spelling, ends):
-    """The layer adds nothing, and the head follows "x" with the last token and that with "y"."""
+def recital(path, ids, keys):
+    """What a model says after "x" if its layer adds nothing, and its head follows each of `ids`
+    with the next."""
     table, head = np.zeros((2, len(TOKENS), 64), np.float32)
-    table[TOKENS.index("x"), 0] = head[TURN_END, 0] = 1
-    table[TURN_END, 1] = head[TOKENS.index("y"), 1] = 1
+    table[ids[:-1], range(len(ids) - 1)] = head[ids[1:], range(len(ids) - 1)] = 1
     tensors = {name: 0 * data for name, data in gguf_files.usual_tensors().items()}
     tensors |= {TABLE: table, "output.weight": head, "output_norm.weight": np.ones(64, "f4")}
-    (path,) = write(
-        tmp_path / "m.gguf", {"tokenizer.ggml.tokens": [*TOKENS[:-1], spelling]}, tensors
-    )
-    said = tine("run", path, "x", "--raw", "--max-tokens", 2, "--temperature", 0, *QUICK)
+    write(path, keys, tensors)
+    return tine("run", path, "x", "--raw", "--max-tokens", len(ids) - 1, "--temperature", 0, *QUICK)
+
+
+@pytest.mark.parametrize(("spelling", "ends"), [("<|im_end|>", True), ("<|other|>", False)])
+def test_a_turn_ends_at_a_token_that_no_key_names(tmp_path, spelling, ends):
+    keys = {"tokenizer.ggml.tokens": [*TOKENS[:-1], spelling]}
+    said = recital(tmp_path / "m.gguf", [TOKENS.index("x"), TURN_END, TOKENS.index("y")], keys)
     assert ("y" not in said) == ends
+
+
+def test_sentencepiece_tokens_turn_back_into_text(tmp_path):
+    keys = {
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.tokens": [f"<0x{byte:02X}>" for byte in range(256)] + ["▁y", *TOKENS[-3:]],
+        "tokenizer.ggml.token_type": [6] * 256 + [1, 3, 3, 3],
+        "tokenizer.ggml.scores": [0.0] * len(TOKENS),
+    }
+    assert recital(tmp_path / "m.gguf", [ord("x"), *"é".encode(), 256], keys).rstrip() == "é y"
 
 
 def blocks(kind, rows=64, columns=256):

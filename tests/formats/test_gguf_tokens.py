@@ -1,6 +1,7 @@
 """Published vocabularies in GGUF, against the ids that llama.cpp gives."""
 
 import json
+import struct
 import subprocess
 
 import pytest
@@ -31,8 +32,8 @@ def path_of(name):
     return llama_cpp.SOURCE / "models" / f"ggml-vocab-{name}.gguf"
 
 
-def tine_ids(name, text):
-    command = [BUILD / "tine", "tokenize", path_of(name)]
+def tine_ids(path, text):
+    command = [BUILD / "tine", "tokenize", path]
     done = subprocess.run(command, input=text.encode(), capture_output=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)["tokens"]
@@ -43,18 +44,34 @@ def samples_of(name):
     return texts.split("\n__ggml_vocab_test__\n")[:-1]
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_the_ids_of_llama_tokenize(name):
-    samples = [*samples_of(name), "parseHTTPHeader 20270102 WE'LL\r\n\r\n", " " * 70 + "x\n" * 2]
+def check_against_llama_tokenize(path, name):
+    samples = [*samples_of(name), "parseHTTPHeader 20270102 WE'LL\r\n\r\n", " " * 70 + "x;\n/" * 2]
     text = VOCABULARIES[name].join(samples)
     options = ("--stdin", "--ids", "--no-escape", "--log-disable")
-    expected = llama_cpp.run("llama-tokenize", "-m", path_of(name), *options, feed=text.encode())
-    assert tine_ids(name, text) == json.loads(expected)
+    expected = llama_cpp.run("llama-tokenize", "-m", path, *options, feed=text.encode())
+    assert tine_ids(path, text) == json.loads(expected)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_ids_of_llama_tokenize(name):
+    check_against_llama_tokenize(path_of(name), name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pattern", ["tekken", "gpt-4o", "dbrx"])
+def test_patterns_that_none_of_those_has(tmp_path, pattern):
+    def entry(value):
+        return b"tokenizer.ggml.pre" + struct.pack("<IQ", 8, len(value)) + value.encode()
+
+    before, after = path_of("llama-bpe").read_bytes().split(entry("llama-bpe"))
+    (tmp_path / "m.gguf").write_bytes(before + entry(pattern) + after + bytes(32))
+    check_against_llama_tokenize(tmp_path / "m.gguf", "llama-bpe")
 
 
 @pytest.mark.parametrize("name", SMALL)
 def test_the_ids_that_llama_cpp_recorded(name):
     """These need none of its programs. They are without BOS."""
-    lines = path_of(name).with_suffix(".gguf.out").read_text().splitlines()
+    path = path_of(name)
+    lines = path.with_suffix(".gguf.out").read_text().splitlines()
     text, line = max(zip(samples_of(name), lines, strict=True), key=lambda pair: len(pair[0]))
-    assert tine_ids(name, text) == tine_ids(name, "") + [int(word) for word in line.split()]
+    assert tine_ids(path, text) == tine_ids(path, "") + [int(word) for word in line.split()]

@@ -1,204 +1,14 @@
 /* Writes the config.json that a GGUF file's metadata stands for. What the converter leaves out is
  * read off the tensors, or is what llama.cpp takes for granted. */
-#include <math.h>
 #include <stdio.h>
 
-#include "checkpoint/gguf/model.h"
-#include "checkpoint/gguf/types.h"
+#include "checkpoint/gguf/writer.h"
 
 enum {
     MOST_LAYERS = 1024,
     MOST_HEADS = 1024,
-    MOST_SIZE = 1 << 24,
-    MOST_PAIRS = 1024,
+    MOST_KEY_SIZE = 1 << 16,
 };
-
-#define NEVER_TURNS 1e20f
-
-/* Each writes a member and the comma after it. */
-
-static void put_number(tn_gguf_model *model, const char *field, double value) {
-    /* Digits and an exponent, as a decimal point would depend on the locale. */
-    const int shift = value == floor(value) ? 0 : 14 - (int)floor(log10(fabs(value)));
-    tn_buffer_printf(&model->config, "\"%s\": %.0f", field, value * pow(10, shift));
-    if (shift != 0) {
-        tn_buffer_printf(&model->config, "e%d", -shift);
-    }
-    tn_buffer_printf(&model->config, ", ");
-}
-
-static void put_text(tn_gguf_model *model, const char *field, const char *json) {
-    tn_buffer_printf(&model->config, "\"%s\": %s, ", field, json);
-}
-
-static void put_flag(tn_gguf_model *model, const char *field, bool value) {
-    put_text(model, field, value ? "true" : "false");
-}
-
-static void open_member(tn_gguf_model *model, const char *field, char bracket) {
-    tn_buffer_printf(&model->config, "\"%s\": %c", field, bracket);
-}
-
-static void close_member(tn_gguf_model *model, char bracket) {
-    if (tn_str_ends_with(tn_buffer_str(&model->config), tn_str_of(", "))) {
-        tn_buffer_truncate(&model->config, model->config.length - 2);
-    }
-    tn_buffer_printf(&model->config, "%c, ", bracket);
-}
-
-static int32_t read_size(const tn_gguf_model *model, const char *key, int32_t fallback) {
-    return tn_field_integer(&model->keys, key, fallback, 1, MOST_SIZE);
-}
-
-/* A key that has one size, or one for each layer. */
-static int32_t read_layer_size(const tn_gguf_model *model, const char *key, int32_t layer,
-                               int32_t fallback) {
-    const tn_json *sizes = tn_json_get(model->keys.object, key);
-    if (!tn_json_is(sizes, TN_JSON_ARRAY)) {
-        return read_size(model, key, fallback);
-    }
-    const tn_json *size = (uint32_t)layer < sizes->count ? &sizes->items[layer] : NULL;
-    if (!tn_json_is(size, TN_JSON_INTEGER) || size->integer < 1 || size->integer > MOST_SIZE) {
-        tn_field_fail(&model->keys, TINE_BAD_FILE, key, "has no usable size for layer %d", layer);
-        return 1;
-    }
-    return (int32_t)size->integer;
-}
-
-static void copy_size(tn_gguf_model *model, const char *field, const char *key) {
-    put_number(model, field, read_layer_size(model, key, 0, TN_REQUIRED));
-}
-
-static void copy_if_set(tn_gguf_model *model, const char *field, const char *key) {
-    if (tn_field_is_set(&model->keys, key)) {
-        put_number(model, field, tn_field_real(&model->keys, key, 0, 0, 1e15));
-    }
-}
-
-/* A key that is absent or 0 turns its feature off. */
-static bool copy_or_null(tn_gguf_model *model, const char *field, const char *key) {
-    const double value = tn_field_real(&model->keys, key, 0, 0, 1 << 30);
-    if (value != 0) {
-        put_number(model, field, value);
-    } else {
-        put_text(model, field, "null");
-    }
-    return value != 0;
-}
-
-static bool has_tensor(const tn_gguf_model *model, int32_t layer, const char *name) {
-    return tn_gguf_find(&model->tensors, "blk.%d.%s", layer, name) != NULL;
-}
-
-static void fail_tensor(tn_gguf_model *model, const char *name, const char *fault) {
-    if (model->failure.status == TINE_OK) {
-        tn_error_set(&model->failure, TINE_BAD_FILE, "%s: tensor %s %s", model->header.path, name,
-                     fault);
-    }
-}
-
-static void copy_rows(tn_gguf_model *model, const char *field, const char *name) {
-    const tn_gguf_tensor *table = tn_gguf_find(&model->tensors, "%s", name);
-    if (table) {
-        put_number(model, field, (double)table->shape[0]);
-    } else {
-        fail_tensor(model, name, "is missing");
-    }
-}
-
-/* Rotary positions */
-
-/* Reads what each pair's frequency is divided by. Gives the number of pairs, or 0 after a fault. */
-static int32_t read_factors(float out[MOST_PAIRS], tn_gguf_model *model, const char *name) {
-    const tn_gguf_tensor *tensor = tn_gguf_find(&model->tensors, "%s", name);
-    const int32_t pairs = read_size(model, "rope.dimension_count", model->head_size) / 2;
-    bool usable = tensor && tensor->rank == 1 && tensor->shape[0] == pairs && pairs <= MOST_PAIRS &&
-                  !tensor->type->unpack;
-    for (int32_t i = 0; usable && i < pairs; i++) {
-        const tn_format format = tensor->type->format;
-        tn_format_decode(&out[i], tensor->bytes.data + tn_format_bytes(format, i), 1, format);
-        usable = out[i] > 0 && isfinite(out[i]);
-    }
-    if (!usable) {
-        fail_tensor(model, name, "must hold a positive float for each rotary pair");
-    }
-    return usable ? pairs : 0;
-}
-
-static void copy_factors(tn_gguf_model *model, const char *field, const char *name) {
-    float factors[MOST_PAIRS];
-    const int32_t pairs = read_factors(factors, model, name);
-    open_member(model, field, '[');
-    for (int32_t i = 0; i < pairs; i++) {
-        tn_buffer_printf(&model->config, "%.0fe-12, ", factors[i] * 1e12);
-    }
-    close_member(model, ']');
-}
-
-/* Half a column more, so that no rounding takes one away. */
-static void put_rotary_part(tn_gguf_model *model, int32_t columns) {
-    put_number(model, "partial_rotary_factor",
-               columns == model->head_size ? 1 : (columns + 0.5) / model->head_size);
-}
-
-static void write_yarn(tn_gguf_model *model) {
-    put_text(model, "rope_type", "\"yarn\"");
-    copy_if_set(model, "factor", "rope.scaling.factor");
-    copy_if_set(model, "original_max_position_embeddings", "rope.scaling.original_context_length");
-    copy_if_set(model, "attention_factor", "rope.scaling.yarn_attn_factor");
-    copy_if_set(model, "beta_fast", "rope.scaling.yarn_beta_fast");
-    copy_if_set(model, "beta_slow", "rope.scaling.yarn_beta_slow");
-    /* gpt-oss was first published without this key. */
-    const bool usual = strcmp(model->architecture->model_type, "gpt_oss") != 0;
-    put_flag(model, "truncate",
-             tn_field_boolean(&model->keys, "rope.scaling.yarn_truncate", usual));
-}
-
-static void write_rotary(tn_gguf_model *model, const char *field) {
-    const char *key = "rope.scaling.type";
-    const char *type = tn_field_string(&model->keys, key, "linear");
-    const double factor = tn_field_real(&model->keys, "rope.scaling.factor", 0, 0, 1e6);
-    const bool is_linear = strcmp(type, "linear") == 0;
-    const bool is_plain = strcmp(type, "none") == 0 || (is_linear && (factor == 0 || factor == 1));
-    const char *fixed = "rope_freqs.weight";
-    const bool has_fixed = tn_gguf_find(&model->tensors, "%s", fixed);
-    open_member(model, field, '{');
-    copy_if_set(model, "rope_theta", "rope.freq_base");
-    put_rotary_part(model, read_size(model, "rope.dimension_count", model->head_size));
-    if (has_fixed && !is_plain) {
-        tn_field_fail(&model->keys, TINE_UNSUPPORTED, key, "cannot be combined with %s", fixed);
-    } else if (has_fixed) { /* Llama 3's, worked out: the same factors at any length */
-        put_text(model, "rope_type", "\"longrope\"");
-        put_number(model, "attention_factor", 1);
-        copy_factors(model, "short_factor", fixed);
-        copy_factors(model, "long_factor", fixed);
-    } else if (tn_gguf_find(&model->tensors, "rope_factors_long.weight")) {
-        put_text(model, "rope_type", "\"longrope\"");
-        copy_if_set(model, "attention_factor", "rope.scaling.attn_factor");
-        copy_size(model, "original_max_position_embeddings",
-                  "rope.scaling.original_context_length");
-        copy_factors(model, "short_factor", "rope_factors_short.weight");
-        copy_factors(model, "long_factor", "rope_factors_long.weight");
-    } else if (strcmp(type, "yarn") == 0) {
-        write_yarn(model);
-    } else if (is_linear && !is_plain) {
-        put_text(model, "rope_type", "\"linear\"");
-        put_number(model, "factor", factor);
-    } else if (!is_plain) {
-        tn_field_fail(&model->keys, TINE_UNSUPPORTED, key,
-                      "is \"%.100s\"; supported are none, linear, yarn, and longrope with its "
-                      "tensors",
-                      type);
-    }
-    close_member(model, '}');
-}
-
-static void write_sliding_rotary(tn_gguf_model *model) {
-    open_member(model, "sliding_attention", '{');
-    put_number(model, "rope_theta",
-               tn_field_real(&model->keys, "rope.freq_base_swa", 1e4, 1, 1e15));
-    close_member(model, '}');
-}
 
 /* Blocks that several architectures have */
 
@@ -207,7 +17,7 @@ static bool slides(const tn_gguf_model *model, int32_t layer, int32_t period) {
     const char *key = "attention.sliding_window_pattern";
     const tn_json *pattern = tn_json_get(model->keys.object, key);
     if (!tn_json_is(pattern, TN_JSON_ARRAY)) {
-        return (layer + 1) % read_size(model, key, period) != 0;
+        return (layer + 1) % tn_gguf_read_size(model, key, period) != 0;
     }
     if ((uint32_t)layer >= pattern->count || pattern->items[layer].kind != TN_JSON_BOOLEAN) {
         tn_field_fail(&model->keys, TINE_BAD_FILE, key, "has no flag for layer %d", layer);
@@ -217,37 +27,39 @@ static bool slides(const tn_gguf_model *model, int32_t layer, int32_t period) {
 }
 
 static void write_windows(tn_gguf_model *model, int32_t period) {
-    const bool has_window = copy_or_null(model, "sliding_window", "attention.sliding_window");
-    open_member(model, "layer_types", '[');
+    const bool has_window =
+        tn_gguf_copy_or_null(model, "sliding_window", "attention.sliding_window");
+    tn_gguf_open_member(model, "layer_types", '[');
     for (int32_t layer = 0; layer < model->layers; layer++) {
         tn_buffer_printf(&model->config, "\"%s_attention\", ",
                          has_window && slides(model, layer, period) ? "sliding" : "full");
     }
-    close_member(model, ']');
+    tn_gguf_close_member(model, ']');
 }
 
 static void write_experts(tn_gguf_model *model) {
-    copy_size(model, "num_local_experts", "expert_count");
-    copy_size(model, "num_experts_per_tok", "expert_used_count");
+    tn_gguf_copy_size(model, "num_local_experts", "expert_count");
+    tn_gguf_copy_size(model, "num_experts_per_tok", "expert_used_count");
 }
 
 static void write_qwen_experts(tn_gguf_model *model) {
     write_experts(model);
-    copy_size(model, "moe_intermediate_size", "expert_feed_forward_length");
-    put_flag(model, "norm_topk_prob", tn_field_boolean(&model->keys, "expert_weights_norm", true));
-    open_member(model, "mlp_only_layers", '[');
+    tn_gguf_copy_size(model, "moe_intermediate_size", "expert_feed_forward_length");
+    tn_gguf_put_flag(model, "norm_topk_prob",
+                     tn_field_boolean(&model->keys, "expert_weights_norm", true));
+    tn_gguf_open_member(model, "mlp_only_layers", '[');
     for (int32_t layer = 0; layer < model->layers; layer++) {
-        if (has_tensor(model, layer, "ffn_down.weight")) {
+        if (tn_gguf_has_tensor(model, layer, "ffn_down.weight")) {
             tn_buffer_printf(&model->config, "%d, ", layer);
         }
     }
-    close_member(model, ']');
+    tn_gguf_close_member(model, ']');
 }
 
 /* The architectures */
 
 static void write_dense(tn_gguf_model *model) {
-    write_rotary(model, "rope_parameters");
+    tn_gguf_write_rotary(model, "rope_parameters");
 }
 
 static void write_mixtral(tn_gguf_model *model) {
@@ -262,13 +74,14 @@ static void write_qwen3_moe(tn_gguf_model *model) {
 
 static void write_phi3(tn_gguf_model *model) {
     write_dense(model);
-    copy_if_set(model, "original_max_position_embeddings", "rope.scaling.original_context_length");
-    copy_or_null(model, "sliding_window", "attention.sliding_window");
+    tn_gguf_copy_if_set(model, "original_max_position_embeddings",
+                        "rope.scaling.original_context_length");
+    tn_gguf_copy_or_null(model, "sliding_window", "attention.sliding_window");
 }
 
 static void write_gpt2(tn_gguf_model *model) {
-    copy_size(model, "n_inner", "feed_forward_length");
-    copy_if_set(model, "layer_norm_epsilon", "attention.layer_norm_epsilon");
+    tn_gguf_copy_size(model, "n_inner", "feed_forward_length");
+    tn_gguf_copy_if_set(model, "layer_norm_epsilon", "attention.layer_norm_epsilon");
 }
 
 static void write_gpt_oss(tn_gguf_model *model) {
@@ -281,81 +94,64 @@ static void write_hybrid(tn_gguf_model *model) {
     write_dense(model);
     model->key_heads = tn_field_integer(keys, "ssm.group_count", TN_REQUIRED, 1, MOST_HEADS);
     model->value_heads = tn_field_integer(keys, "ssm.time_step_rank", TN_REQUIRED, 1, MOST_HEADS);
-    model->key_size = read_size(model, "ssm.state_size", TN_REQUIRED);
-    const int32_t values = read_size(model, "ssm.inner_size", TN_REQUIRED);
+    model->key_size = tn_field_integer(keys, "ssm.state_size", TN_REQUIRED, 1, MOST_KEY_SIZE);
+    const int32_t values = tn_gguf_read_size(model, "ssm.inner_size", TN_REQUIRED);
     model->value_size = values / model->value_heads;
     if (values % model->value_heads != 0 || model->value_heads % model->key_heads != 0) {
         tn_field_fail(keys, TINE_BAD_FILE, "ssm.time_step_rank",
                       "must divide ssm.inner_size, and be a multiple of ssm.group_count");
     }
-    put_number(model, "linear_num_key_heads", model->key_heads);
-    put_number(model, "linear_num_value_heads", model->value_heads);
-    put_number(model, "linear_key_head_dim", model->key_size);
-    put_number(model, "linear_value_head_dim", model->value_size);
-    copy_size(model, "linear_conv_kernel_dim", "ssm.conv_kernel");
-    open_member(model, "layer_types", '[');
+    tn_gguf_put_number(model, "linear_num_key_heads", model->key_heads);
+    tn_gguf_put_number(model, "linear_num_value_heads", model->value_heads);
+    tn_gguf_put_number(model, "linear_key_head_dim", model->key_size);
+    tn_gguf_put_number(model, "linear_value_head_dim", model->value_size);
+    tn_gguf_copy_size(model, "linear_conv_kernel_dim", "ssm.conv_kernel");
+    tn_gguf_open_member(model, "layer_types", '[');
     for (int32_t layer = 0; layer < model->layers; layer++) {
         tn_buffer_printf(&model->config, "\"%s_attention\", ",
-                         has_tensor(model, layer, "ssm_a") ? "linear" : "full");
+                         tn_gguf_has_tensor(model, layer, "ssm_a") ? "linear" : "full");
     }
-    close_member(model, ']');
+    tn_gguf_close_member(model, ']');
 }
 
 static void write_routed_hybrid(tn_gguf_model *model) {
     write_hybrid(model);
     write_qwen_experts(model);
-    copy_size(model, "shared_expert_intermediate_size", "expert_shared_feed_forward_length");
+    tn_gguf_copy_size(model, "shared_expert_intermediate_size",
+                      "expert_shared_feed_forward_length");
 }
 
 /* No key holds the scale of attention's scores. The 27B models, known by their layers, have one of
  * their own. */
 static void write_early_gemma(tn_gguf_model *model, int32_t period, int32_t layers_of_27b) {
     write_windows(model, period);
-    put_number(model, "query_pre_attn_scalar",
-               model->layers == layers_of_27b ? (double)model->hidden_size / model->heads
-                                              : model->head_size);
-    copy_or_null(model, "final_logit_softcapping", "final_logit_softcapping");
+    tn_gguf_put_number(model, "query_pre_attn_scalar",
+                       model->layers == layers_of_27b ? (double)model->hidden_size / model->heads
+                                                      : model->head_size);
+    tn_gguf_copy_or_null(model, "final_logit_softcapping", "final_logit_softcapping");
 }
 
 static void write_gemma2(tn_gguf_model *model) {
     write_dense(model);
     write_early_gemma(model, 2, 46);
-    copy_if_set(model, "attn_logit_softcapping", "attn_logit_softcapping");
+    tn_gguf_copy_if_set(model, "attn_logit_softcapping", "attn_logit_softcapping");
 }
 
 static void write_gemma3(tn_gguf_model *model) {
     write_early_gemma(model, 6, 62);
-    open_member(model, "rope_parameters", '{');
-    write_rotary(model, "full_attention");
-    write_sliding_rotary(model);
-    close_member(model, '}');
-}
-
-/* The pairs that do not turn come last, and have a huge factor. */
-static void write_proportional_rotary(tn_gguf_model *model) {
-    float factors[MOST_PAIRS];
-    const int32_t pairs = read_factors(factors, model, "rope_freqs.weight");
-    int32_t turning = 0;
-    for (int32_t i = 0; i < pairs; i++) {
-        turning += turning == i && factors[i] == 1;
-        if (turning <= i && factors[i] < NEVER_TURNS) {
-            fail_tensor(model, "rope_freqs.weight", "must hold ones, and then only huge numbers");
-        }
-    }
-    open_member(model, "full_attention", '{');
-    put_text(model, "rope_type", "\"proportional\"");
-    copy_if_set(model, "rope_theta", "rope.freq_base");
-    put_rotary_part(model, 2 * turning);
-    close_member(model, '}');
+    tn_gguf_open_member(model, "rope_parameters", '{');
+    tn_gguf_write_rotary(model, "full_attention");
+    tn_gguf_write_sliding_rotary(model);
+    tn_gguf_close_member(model, '}');
 }
 
 static void write_gemma4(tn_gguf_model *model) {
     write_windows(model, 6);
-    copy_or_null(model, "final_logit_softcapping", "final_logit_softcapping");
-    open_member(model, "rope_parameters", '{');
-    write_proportional_rotary(model);
-    write_sliding_rotary(model);
-    close_member(model, '}');
+    tn_gguf_copy_or_null(model, "final_logit_softcapping", "final_logit_softcapping");
+    tn_gguf_open_member(model, "rope_parameters", '{');
+    tn_gguf_write_proportional_rotary(model);
+    tn_gguf_write_sliding_rotary(model);
+    tn_gguf_close_member(model, '}');
 
     const int32_t last = model->layers - 1;
     int32_t full = 0;
@@ -364,27 +160,29 @@ static void write_gemma4(tn_gguf_model *model) {
         *(slides(model, layer, 6) ? &sliding : &full) = layer;
     }
     const char *key = "attention.head_count_kv";
-    put_number(model, "num_key_value_heads", read_layer_size(model, key, sliding, TN_REQUIRED));
-    put_number(model, "num_global_key_value_heads", read_layer_size(model, key, full, TN_REQUIRED));
-    put_flag(model, "attention_k_eq_v", !has_tensor(model, full, "attn_v.weight"));
-    put_number(model, "global_head_dim", model->head_size);
-    copy_size(model, "head_dim", "attention.key_length_swa");
-    copy_if_set(model, "num_kv_shared_layers", "attention.shared_kv_layers");
-    put_flag(model, "use_double_wide_mlp",
-             read_layer_size(model, "feed_forward_length", last, TN_REQUIRED) !=
-                 read_layer_size(model, "feed_forward_length", 0, TN_REQUIRED));
+    tn_gguf_put_number(model, "num_key_value_heads",
+                       tn_gguf_read_layer_size(model, key, sliding, TN_REQUIRED));
+    tn_gguf_put_number(model, "num_global_key_value_heads",
+                       tn_gguf_read_layer_size(model, key, full, TN_REQUIRED));
+    tn_gguf_put_flag(model, "attention_k_eq_v", !tn_gguf_has_tensor(model, full, "attn_v.weight"));
+    tn_gguf_put_number(model, "global_head_dim", model->head_size);
+    tn_gguf_copy_size(model, "head_dim", "attention.key_length_swa");
+    tn_gguf_copy_if_set(model, "num_kv_shared_layers", "attention.shared_kv_layers");
+    tn_gguf_put_flag(model, "use_double_wide_mlp",
+                     tn_gguf_read_layer_size(model, "feed_forward_length", last, TN_REQUIRED) !=
+                         tn_gguf_read_layer_size(model, "feed_forward_length", 0, TN_REQUIRED));
 
     const int32_t input_size =
-        tn_field_integer(&model->keys, "embedding_length_per_layer_input", 0, 0, MOST_SIZE);
-    put_number(model, "hidden_size_per_layer_input", input_size);
+        tn_field_integer(&model->keys, "embedding_length_per_layer_input", 0, 0, TN_GGUF_MOST_SIZE);
+    tn_gguf_put_number(model, "hidden_size_per_layer_input", input_size);
     if (input_size > 0) {
-        copy_rows(model, "vocab_size_per_layer_input", "per_layer_token_embd.weight");
+        tn_gguf_copy_rows(model, "vocab_size_per_layer_input", "per_layer_token_embd.weight");
     }
-    if (has_tensor(model, 0, "ffn_gate_inp.weight")) {
-        put_flag(model, "enable_moe_block", true);
-        copy_size(model, "num_experts", "expert_count");
-        copy_size(model, "top_k_experts", "expert_used_count");
-        copy_size(model, "moe_intermediate_size", "expert_feed_forward_length");
+    if (tn_gguf_has_tensor(model, 0, "ffn_gate_inp.weight")) {
+        tn_gguf_put_flag(model, "enable_moe_block", true);
+        tn_gguf_copy_size(model, "num_experts", "expert_count");
+        tn_gguf_copy_size(model, "top_k_experts", "expert_used_count");
+        tn_gguf_copy_size(model, "moe_intermediate_size", "expert_feed_forward_length");
     }
 }
 
@@ -424,8 +222,8 @@ static const tn_gguf_architecture *find_architecture(tn_gguf_model *model) {
     char names[256] = "";
     for (size_t i = 0; i < TN_COUNT(architectures); i++) {
         if (strcmp(name, architectures[i].name) == 0) {
-            const bool is_mixtral =
-                strcmp(name, mixtral.name) == 0 && has_tensor(model, 0, "ffn_gate_inp.weight");
+            const bool is_mixtral = strcmp(name, mixtral.name) == 0 &&
+                                    tn_gguf_has_tensor(model, 0, "ffn_gate_inp.weight");
             return is_mixtral ? &mixtral : &architectures[i];
         }
         const size_t used = strlen(names);
@@ -468,33 +266,34 @@ static void write_sizes(tn_gguf_model *model) {
     const int32_t blocks = tn_field_integer(keys, "block_count", TN_REQUIRED, 1, MOST_LAYERS);
     model->extra_layers = tn_field_integer(keys, "nextn_predict_layers", 0, 0, blocks - 1);
     model->layers = blocks - model->extra_layers;
-    model->hidden_size = read_size(model, "embedding_length", TN_REQUIRED);
-    model->heads = read_layer_size(model, "attention.head_count", 0, TN_REQUIRED);
-    model->head_size =
-        read_size(model, "attention.key_length", TN_MAX(model->hidden_size / model->heads, 1));
-    put_number(model, "num_hidden_layers", model->layers);
-    put_number(model, "hidden_size", model->hidden_size);
-    put_number(model, "num_attention_heads", model->heads);
-    put_number(model, "num_key_value_heads",
-               read_layer_size(model, "attention.head_count_kv", 0, model->heads));
-    put_number(model, "head_dim", model->head_size);
+    model->hidden_size = tn_gguf_read_size(model, "embedding_length", TN_REQUIRED);
+    model->heads = tn_gguf_read_layer_size(model, "attention.head_count", 0, TN_REQUIRED);
+    model->head_size = tn_gguf_read_size(model, "attention.key_length",
+                                         TN_MAX(model->hidden_size / model->heads, 1));
+    tn_gguf_put_number(model, "num_hidden_layers", model->layers);
+    tn_gguf_put_number(model, "hidden_size", model->hidden_size);
+    tn_gguf_put_number(model, "num_attention_heads", model->heads);
+    tn_gguf_put_number(model, "num_key_value_heads",
+                       tn_gguf_read_layer_size(model, "attention.head_count_kv", 0, model->heads));
+    tn_gguf_put_number(model, "head_dim", model->head_size);
     if (tn_field_is_set(keys, "feed_forward_length") || !tn_field_is_set(keys, "expert_count")) {
-        copy_size(model, "intermediate_size", "feed_forward_length");
+        tn_gguf_copy_size(model, "intermediate_size", "feed_forward_length");
     }
-    copy_size(model, "max_position_embeddings", "context_length");
-    copy_rows(model, "vocab_size", "token_embd.weight");
+    tn_gguf_copy_size(model, "max_position_embeddings", "context_length");
+    tn_gguf_copy_rows(model, "vocab_size", "token_embd.weight");
     if (model->architecture->names != TN_GGUF_GPT2_NAMES) {
-        put_number(model, "rms_norm_eps",
-                   tn_field_real(keys, "attention.layer_norm_rms_epsilon", TN_REQUIRED, 0, 1));
+        tn_gguf_put_number(
+            model, "rms_norm_eps",
+            tn_field_real(keys, "attention.layer_norm_rms_epsilon", TN_REQUIRED, 0, 1));
     }
     bool has_bias = false;
     for (int32_t layer = 0; layer < model->layers; layer++) {
-        has_bias = has_bias || has_tensor(model, layer, "attn_q.bias");
+        has_bias = has_bias || tn_gguf_has_tensor(model, layer, "attn_q.bias");
     }
-    put_flag(model, "attention_bias", has_bias);
-    put_flag(model, "mlp_bias", has_tensor(model, 0, "ffn_down.bias"));
-    put_flag(model, "tie_word_embeddings", !tn_gguf_find(&model->tensors, "output.weight"));
-    put_flag(model, "is_causal", tn_field_boolean(keys, "attention.causal", true));
+    tn_gguf_put_flag(model, "attention_bias", has_bias);
+    tn_gguf_put_flag(model, "mlp_bias", tn_gguf_has_tensor(model, 0, "ffn_down.bias"));
+    tn_gguf_put_flag(model, "tie_word_embeddings", !tn_gguf_find(&model->tensors, "output.weight"));
+    tn_gguf_put_flag(model, "is_causal", tn_field_boolean(keys, "attention.causal", true));
 }
 
 static void write_generation(tn_gguf_model *model) {
@@ -514,8 +313,8 @@ static void write_generation(tn_gguf_model *model) {
         const tn_fields fields =
             tn_gguf_fields(&model->header, settings[i].prefix, model->arena, &model->failure);
         if (tn_field_is_set(&fields, settings[i].key)) {
-            put_number(model, settings[i].field,
-                       tn_field_real(&fields, settings[i].key, 0, -1, INT32_MAX));
+            tn_gguf_put_number(model, settings[i].field,
+                               tn_field_real(&fields, settings[i].key, 0, -1, INT32_MAX));
         }
     }
 }

@@ -10,7 +10,7 @@
 tine_status tn_gguf_open(const tn_json **config, tn_tensors *tensors, const char *path,
                          tn_arena *arena, tine_error *error);
 
-#define TN_GGUF_END_TOKENS 8
+#define TN_GGUF_END_TOKENS 16
 
 typedef struct tn_gguf_tokenizer {
     const tn_json *pipeline; /* a tokenizer.json */

@@ -108,6 +108,10 @@ static tn_str spelling(const job *self, int32_t id) {
     return self->tokens->items[id].string;
 }
 
+static int64_t type_of(const job *self, int32_t id) {
+    return self->types ? self->types->items[id].integer : NORMAL;
+}
+
 static bool ends_turn(tn_str token) {
     bool found = false;
     for (size_t i = 0; token.data[0] == '<' && i < TN_COUNT(turn_endings); i++) {
@@ -132,7 +136,7 @@ static void find_end_tokens(const job *self) {
         has_return = has_return || tn_str_is(token, "<|return|>");
         if (tn_str_is(token, "<|end|>")) {
             end = id;
-        } else if (ends_turn(token)) {
+        } else if (ends_turn(token) || (tn_str_is(token, "</s>") && type_of(self, id) == CONTROL)) {
             add_end_token(self->out, id);
         }
     }
@@ -152,7 +156,7 @@ static void write_added_tokens(job *self) {
     int32_t count = 0;
     for (int32_t id = 0; id < (int32_t)self->tokens->count; id++) {
         const tn_str token = spelling(self, id);
-        const int64_t type = self->types ? self->types->items[id].integer : NORMAL;
+        const int64_t type = type_of(self, id);
         const bool control = is_control(self, token, type);
         if (!control && type != USER_DEFINED) {
             continue;
