@@ -102,8 +102,9 @@ static void choices_read_their_prompt_once_and_leave_one_snapshot(void **state) 
 
 static void what_a_sequence_holds_grows_only_by_its_full_layers(void **state) {
     tine_model *model = load(state, "{}");
+    run_ahead(model, -1);
     const tine_model_info info = info_of(model);
-    const int64_t page_bytes = model->placement.needs.item_bytes[TN_STORE_PAGES];
+    const int64_t page_bytes = (int64_t)model->engine.item_bytes[TN_STORE_PAGES];
     job work;
     set_up(&work, model, 1, 1, CONTEXT - 1);
     tine_stream *stream = NULL;
@@ -114,7 +115,8 @@ static void what_a_sequence_holds_grows_only_by_its_full_layers(void **state) {
         const tine_model_stats stats = stats_of(model);
         const int64_t pages = stats.kv_used_tokens / info.page_tokens;
         const int64_t fixed = stats.kv_used_bytes - pages * page_bytes;
-        const bool writes_snapshot = stats.generated_tokens % info.page_tokens == 0;
+        const int64_t submitted = stats.generated_tokens + 1; /* a step is in flight */
+        const bool writes_snapshot = submitted % info.page_tokens == 0;
         most = TN_MAX(most, writes_snapshot ? 0 : fixed);
         assert_true(stats.kv_usage <= 1 && (stats.kv_usage > 0) == (stats.running > 0));
     }
@@ -294,5 +296,11 @@ int main(int argc, char **argv) {
         failures += cmocka_run_group_tests(tests, NULL, NULL);
     }
     choose_model(MODEL_WIDE_WINDOW);
-    return failures + cmocka_run_group_tests(wide_tests, NULL, NULL);
+    failures += cmocka_run_group_tests(wide_tests, NULL, NULL);
+    choose_split(device);
+    for (model_kind kind = MODEL_SHARED_KV; kind <= MODEL_HYBRID; kind++) {
+        choose_model(kind);
+        failures += cmocka_run_group_tests(tests, NULL, NULL);
+    }
+    return failures;
 }

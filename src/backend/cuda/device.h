@@ -20,7 +20,7 @@ typedef struct tn_cuda_flight {
 /* What has been captured of a decode plan, by the sampling kernels that its slots need. */
 typedef struct tn_cuda_graphs {
     uint64_t serial;
-    cudaGraphExec_t by_needs[TN_CUDA_NEEDS_KINDS];
+    cudaGraphExec_t *all; /* for the whole program, then for each segment: one for each need */
 } tn_cuda_graphs;
 
 typedef struct tn_cuda_stores tn_cuda_stores;
@@ -61,6 +61,8 @@ typedef struct tn_cuda_device {
 
     tn_cuda_stores *stores;
     unsigned *slot_needs;
+    char *port_memory; /* mapped host memory, in a part of a program */
+    char **ports;      /* by buffer: where in that its values cross */
     tn_cuda_flight flights[TN_CUDA_FLIGHTS];
     uint64_t submitted;
     uint64_t collected;
@@ -100,6 +102,10 @@ static inline int32_t tn_cuda_pitch(int32_t width) {
     return TN_ROUND_UP(width, TN_CUDA_CHUNK);
 }
 
+static inline size_t tn_cuda_row_bytes(tn_format format, int32_t pitch) {
+    return tn_cuda_coding_of(format, pitch).row_bytes;
+}
+
 static inline tn_cuda_matrix tn_cuda_carve_matrix(tn_cuda_carver *carver, size_t rows,
                                                   int32_t width, tn_format format) {
     const int32_t pitch = tn_cuda_pitch(width);
@@ -110,7 +116,14 @@ static inline tn_cuda_matrix tn_cuda_carve_matrix(tn_cuda_carver *carver, size_t
 /* ---- weights.c ---- */
 
 tine_status tn_cuda_load_weights(tn_cuda_device *device, tine_error *error);
-tn_format tn_cuda_matrix_format(const tn_program *program); /* that of its first matrix */
+
+/* What cuBLASLt multiplies a weight in. */
+static inline tn_format tn_cuda_blas_format(tn_format format) {
+    return tn_is_quantised(format) ? TN_BF16 : format;
+}
+
+tn_format tn_cuda_matrix_format(const tn_program *program); /* the same, for its first matrix */
+tn_cuda_coding tn_cuda_weight_coding(const tn_cuda_device *device, int32_t weight);
 const float *tn_cuda_vector(const tn_cuda_device *device, int32_t weight);
 tn_cuda_norm tn_cuda_norm_of(const tn_cuda_device *device, const tn_norm *norm);
 
@@ -135,6 +148,10 @@ void tn_cuda_free_steps(tn_cuda_device *device);
 tine_status tn_cuda_submit(void *state, const tn_plan *plan, const tn_step *step,
                            tine_error *error);
 tine_status tn_cuda_collect(const tn_sample **out, void *state, tine_error *error);
+
+tine_status tn_cuda_run_segment(void *state, const tn_plan *plan, const tn_step *step,
+                                int32_t index, tine_error *error);
+tn_port tn_cuda_port(void *state, int32_t value);
 
 /* Sends a step to the card, and sets what its launches will go by. */
 tine_status tn_cuda_begin_step(tn_cuda_device *device, const tn_shape *shape, const tn_step *step,
