@@ -8,15 +8,20 @@ enum {
     LONG = 200,
 };
 
+/* Of a model that is split, only the card's part. */
+static int64_t device_page_bytes(tine_model *model) {
+    return model->placement.shares[0].needs.item_bytes[TN_STORE_PAGES];
+}
+
 static int64_t page_bytes(tine_model *model) {
-    return model->placement.needs.item_bytes[TN_STORE_PAGES];
+    return (int64_t)model->engine.item_bytes[TN_STORE_PAGES];
 }
 
 /* With room for one whole context and so many pages more. */
 static tine_model *load_tight(void **state, int32_t spare_pages) {
     tine_load_options options = options_for(state);
     tine_model *roomy = load_with(&options);
-    options.memory_bytes = info_of(roomy).needed_bytes + spare_pages * page_bytes(roomy);
+    options.memory_bytes = info_of(roomy).needed_bytes + spare_pages * device_page_bytes(roomy);
     options.cache_bytes = INT64_MAX;
     tine_model_free(roomy);
     return load_with(&options);
@@ -268,7 +273,7 @@ static void a_budget_too_small_is_refused_with_what_would_fit(void **state) {
     tine_model *model = load_with(&options);
     options.context = CONTEXT;
     options.memory_bytes =
-        info_of(model).needed_bytes - 64 / info_of(model).page_tokens * page_bytes(model);
+        info_of(model).needed_bytes - 64 / info_of(model).page_tokens * device_page_bytes(model);
     tine_model_free(model);
     tine_error error;
     assert_int_equal(try_load(&model, &options, "{}", &error), TINE_OUT_OF_MEMORY);
@@ -352,5 +357,7 @@ int main(int argc, char **argv) {
         CASE(memory_that_vanishes_fails_only_what_cannot_fit_alone),
         CASE(tuning_leaves_no_overwritten_page_in_use),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    choose_split(device);
+    return failures + cmocka_run_group_tests(tests, NULL, NULL);
 }
