@@ -56,17 +56,10 @@ struct NarrowCache {
         return ((const int8_t *)head)[place(i)];
     }
 
-    /* Seven bits fill the fraction of 128, and the eighth turns -128 into -256. The sum is exact.
-     */
+    /* Exact: seven bits fill the fraction of 128, and the eighth turns 128 into 256. */
     TN_DEVICE uint32_t widen_even_bytes(uint32_t word) {
-        uint32_t pair;
-        asm("{ .reg .b32 rest, sign, ones; mov.b32 ones, 0x3f803f80;\n"
-            "lop3.b32 rest, %1, 0x007f007f, 0x43004300, 0xea;\n" /* a & b | c */
-            "lop3.b32 sign, %1, 0x00800080, 0xc300c300, 0xea;\n"
-            "fma.rn.bf16x2 %0, rest, ones, sign; }"
-            : "=r"(pair)
-            : "r"(word));
-        return pair;
+        return subtract_bf16(masked_into(word, 0x007f007f, 0x43004300),
+                             masked_into(word, 0x00800080, 0x43004300));
     }
 };
 

@@ -204,6 +204,10 @@ TN_DEVICE uint32_t multiply_add_bf16(uint32_t a, uint32_t b, uint32_t c) {
     return word;
 }
 
+TN_DEVICE uint32_t multiply_bf16(uint32_t a, uint32_t b) {
+    return multiply_add_bf16(a, b, 0x80008000);
+}
+
 TN_DEVICE uint32_t subtract_bf16(uint32_t a, uint32_t b) {
     return multiply_add_bf16(b, 0xbf80bf80, a);
 }
