@@ -253,9 +253,8 @@ struct Heads {
                 const uint4 stored = *slot;
                 const uint32_t scales = __byte_perm(stored.z, 0, row % 2 ? 0x3232 : 0x1010);
                 const uint4 codes = Cache::widen({stored.x, stored.y});
-                *slot = {
-                    multiply_add_bf16(codes.x, scales, 0), multiply_add_bf16(codes.y, scales, 0),
-                    multiply_add_bf16(codes.z, scales, 0), multiply_add_bf16(codes.w, scales, 0)};
+                *slot = {multiply_bf16(codes.x, scales), multiply_bf16(codes.y, scales),
+                         multiply_bf16(codes.z, scales), multiply_bf16(codes.w, scales)};
             });
         }
     }

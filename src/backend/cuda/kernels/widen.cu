@@ -31,7 +31,7 @@ static __global__ void __launch_bounds__(THREADS)
     const auto place = [](int chunk) { return chunk ^ chunk / 8 % 4; }; /* spreads over the banks */
     const auto whole = [](uint32_t pair) {
         const uint32_t gains = pack_bf16(Reader::GAIN, Reader::GAIN);
-        return Reader::GAIN > 1 ? multiply_add_bf16(pair, gains, 0x8000 * BOTH_HALVES) : pair;
+        return Reader::GAIN > 1 ? multiply_bf16(pair, gains) : pair;
     };
 #pragma unroll
     for (int i = 0; i < 4; i++) {
