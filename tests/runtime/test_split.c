@@ -291,9 +291,18 @@ static void the_card_stays_within_a_budget_and_keeps_what_it_can(void **state) {
     heard log = {0};
     options.user = &log;
     tine_model *model = NULL;
-    assert_int_equal(try_on(&model, machine_for(device_of(state)), kind->config, &options, NULL),
-                     TINE_OUT_OF_MEMORY);
+    const tine_status status =
+        try_on(&model, machine_for(device_of(state)), kind->config, &options, NULL);
     assert_contains(log.warning, "using the CPU");
+    if (device_of(state) != TINE_DEVICE_CUDA) {
+        assert_int_equal(status, TINE_OUT_OF_MEMORY);
+        return;
+    }
+    /* cuBLASLt's workspace is so large that the CPU has room for all in the same budget. */
+    assert_int_equal(status, TINE_OK);
+    assert_string_equal(info_of(model).device, "cpu");
+    assert_true(info_of(model).needed_bytes <= options.memory_bytes);
+    tine_model_free(model);
 }
 
 static void a_split_leaves_room_for_an_ample_context(void **state) {

@@ -86,7 +86,8 @@ static cudaError_t launch_activation(tn_cuda_device *device, tn_cuda_routed up,
                                      const stages *between, const tn_problem *problem) {
     up.linear.rows *= problem->top_k;
     up.linear.bias = NULL;
-    return tn_cuda_launch_finish(&device->queue, &(tn_cuda_staging){up.linear, between->halves});
+    return tn_cuda_launch_finish(&device->queue,
+                                 &(tn_cuda_staging){up.linear, .matrix = between->halves});
 }
 
 static double expert_seconds(const tn_cuda_device *device, const tn_problem *problem) {
@@ -350,7 +351,7 @@ static tine_status launch_sorted(void *state, const tn_op *op, const tn_choice *
     const sorted_scratch room = lay_out_sorted(device->scratch, choice, tn_cuda_rows(device, op));
     tn_cuda_routed up = up_of(device, op, problem, &room.between);
     const tn_cuda_sorting sorting = {router_of(device, op),
-                                     {up.linear, room.operand},
+                                     {up.linear, .matrix = room.operand},
                                      room.routes,
                                      room.run_routes,
                                      device->counters};

@@ -55,42 +55,32 @@ static double operations(const tn_problem *problem, int32_t rows) {
 
 /* ---- The operand of a product ---- */
 
-/* Whether the input, which is bfloat16 unless it is precise, cannot serve as it is. */
-static bool needs_copy(const tn_problem *problem, tn_format format) {
-    return problem->precise_input || problem->gathers || problem->in % TN_CUDA_CHUNK ||
-           format != TN_BF16;
+static bool is_legal(const tn_cuda_device *device, const tn_problem *problem) {
+    return tn_cuda_takes(problem->format) &&
+           (!problem->ordered || problem->in * sizeof(uint16_t) <= device->queue.shared_bytes);
 }
 
-typedef struct operand_room {
-    tn_cuda_matrix copied;
-    tn_cuda_matrix ordered;
-} operand_room;
-
-static operand_room carve_operand(tn_cuda_carver *carver, const tn_problem *problem,
-                                  tn_format format) {
-    operand_room room;
-    room.copied = tn_cuda_carve_matrix(carver, problem->rows, problem->in, format);
-    room.ordered =
-        tn_cuda_carve_matrix(carver, problem->ordered ? problem->rows : 0, problem->in, format);
-    return room;
+/* Whether the input, which is bfloat16 unless it is precise, cannot serve as the operand. */
+static bool needs_operand(const tn_problem *problem, tn_format format) {
+    return problem->precise_input || problem->gathers || problem->ordered ||
+           problem->in % TN_CUDA_CHUNK || format != TN_BF16;
 }
 
-/* Gives the input gathered, normed, padded and ordered, which may be the input itself. */
-static tine_status make_operand(tn_cuda_matrix *out, tn_cuda_device *device, const tn_op *op,
-                                const tn_problem *problem, operand_room room, tine_error *error) {
-    const tn_cuda_linear linear = linear_of(device, op, problem);
-    *out = linear.input;
-    if (needs_copy(problem, room.copied.format)) {
-        *out = room.copied;
-        TN_CUDA_TRY(tn_cuda_launch_operand(&device->queue, &(tn_cuda_staging){linear, *out}));
+static tn_cuda_matrix carve_operand(tn_cuda_carver *carver, const tn_problem *problem,
+                                    tn_format format) {
+    return tn_cuda_carve_matrix(carver, problem->rows, problem->in, format);
+}
+
+/* Fills `operand`, or points it at the input if that will do. */
+static tine_status make_operand(tn_cuda_matrix *operand, tn_cuda_device *device, const tn_op *op,
+                                const tn_problem *problem, tine_error *error) {
+    const tn_cuda_staging staging = {linear_of(device, op, problem), *operand,
+                                     tn_cuda_vector(device, op->linear.order)};
+    if (!needs_operand(problem, operand->format)) {
+        *operand = staging.linear.input;
+        return TINE_OK;
     }
-    if (problem->ordered) {
-        const tn_cuda_reordering job = {*out, room.ordered,
-                                        tn_cuda_vector(device, op->linear.order), .repeats = 1,
-                                        .rows = linear.rows};
-        *out = room.ordered;
-        TN_CUDA_TRY(tn_cuda_launch_reorder(&device->queue, &job));
-    }
+    TN_CUDA_TRY(tn_cuda_launch_operand(&device->queue, &staging));
     return TINE_OK;
 }
 
@@ -98,8 +88,9 @@ static double operand_seconds(const tn_cuda_device *device, const tn_problem *pr
                               tn_format format) {
     const double bytes =
         (double)problem->rows * (4.0 * problem->in + tn_format_bytes(format, problem->in));
-    return (needs_copy(problem, format) + problem->ordered) *
-           (TN_CUDA_KERNEL_SECONDS + tn_cuda_reading_seconds(device, bytes));
+    return needs_operand(problem, format)
+               ? TN_CUDA_KERNEL_SECONDS + tn_cuda_reading_seconds(device, bytes)
+               : 0;
 }
 
 /* ---- A few rows ---- */
@@ -135,7 +126,7 @@ static int matvec_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
     const size_t room =
         problem->rows == 1 ? device->queue.shared_bytes : TN_CUDA_SMALL_SHARED_BYTES;
     /* The kernel would gather an operand that is in order already, along with the residual. */
-    const bool legal = problem->rows <= TN_CUDA_MATVEC_ROWS && tn_cuda_takes(problem->format) &&
+    const bool legal = problem->rows <= TN_CUDA_MATVEC_ROWS && is_legal(device, problem) &&
                        !(problem->ordered && problem->gathers);
     int count = 0;
     for (size_t i = 0; i < TN_COUNT(sizes) && legal; i++) {
@@ -185,9 +176,9 @@ static tine_status launch_matvec(void *state, const tn_op *op, const tn_choice *
         .prefetch_rows = TN_DIVIDE_UP((size_t)parameter[1] << 10, row_bytes(&choice->problem)),
     };
     if (choice->problem.ordered) {
-        const operand_room room =
+        matvec.linear.input =
             carve_operand(&(tn_cuda_carver){device->scratch, 0}, &choice->problem, TN_BF16);
-        TN_TRY(make_operand(&matvec.linear.input, device, op, &choice->problem, room, error));
+        TN_TRY(make_operand(&matvec.linear.input, device, op, &choice->problem, error));
         matvec.linear.norm = (tn_cuda_norm){0};
     }
     TN_CUDA_TRY(tn_cuda_launch_matvec(&device->queue, &matvec));
@@ -230,7 +221,7 @@ static int matmul_configs(tn_config out[TN_MAX_CONFIGS], const void *state, cons
         const int32_t tile_rows = tiles[i].tile_rows;
         /* A quantised weight's tallest tile serves for any number of rows. */
         const bool fits =
-            problem->rows >= tiles[i].least_rows && tn_cuda_takes(problem->format) &&
+            problem->rows >= tiles[i].least_rows && is_legal(device, problem) &&
             (tn_is_quantised(problem->format)
                  ? tile_rows == 64 || (tile_rows < 64 && problem->rows <= tiles[i].most_rows)
                  : problem->rows <= tiles[i].most_rows);
@@ -279,14 +270,13 @@ static double matmul_estimate(const void *state, const tn_choice *choice) {
                 : 0);
 }
 
-static size_t lay_out_matmul(tn_cuda_matmul *out, operand_room *room, char *scratch,
-                             const tn_choice *choice) {
+static size_t lay_out_matmul(tn_cuda_matmul *out, char *scratch, const tn_choice *choice) {
     const tn_problem *problem = &choice->problem;
     tn_cuda_carver carver = {scratch, 0};
     out->tile_rows = choice->config.parameter[0];
     out->splits = choice->config.parameter[1];
     out->stages = choice->config.parameter[2];
-    *room = carve_operand(&carver, problem, TN_BF16);
+    out->operand = carve_operand(&carver, problem, TN_BF16);
     out->partials = tn_cuda_carve(
         &carver, out->splits > 1 ? out->splits * tile_count(problem, out->tile_rows) : 0,
         sizeof(float) * out->tile_rows * TN_CUDA_MATMUL_WEIGHT_ROWS(out->tile_rows));
@@ -296,16 +286,15 @@ static size_t lay_out_matmul(tn_cuda_matmul *out, operand_room *room, char *scra
 static size_t matmul_scratch(const void *state, const tn_choice *choice) {
     (void)state;
     tn_cuda_matmul matmul;
-    return lay_out_matmul(&matmul, &(operand_room){0}, NULL, choice);
+    return lay_out_matmul(&matmul, NULL, choice);
 }
 
 static tine_status launch_matmul(void *state, const tn_op *op, const tn_choice *choice,
                                  tine_error *error) {
     tn_cuda_device *device = state;
     tn_cuda_matmul matmul = {linear_of(device, op, &choice->problem), .counters = device->counters};
-    operand_room room;
-    lay_out_matmul(&matmul, &room, device->scratch, choice);
-    TN_TRY(make_operand(&matmul.operand, device, op, &choice->problem, room, error));
+    lay_out_matmul(&matmul, device->scratch, choice);
+    TN_TRY(make_operand(&matmul.operand, device, op, &choice->problem, error));
     TN_CUDA_TRY(tn_cuda_launch_matmul(&device->queue, &matmul));
     return TINE_OK;
 }
@@ -328,7 +317,7 @@ static int blas_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const 
     (void)kernel;
     const tn_cuda_device *device = state;
     if (!device->blas || problem->rows < (tn_is_quantised(problem->format) ? 64 : 8) ||
-        !tn_cuda_takes(problem->format) || (problem->gated && problem->out % TN_CUDA_CHUNK)) {
+        !is_legal(device, problem) || (problem->gated && problem->out % TN_CUDA_CHUNK)) {
         return 0;
     }
     int count = 0;
@@ -389,7 +378,7 @@ static int32_t slice_rows(const tn_choice *choice) {
 
 typedef struct blas_room {
     void *workspace;
-    operand_room operand;
+    tn_cuda_matrix operand;
     tn_cuda_matrix result;
     tn_cuda_matrix widened;
     size_t bytes;
@@ -424,10 +413,11 @@ static tine_status launch_blas(void *state, const tn_op *op, const tn_choice *ch
     tn_cuda_product product = {.weight = linear.weight,
                                .result = needs_finish(problem) ? room.result : linear.output,
                                .addend = needs_finish(problem) ? NULL : linear.residual.data,
+                               .operand = room.operand,
                                .rows = linear.rows,
                                .rank = choice->config.parameter[0],
                                .workspace = room.workspace};
-    TN_TRY(make_operand(&product.operand, device, op, problem, room.operand, error));
+    TN_TRY(make_operand(&product.operand, device, op, problem, error));
     for (size_t first = 0; first < rows; first += slice_rows(choice)) {
         const size_t skipped = tn_format_bytes(product.result.format, first);
         tn_cuda_product part = product;
@@ -436,7 +426,7 @@ static tine_status launch_blas(void *state, const tn_op *op, const tn_choice *ch
         part.result.data = (char *)part.result.data + skipped;
         part.addend = part.addend ? (const char *)part.addend + skipped : NULL;
         if (tn_is_quantised(problem->format)) {
-            tn_cuda_staging widening = {linear, room.widened};
+            tn_cuda_staging widening = {linear, .matrix = room.widened};
             widening.linear.weight = part.weight;
             widening.linear.out = part.out;
             TN_CUDA_TRY(tn_cuda_launch_widen(&device->queue, &widening));
@@ -445,7 +435,7 @@ static tine_status launch_blas(void *state, const tn_op *op, const tn_choice *ch
         TN_TRY(tn_cuda_multiply(device, &part, error));
     }
     if (needs_finish(problem)) {
-        const tn_cuda_staging staging = {linear, product.result};
+        const tn_cuda_staging staging = {linear, .matrix = product.result};
         TN_CUDA_TRY(tn_cuda_launch_finish(&device->queue, &staging));
     }
     return TINE_OK;

@@ -45,17 +45,23 @@ struct Coded {
         return subtract_bf16(pair, (BF16_128 + MIDDLE) * BOTH_HALVES);
     }
 
-    /* Four of a table's values, by the low four nibbles. */
-    TN_DEVICE uint2 look_up(uint32_t codes, const uint32_t (&table)[8]) {
-        const uint32_t within = codes & 0x7777;
-        const uint32_t between = masked_into(codes >> 1, 0x4444, 0x3210);
-        const auto bytes = [&](int first) {
-            return pick_bytes(pick_bytes(table[first], table[first + 1], within),
-                              pick_bytes(table[first + 2], table[first + 3], within), between);
+    /* A table's values, four at a time: each byte from both halves of it, and then from one. */
+    TN_DEVICE uint4 look_up(uint32_t codes, const uint32_t (&table)[8]) {
+        const uint32_t within = codes & 0x77777777;
+        const uint32_t between = masked_into(codes >> 1, 0x44444444, 0x32103210);
+        const auto four = [&](int shift) -> uint2 {
+            const auto bytes = [&](int first) {
+                return pick_bytes(pick_bytes(table[first], table[first + 1], within >> shift),
+                                  pick_bytes(table[first + 2], table[first + 3], within >> shift),
+                                  between >> shift);
+            };
+            const uint32_t low = bytes(0);
+            const uint32_t high = bytes(4);
+            return {pick_bytes(low, high, 0x5140), pick_bytes(low, high, 0x7362)};
         };
-        const uint32_t low = bytes(0);
-        const uint32_t high = bytes(4);
-        return {pick_bytes(low, high, 0x5140), pick_bytes(low, high, 0x7362)};
+        const uint2 early = four(0);
+        const uint2 late = four(16);
+        return {early.x, early.y, late.x, late.y};
     }
 
     /* A member's pairs: integers less MIDDLE, small floats over BOOST * GAIN, or a table's values.
@@ -83,9 +89,7 @@ struct Coded {
             return {own & NUMBER, own << 3 & NUMBER, own << 6 & NUMBER,
                     (own << 1 & 0x80008000) | (own >> 3 & 0x01800180) | (own >> 7 & 0x00400040)};
         } else {
-            const uint2 early = look_up(word(member), coding.table);
-            const uint2 late = look_up(word(member) >> 16, coding.table);
-            return {early.x, early.y, late.x, late.y};
+            return look_up(word(member), coding.table);
         }
     }
 
@@ -106,26 +110,23 @@ TN_DEVICE const char *row_of(const tn_cuda_linear &linear, int row) {
     return (const char *)linear.weight.data + (size_t)(uint32_t)row * linear.coding.row_bytes;
 }
 
-/* A block's factors as they are stored. `more` is its outer factor, or the rest of the record. */
+/* A block's factors as they are stored: the word that has its record, or the start of it; and its
+ * outer factor, or the rest of the record. */
 struct Record {
     uint32_t word;
     uint32_t more;
 
-    __device__ void load(const char *row, uint32_t block, const tn_cuda_coding &coding,
-                         tn_format format, bool wanted) {
-        const char *own =
-            row + coding.entries + (block >> coding.record_shift) * coding.record_bytes;
-        const bool has_outer = tn_scales_of(format) >= TN_SCALES_E4M3;
-        const char *rest =
-            has_outer ? row + coding.outers + (block >> coding.outer_shift) * 4 : own + 4;
-        word = load_small(own, wanted ? min(coding.record_bytes, 4) : 0);
-        more = wanted && (has_outer || coding.record_bytes > 4) ? __ldg((const uint32_t *)rest) : 0;
+    TN_DEVICE uint32_t offset(uint32_t block, const tn_cuda_coding &coding) {
+        return (block >> coding.record_shift) * coding.record_bytes;
     }
 
-    /* `format` is best a constant, but for its shift and its group. */
-    __device__ tn_affine affine(tn_format format, const tn_cuda_coding &coding, bool second) const {
+    /* `format` is best a constant, but for its shift and its group. Of `block`, only the last two
+     * bits matter. */
+    __device__ tn_affine affine(tn_format format, const tn_cuda_coding &coding, int block,
+                                bool second) const {
         const int bits = tn_scale_bits(format);
-        const uint32_t entry = second ? __funnelshift_rc(word, more, 8 * coding.entry_bytes) : word;
+        const uint32_t byte = offset(block, coding) % 4 + (second ? coding.entry_bytes : 0);
+        const uint32_t entry = __funnelshift_rc(word, more, 8 * byte);
         const uint32_t kept = ~0u >> (32 - bits);
         const uint32_t shift = bits == 32 ? more : entry >> bits % 32;
         const bool is_zero = tn_shift_of(format) == TN_SHIFT_ZERO;
@@ -133,15 +134,40 @@ struct Record {
     }
 };
 
+/* Of every fourth block from `first` on; zeros for those from first + `left` on. */
+template <int COUNT>
+TN_DEVICE void load_records(Record (&out)[COUNT], const char *row, uint32_t first, int left,
+                            const tn_cuda_coding &coding, tn_format format) {
+    const auto word_at = [&](uint32_t offset, int i) {
+        return 4 * i < left ? __ldg((const uint32_t *)(row + offset)) : 0;
+    };
+    const uint32_t start = coding.entries + Record::offset(first, coding) / 4 * 4;
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        out[i] = {word_at(start + i * coding.record_stride, i), 0};
+    }
+    if (tn_scales_of(format) >= TN_SCALES_E4M3) {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            out[i].more = word_at(coding.outers + ((first + 4 * i) >> coding.outer_shift) * 4, i);
+        }
+    } else if (coding.record_bytes > 4) {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            out[i].more = word_at(start + i * coding.record_stride + 4, i);
+        }
+    }
+}
+
 /* Decodes records for Reader::weights, with one choice for them all. */
 template <typename Reader, int COUNT>
-TN_DEVICE void decode_records(uint2 (&out)[COUNT], const Record (&records)[COUNT],
+TN_DEVICE void decode_records(uint2 (&out)[COUNT], const Record (&records)[COUNT], int first,
                               const tn_cuda_linear &linear) {
     const tn_format given = linear.weight.format;
     const auto decode = [&](tn_scales scales, tn_shift shift) {
         const tn_format format = TN_QUANTISED(Reader::CODES, scales, shift, TN_CODE_BLOCK);
         const auto half = [&](const Record &record, bool second) {
-            const tn_affine own = record.affine(format, linear.coding, second);
+            const tn_affine own = record.affine(format, linear.coding, first, second);
             const bool shifts = Reader::INTEGERS && shift != TN_SHIFT_NONE;
             return pack_bf16(own.scale * Reader::BOOST,
                              shifts ? own.offset + own.scale * (Reader::MIDDLE - own.zero) : 0);

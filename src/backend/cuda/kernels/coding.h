@@ -17,7 +17,8 @@ typedef struct tn_cuda_coding {
     uint32_t outers;
     uint32_t entry_bytes;
     uint32_t record_bytes;
-    uint32_t record_shift; /* from a block's number to its record's */
+    uint32_t record_shift;  /* from a block's number to its record's */
+    uint32_t record_stride; /* in bytes, over four blocks: a whole number of words */
     uint32_t outer_shift;
     /* Of codes that have a table: the low bytes of its values in bfloat16, then the high bytes. */
     uint32_t table[8];
@@ -34,8 +35,10 @@ static inline tn_cuda_coding tn_cuda_coding_of(tn_format format, int32_t pitch) 
     const int32_t bits = tn_scale_bits(format) + tn_shift_bits(format);
     const int32_t group = tn_group_of(format);
     out.entry_bytes = bits <= 8 ? 1 : bits <= 16 ? 2 : bits <= 32 ? 4 : 8;
+    out.entry_bytes = TN_MAX(out.entry_bytes, (uint32_t)group / 32);
     out.record_bytes = out.entry_bytes << (group < TN_CODE_BLOCK);
     out.record_shift = group / 64;
+    out.record_stride = out.record_bytes * 4 >> out.record_shift;
     out.outer_shift = tn_scales_of(format) == TN_SCALES_E4M3 ? 31 : 3;
     out.entries = pitch / 8 * tn_code_bits(tn_codes_of(format));
     out.outers = TN_ROUND_UP(out.entries + tn_groups_in(format, pitch) * out.entry_bytes, 4);

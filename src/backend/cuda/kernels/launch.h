@@ -246,9 +246,11 @@ cudaError_t tn_cuda_launch_matvec(tn_cuda_queue *queue, const tn_cuda_matvec *ma
 typedef struct tn_cuda_staging {
     tn_cuda_linear linear;
     tn_cuda_matrix matrix;
+    const float *order; /* of an operand in bfloat16, or NULL */
 } tn_cuda_staging;
 
-/* Writes the input to the matrix, gathered and normed, and padded with zeros. */
+/* Writes the input to the matrix, gathered, normed and ordered, and padded with zeros. An order
+ * takes shared memory for a row. */
 cudaError_t tn_cuda_launch_operand(tn_cuda_queue *queue, const tn_cuda_staging *staging);
 
 /* Row r of the output is row r / `repeats` of the input, both in bfloat16, in the order of
@@ -257,8 +259,8 @@ typedef struct tn_cuda_reordering {
     tn_cuda_matrix input;
     tn_cuda_matrix output;
     const float *orders;      /* [experts, the matrices' pitch] */
-    const int32_t *experts;   /* by output row; NULL if there is one order */
-    const int32_t *row_count; /* if there are experts: in the step's header */
+    const int32_t *experts;   /* by output row */
+    const int32_t *row_count; /* in the step's header */
     int32_t row_routes;
     int32_t repeats;
     int32_t rows;

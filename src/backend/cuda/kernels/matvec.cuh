@@ -147,17 +147,13 @@ struct Piece<Coded<CODES>> {
         for (int i = 0; i < BLOCKS; i++) {
             load_codes(blocks[i].words, start, first + 4 * i, 4 * i < left);
         }
-#pragma unroll
-        for (int i = 0; i < BLOCKS; i++) {
-            records[i].load(start, first + 4 * i, linear.coding, linear.weight.format,
-                            4 * i < left);
-        }
+        load_records(records, start, first, left, linear.coding, linear.weight.format);
     }
 
     __device__ float dot(const tn_cuda_linear &linear, const uint4 *operand, int slab) const {
         operand += (slab * 4 * BLOCKS + threadIdx.x % 4) * 4 + threadIdx.x / 4 % 2;
         uint2 factors[BLOCKS];
-        decode_records<Reader>(factors, records, linear);
+        decode_records<Reader>(factors, records, threadIdx.x % 4, linear);
         float sums[4] = {};
 #pragma unroll
         for (int i = 0; i < BLOCKS; i++) {
@@ -166,8 +162,7 @@ struct Piece<Coded<CODES>> {
             const auto word = [&](int index) { return blocks[i].words[index]; };
 #pragma unroll
             for (int member = 0; member < 4; member++) {
-                multiply_tiles(sums,
-                               Reader::weights(word, member, linear.coding, factors[i]),
+                multiply_tiles(sums, Reader::weights(word, member, linear.coding, factors[i]),
                                word_of(early, member), word_of(late, member));
             }
         }

@@ -93,35 +93,33 @@ struct Weights<Coded<CODES>, ROWS, THREADS, TILES, BY_TILES> {
     using Reader = Coded<CODES>;
     static constexpr int STEP_BYTES = 8 * Reader::BITS;
     static constexpr int COPY_BYTES = STEP_BYTES % 16 ? 8 : 16;
-    static_assert(2 * ROWS == THREADS);
+    static_assert(2 * ROWS == THREADS && TILES == 1);
 
     struct Stage {
         alignas(16) uint32_t words[ROWS][TN_CUDA_STAGE_WORDS(Reader::BITS)];
     };
 
     const char *fetched_row;
-    const char *decoded_rows[TILES];
-    Record next[TILES];
-    uint2 factors[TILES];
+    const char *decoded_row;
+    Record next[1];
+    uint2 factors[1];
 
     template <typename RowOf>
     __device__ Weights(const tn_cuda_linear &linear, int first, int first_step, RowOf weight_row)
-        : fetched_row(row_of(linear, weight_row(threadIdx.x / 2))) {
-#pragma unroll
-        for (int tile = 0; tile < TILES; tile++) {
-            const int row = first + 16 * tile + threadIdx.x % 2 * 8 + threadIdx.x % WARP / 4;
-            decoded_rows[tile] = row_of(linear, weight_row(row));
-        }
-        load_records(linear, first_step);
+        : fetched_row(row_of(linear, weight_row(threadIdx.x / 2))),
+          decoded_row(
+              row_of(linear, weight_row(first + threadIdx.x % 2 * 8 + threadIdx.x % WARP / 4))) {
+        load_next(linear, first_step);
     }
 
-    __device__ void load_records(const tn_cuda_linear &linear, int step) {
-        const int block = 2 * step + threadIdx.x % 4 / 2;
-#pragma unroll
-        for (int tile = 0; tile < TILES; tile++) {
-            next[tile].load(decoded_rows[tile], block, linear.coding, linear.weight.format,
-                            block * TN_CODE_BLOCK < linear.in);
-        }
+    TN_DEVICE int own_block(int step) {
+        return 2 * step + threadIdx.x % 4 / 2;
+    }
+
+    __device__ void load_next(const tn_cuda_linear &linear, int step) {
+        load_records(next, decoded_row, own_block(step),
+                     linear.in / TN_CODE_BLOCK - own_block(step), linear.coding,
+                     linear.weight.format);
     }
 
     __device__ void fetch(Stage &stage, const tn_cuda_linear &linear, int step) const {
@@ -142,8 +140,8 @@ struct Weights<Coded<CODES>, ROWS, THREADS, TILES, BY_TILES> {
 
     /* Steps are begun in turn. */
     __device__ void begin(const tn_cuda_linear &linear, int step) {
-        decode_records<Reader>(factors, next, linear);
-        load_records(linear, step + 1);
+        decode_records<Reader>(factors, next, own_block(step), linear);
+        load_next(linear, step + 1);
     }
 
     /* Here a member is the scattered pairs that tensor cores expect. */

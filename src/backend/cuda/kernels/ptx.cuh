@@ -43,18 +43,6 @@ TN_DEVICE uint4 load_streaming(const void *address, bool wanted) {
     return bits;
 }
 
-/* 0, 1, 2 or 4 bytes that no running kernel writes, with no branch. */
-TN_DEVICE uint32_t load_small(const void *address, uint32_t bytes) {
-    uint32_t word = 0;
-    asm volatile("{ .reg .pred one, two, four;\n"
-                 "setp.eq.u32 one, %2, 1; setp.eq.u32 two, %2, 2; setp.eq.u32 four, %2, 4;\n"
-                 "@one ld.global.nc.u8 %0, [%1]; @two ld.global.nc.u16 %0, [%1];\n"
-                 "@four ld.global.nc.u32 %0, [%1]; }"
-                 : "+r"(word)
-                 : "l"(address), "r"(bytes));
-    return word;
-}
-
 /* The same for a piece of 16, 8 or 2 bytes. */
 template <typename Piece>
 TN_DEVICE Piece stream_piece(const Piece *address, bool wanted) {

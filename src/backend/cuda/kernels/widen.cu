@@ -19,9 +19,9 @@ static __global__ void __launch_bounds__(THREADS)
     alignas(16) uint32_t words[Reader::BITS];
     Record record[1];
     load_codes(words, row, index % row_blocks, true);
-    record->load(row, index % row_blocks, linear.coding, linear.weight.format, true);
+    load_records(record, row, index % row_blocks, 1, linear.coding, linear.weight.format);
     uint2 factors[1];
-    decode_records<Reader>(factors, record, linear);
+    decode_records<Reader>(factors, record, index % row_blocks, linear);
     uint4 members[4];
 #pragma unroll
     for (int member = 0; member < 4; member++) {
@@ -66,8 +66,8 @@ TN_DEVICE float2 table_pair(const tn_cuda_table &table, int row_number, int colu
     const int block = column / TN_CODE_BLOCK;
     const int member = column / 2 % 4;
     const int i = column / 8 % 4;
-    Record record;
-    record.load(row, block, table.coding, format, true);
+    Record record[1];
+    load_records(record, row, block, 1, table.coding, format);
     const float2 values = with_coded_reader(format, [&](auto reader) -> float2 {
         using Reader = decltype(reader);
         const uint32_t *words = (const uint32_t *)row + block * Reader::BITS;
@@ -82,7 +82,7 @@ TN_DEVICE float2 table_pair(const tn_cuda_table &table, int row_number, int colu
                 pair.y * Reader::GAIN * Reader::BOOST + Reader::MIDDLE};
     });
     const tn_affine own =
-        record.affine(format, table.coding, tn_group_of(format) < TN_CODE_BLOCK && i >= 2);
+        record->affine(format, table.coding, block, tn_group_of(format) < TN_CODE_BLOCK && i >= 2);
     return {own.scale * (values.x - own.zero) + own.offset,
             own.scale * (values.y - own.zero) + own.offset};
 }
