@@ -11,6 +11,7 @@ from support.logits import Reference, targets_of
 # A model's way through the loader counts here. Formats are for the tests of kernels.
 RUN_ON_REF = [name for name in CASES if CASES[name][0] not in ("dense", "ragged")]
 RUN_EVERYWHERE = ["mlx-by-layer", "mlx-unlike-experts", "gptq-orders", "gptq-routed", "modelopt"]
+RUN_EVERYWHERE += ["mlx-gpt2"]
 
 # Their configs do not say which layers stay float, or what the orders are.
 NOT_IN_THE_CONFIG = ["mlx-by-layer", "mlx-unlike-experts", "gptq-orders", "gptq-routed"]

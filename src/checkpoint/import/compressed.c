@@ -133,20 +133,18 @@ static bool begin_packed(tn_packed *out, tn_codes *codes, const tn_import *impor
     for (int32_t i = 0; i < words->rank; i++) {
         memcpy(&sizes[i], shape->bytes.data + i * item, item);
     }
-    const int64_t columns = sizes[words->rank - 1];
+    const int32_t last = words->rank - 1;
     const int64_t row_bits = out->columns;
-    if (!tn_import_begin(out, import, out->stacked ? sizes[0] : TN_LONE, sizes[words->rank - 2],
-                         columns)) {
-        return false;
+    const bool fills = sizes[last] > 0 && row_bits % sizes[last] == 0;
+    *codes = tn_integer_codes(fills ? row_bits / sizes[last] : 0);
+    if (*codes == TN_CODES_COUNT || memcmp(sizes, words->shape, last * sizeof *sizes) != 0) {
+        tn_import_fail(import, shape, TINE_BAD_FILE,
+                       "says [%s], which words of shape [%s] do not hold as whole codes",
+                       tn_shape_name(sizes, words->rank).text,
+                       tn_shape_name(words->shape, words->rank).text);
     }
-    *codes = tn_integer_codes(row_bits % columns == 0 ? row_bits / columns : 0);
-    if (*codes == TN_CODES_COUNT ||
-        memcmp(sizes, words->shape, (words->rank - 1) * sizeof *sizes) != 0) {
-        tn_import_fail(
-            import, shape, TINE_BAD_FILE, "says [%s], which words of shape [%s] cannot hold",
-            tn_shape_name(sizes, words->rank).text, tn_shape_name(words->shape, words->rank).text);
-    }
-    return !tn_import_failed(import);
+    return tn_import_begin(out, import, out->stacked ? out->matrices : TN_LONE, out->height,
+                           sizes[last]);
 }
 
 static void import_zeros(tn_packed *packed, const tn_import *import) {
