@@ -9,6 +9,7 @@ Formats are written as in the tests, and decoded by Tine's dump_weights, so the 
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -34,7 +35,7 @@ def at_load(quantize: int) -> Maker:
 
 def stored(writer: Callable[..., object], **options: object) -> Maker:
     def make(source: Path) -> Weights:
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
             writer(source, Path(scratch), **options)
             weights: Weights = containers.tine_weights(Path(scratch))
             return weights

@@ -76,7 +76,7 @@ def random_tokens(vocabulary, count, seed):
 
 
 class Rounds(dict):
-    """Logits by the name of their round. In those named in `rounded`, a kernel rounded its input."""
+    """Logits by the name of their round. In those of `rounded`, a kernel rounded its input."""
 
     def __init__(self, lines, logits):
         super().__init__(zip((line.removesuffix(" *") for line in lines), logits, strict=True))
