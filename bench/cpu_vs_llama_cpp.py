@@ -1,4 +1,4 @@
-"""Tine's cpu back end beside llama.cpp, on random weights of one config's shapes and type.
+"""Tine's cpu back end beside llama.cpp, on a GGUF file or on random weights of a config's shapes.
 
 The two take turns, so that both meet the same machine, and each ratio is the median of the rounds'.
 llama.cpp runs with flash attention, and should be a native build. Its figures leave sampling out.
@@ -101,7 +101,7 @@ def write_gguf(path: Path, config: Config) -> None:
 def time_tine(options: argparse.Namespace) -> Speeds:
     names = ("threads", "prompt", "generate", "depth")
     settings = [part for name in names for part in (f"--{name}", getattr(options, name))]
-    command = ("bench", options.config, "--device", "cpu", "--repeat", 1, "--json")
+    command = ("bench", options.model, "--device", "cpu", "--repeat", 1, "--json")
     result = run_json(options.tine, *command, *settings)
     return {phase: result[f"{phase}_tok_s"] for phase in ("prefill", "decode")}
 
@@ -136,10 +136,10 @@ def compare(options: argparse.Namespace, model: Path) -> None:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("config", type=Path, help="a model's config.json")
+    parser.add_argument("model", type=Path, help="a .gguf file, or a model's config.json")
     parser.add_argument("llama_bench", type=Path, help="llama.cpp's llama-bench program")
     parser.add_argument("--tine", type=Path, default=BUILD / "tine")
-    parser.add_argument("--folder", type=Path, help="keep the GGUF here, for the next run")
+    parser.add_argument("--folder", type=Path, help="keep a config's GGUF here, for the next run")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--prompt", type=int, default=512, help="0 skips prefill")
     parser.add_argument("--generate", type=int, default=64, help="0 skips decode")
@@ -150,10 +150,13 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    text = options.config.read_bytes()
+    if options.model.suffix == ".gguf":
+        compare(options, options.model)
+        return
+    text = options.model.read_bytes()
     config = json.loads(text)
     if config.get("model_type") not in ARCHITECTURES:
-        sys.exit(f"{options.config}: model_type must be one of {', '.join(ARCHITECTURES)}")
+        sys.exit(f"{options.model}: model_type must be one of {', '.join(ARCHITECTURES)}")
     with tempfile.TemporaryDirectory() as temporary:
         folder = options.folder or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,8 @@
  *
  *   outer           a float32, or two fields of float16, in the first run that uses it
  *   scale, shift    for each group; 4-bit ones share a byte
- *   codes           for each block of TN_CODE_BLOCK columns, as many 32-bit words as a code has bits
+ *   codes           for each block of TN_CODE_BLOCK columns, as many 32-bit words as a code has
+ * bits
  *
  * A *quad* is four neighbouring columns, as the four bytes of a word, which is how integer dot
  * instructions take them. Narrow codes of several quads share those bytes, and a code of 3, 5 or 6

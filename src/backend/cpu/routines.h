@@ -8,6 +8,7 @@
  *   makes its bits the same however the work is cut up.
  * - A *row group* is as many input rows as fit the registers, stored as [chunks][rows][16 words].
  *   A word is a float32, or what a layout's native dot takes in its place.
+ *   For quantised weights, see coded.h.
  * - The sums are [2][rows][16], which is two chunks of a row group again.
  */
 #ifndef TN_CPU_ROUTINES_H

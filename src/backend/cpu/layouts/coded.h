@@ -36,9 +36,11 @@ typedef struct block {
 
 typedef group_factors run_factors[RUN / TN_SMALLEST_GROUP];
 
-static inline band_reader start_reading(const char *band, tn_format format, int32_t columns, float center) {
+static inline band_reader start_reading(const char *band, tn_format format, int32_t columns,
+                                        float center) {
     const int block_bytes = tn_code_bits(tn_codes_of(format)) * TN_CPU_WORD_BYTES;
-    return (band_reader){format, columns, __builtin_ctz(tn_group_of(format)), block_bytes, center, band, band};
+    return (band_reader){format, columns, __builtin_ctz(tn_group_of(format)), block_bytes, center,
+                         band,   band};
 }
 
 INLINE vec read_factor(tn_scales kind, const char *field, int row) {
@@ -54,7 +56,7 @@ INLINE vec read_factor(tn_scales kind, const char *field, int row) {
     case TN_SCALES_E4M3:
         return vec_load_e4m3(field + row) * E4M3_UNIT;
     case TN_SCALES_INT8:
-        return vec_from_ints((vec_ints)(vec_load_uint8(field + row) << 24) >> 24);
+        return vec_load_int8(field + row);
     default:
         return vec_from_ints((vec_ints)(vec_load_uint8(field + row) & 15));
     }
@@ -68,10 +70,11 @@ INLINE void read_groups(group_factors *out, tn_scales kind, band_reader reader, 
     ROLLED for (int v = 0; v < BAND_VECTORS; v++) {
         const int row = v * LANES;
         const bool integer = kind > TN_SCALES_E4M3;
-        const vec outer = integer ? read_factor(TN_SCALES_F16, reader.outer, row)
+        const vec outer = integer                  ? read_factor(TN_SCALES_F16, reader.outer, row)
                           : kind == TN_SCALES_E4M3 ? read_factor(TN_SCALES_F32, reader.outer, row)
                                                    : vec_of(1);
-        const vec shift_unit = integer ? -read_factor(TN_SCALES_F16, reader.outer + 2 * BAND, row) : outer;
+        const vec shift_unit =
+            integer ? -read_factor(TN_SCALES_F16, reader.outer + 2 * BAND, row) : outer;
         ROLLED for (int group = 0; group < groups; group++) {
             const char *scales = reader.next + group * group_bytes;
             const char *shifts = scales + BAND * scale_bytes;
@@ -81,7 +84,8 @@ INLINE void read_groups(group_factors *out, tn_scales kind, band_reader reader, 
                 out[group].offsets[v] = scale * -reader.center;
             } else if (integer || shift == TN_SHIFT_ZERO) {
                 const vec_bits stored = vec_load_uint8(shifts + row) >> (scale_bytes ? 0 : 4);
-                out[group].offsets[v] = (integer ? shift_unit : -scale) * vec_from_ints((vec_ints)stored);
+                out[group].offsets[v] =
+                    (integer ? shift_unit : -scale) * vec_from_ints((vec_ints)stored);
             } else {
                 out[group].offsets[v] = read_factor(kind, shifts, row);
             }
@@ -90,7 +94,8 @@ INLINE void read_groups(group_factors *out, tn_scales kind, band_reader reader, 
 }
 
 /* All that knows of kinds of factors, so no inner loop has a copy. */
-__attribute__((noinline)) static void read_run(run_factors out, band_reader *reader, int32_t column) {
+__attribute__((noinline)) static void read_run(run_factors out, band_reader *reader,
+                                               int32_t column) {
     const int groups = ((TN_MIN(RUN, reader->columns - column) - 1) >> reader->group_shift) + 1;
     if (tn_cpu_has_outer(reader->format, column)) {
         reader->outer = reader->next;

@@ -14,8 +14,9 @@
 typedef struct __attribute__((may_alias)) rounded_block {
     uint32_t quads[QUADS];
     float scale;
-    float sum; /* of the integers */
-    float half_sums[2];
+    /* Of the integers in each half, then of them all. */
+    int32_t sums[3];
+    float float_sums[3];
 } rounded_block;
 
 _Static_assert(sizeof(rounded_block) <= TN_CPU_LINE, "a block fits a chunk");
@@ -35,7 +36,7 @@ static void encode_bytes(float *out, size_t stride, const float *row, int32_t ch
             /* This sum has no bits for a fraction, so its lowest are the nearest integer. */
             integers[i] = (int8_t)tn_bits_from_float(row[i] * inverse + 0x1.8p23f);
         }
-        int32_t sums[2] = {0, 0};
+        int32_t sums[3] = {0};
         UNROLLED for (int half = 0; half < 2; half++) {
             ROLLED for (int i = 0; i < BLOCK / 2; i++) {
                 sums[half] += (uint8_t)(integers[half * BLOCK / 2 + i] ^ 0x80);
@@ -45,9 +46,11 @@ static void encode_bytes(float *out, size_t stride, const float *row, int32_t ch
         rounded_block *rounded = (rounded_block *)out;
         memcpy(rounded->quads, integers, sizeof integers);
         rounded->scale = size / INT8_MAX;
-        rounded->sum = (float)(sums[0] + sums[1]);
-        rounded->half_sums[0] = (float)sums[0];
-        rounded->half_sums[1] = (float)sums[1];
+        sums[2] = sums[0] + sums[1];
+        for (int i = 0; i < 3; i++) {
+            rounded->sums[i] = sums[i];
+            rounded->float_sums[i] = (float)sums[i];
+        }
     }
 }
 
@@ -98,16 +101,21 @@ INLINE void read_plane(vec_bits out[QUADS], levels kind, const plane_tables *tab
     }
 }
 
-/* Over one of the `groups` equal parts of a block. */
-INLINE vec_ints dot_plane(levels kind, const vec_bits quads[QUADS], const rounded_block *in,
-                          int group, int groups) {
+INLINE int sum_index(int group, int groups) {
+    return groups > 1 ? group : 2;
+}
+
+/* Over one of the `groups` equal parts of a block, with `zero` taken from each level. */
+INLINE vec_ints dot_plane(levels kind, const vec_bits quads[QUADS], int zero,
+                          const rounded_block *in, int group, int groups) {
     const int count = QUADS / groups;
     const int highest = plane_bits(kind) ? (1 << plane_bits(kind)) - 1 : kind.highest;
-    return vec_dot_bytes(quads + group * count, in->quads + group * count, count, highest);
+    const vec_ints start = -zero * in->sums[sum_index(group, groups)] + (vec_ints){0};
+    return vec_dot_bytes(start, quads + group * count, in->quads + group * count, count, highest);
 }
 
 INLINE vec input_sum(const rounded_block *in, int group, int groups) {
-    return vec_of(groups > 1 ? in->half_sums[group] : in->sum);
+    return vec_of(in->float_sums[sum_index(group, groups)]);
 }
 
 INLINE float level_size(levels kind) {
@@ -123,7 +131,8 @@ INLINE void multiply_lone_vector(float *sums, levels kind, const plane_tables *t
         vec_bits quads[QUADS];
         read_plane(quads, kind, tables, plane, from.codes, v * LANES);
         UNROLLED for (int group = 0; group < groups; group++) {
-            dots[group] += dot_plane(kind, quads, in, group, groups) * (1 << plane * plane_bits(kind));
+            dots[group] +=
+                dot_plane(kind, quads, 0, in, group, groups) * (1 << plane * plane_bits(kind));
         }
     }
     vec total = vec_of(0);
@@ -136,9 +145,13 @@ INLINE void multiply_lone_vector(float *sums, levels kind, const plane_tables *t
     vec_store(sums + v * LANES, vec_fma(total, vec_of(in->scale), vec_load(sums + v * LANES)));
 }
 
+/* If the format is `centred`, having no shift, the integer sums start from what its offsets would
+ * add, which saves a multiplication. */
 INLINE void multiply_plane(levels kind, const plane_tables *tables, int plane, int groups,
-                           const tn_cpu_operands *operands, block from, const float *input, int first) {
+                           bool centred, const tn_cpu_operands *operands, block from,
+                           const float *input, int first) {
     const float unit = (float)(1 << plane * plane_bits(kind)) * level_size(kind);
+    const int zero = centred && plane == 0 ? kind.middle : 0;
     vec_bits quads[TILE_VECTORS][QUADS];
     vec scales[TILE_VECTORS][MOST_BLOCK_GROUPS];
     vec offsets[TILE_VECTORS][MOST_BLOCK_GROUPS];
@@ -156,10 +169,10 @@ INLINE void multiply_plane(levels kind, const plane_tables *tables, int plane, i
         vec totals[TILE_VECTORS];
         UNROLLED for (int group = 0; group < groups; group++) {
             UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-                const vec dot = vec_from_ints(dot_plane(kind, quads[v], in, group, groups));
+                const vec dot = vec_from_ints(dot_plane(kind, quads[v], zero, in, group, groups));
                 const vec scale = scales[v][group];
                 totals[v] = group ? vec_fma(dot, scale, totals[v]) : dot * scale;
-                if (plane == 0) {
+                if (plane == 0 && !centred) {
                     totals[v] = vec_fma(offsets[v][group], input_sum(in, group, groups), totals[v]);
                 }
             }
@@ -177,8 +190,10 @@ INLINE void multiply_blocks(levels kind, int groups, const tn_cpu_operands *oper
     const plane_tables tables = tables_of(kind, tn_codes_of(own.format));
     const int planes = planes_of(kind);
     const int32_t columns = own.words * (BLOCK / CHUNK);
+    const bool centred = kind.steps || tn_shift_of(own.format) == TN_SHIFT_NONE;
     const float *input = own.input;
-    band_reader reader = start_reading(own.band, own.format, columns, (float)kind.middle * level_size(kind));
+    band_reader reader =
+        start_reading(own.band, own.format, columns, (float)kind.middle * level_size(kind));
     run_factors factors;
     clear_sums(own.sums, own.rows);
     for (int32_t column = 0; column < columns; column += BLOCK, input += own.rows * CHUNK) {
@@ -186,13 +201,18 @@ INLINE void multiply_blocks(levels kind, int groups, const tn_cpu_operands *oper
         const block from = next_block(&reader, factors, column);
         if (own.rows == 1) {
             ROLLED for (int v = 0; v < BAND_VECTORS; v++) {
-                multiply_lone_vector(own.sums, kind, &tables, groups, from, (const rounded_block *)input, v);
+                multiply_lone_vector(own.sums, kind, &tables, groups, from,
+                                     (const rounded_block *)input, v);
             }
             continue;
         }
         ROLLED for (int first = 0; first < BAND; first += TILE_VECTORS * LANES) {
             UNROLLED for (int plane = 0; plane < planes; plane++) {
-                multiply_plane(kind, &tables, plane, groups, &own, from, input, first);
+                if (centred) {
+                    multiply_plane(kind, &tables, plane, groups, true, &own, from, input, first);
+                } else {
+                    multiply_plane(kind, &tables, plane, groups, false, &own, from, input, first);
+                }
             }
         }
     }
@@ -207,18 +227,20 @@ INLINE void multiply_levels(levels kind, const tn_cpu_operands *operands) {
 }
 
 UNSANITIZED static double exercise_bytes(int32_t rounds) {
-    volatile uint32_t unknown[QUADS] = {0};
+    volatile uint32_t unknown = 0;
     vec_bits codes[QUADS];
+    uint32_t input[QUADS];
     UNROLLED for (int quad = 0; quad < QUADS; quad++) {
-        codes[quad] = unknown[quad] + (vec_bits){0};
+        codes[quad] = unknown + (vec_bits){0};
     }
-    vec_ints sum = {0};
+    vec_ints seen = {0};
     for (int32_t round = 0; round < rounds; round++) {
-        const uint32_t word = unknown[0];
-        const uint32_t input[QUADS] = {word, word, word, word, word, word, word, word};
-        sum ^= vec_dot_bytes(codes, input, QUADS, 15);
+        UNROLLED for (int quad = 0; quad < QUADS; quad++) {
+            input[quad] = (uint32_t)round;
+        }
+        seen ^= vec_dot_bytes((vec_ints){0}, codes, input, QUADS, 15);
     }
-    unknown[0] = (uint32_t)vec_sum(vec_from_ints(sum));
+    unknown = (uint32_t)vec_sum(vec_from_ints(seen));
     return (double)rounds * BLOCK * LANES;
 }
 

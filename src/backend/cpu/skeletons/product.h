@@ -1,5 +1,5 @@
-/* A row group times a band, in register tiles: the one loop under matrix-vector products,
- * matrix-matrix products and attention. Each layout compiles it with its own reader. */
+/* A row group times a band, in register tiles: the one loop under the products of float weights,
+ * of any number of rows, and attention. Each layout compiles it with its own reader. */
 #ifndef TN_CPU_SKELETONS_PRODUCT_H
 #define TN_CPU_SKELETONS_PRODUCT_H
 
@@ -23,9 +23,6 @@ typedef struct tile_reader {
     /* What meets the step's word `word`, for a vector's worth of the band's rows from `row` on. */
     vec (*read)(const char *step, int word, int row);
     vec (*multiply_add)(vec weights, vec input, vec sum);
-    /* If not 0, a step of the layout is that many of the reader's, then a scale for each row. */
-    int scaled_steps;
-    vec (*read_scales)(const char *scales, int row);
 } tile_reader;
 
 /* Where word `at` of a row is, in a row group. */
@@ -88,66 +85,19 @@ UNSANITIZED INLINE void multiply_tile(tile_reader reader, const tn_cpu_operands 
     }
 }
 
-/* Scales meet the sums of their own columns, which saves a multiplication for each weight. Those
- * sums also start afresh, so that a lone row does not wait on one long chain of additions. */
-UNSANITIZED INLINE void multiply_scaled_tile(tile_reader reader, const tn_cpu_operands *operands,
-                                             int first, int rows, int vectors) {
-    const tn_cpu_operands own = *operands; /* which no store can be taken to change */
-    const int tiles = BAND_VECTORS / vectors;
-    const int scaled_words = reader.scaled_steps * reader.step_words;
-    const int32_t count = own.words / scaled_words;
-    const size_t ahead_stride = own.ahead_stride / tiles;
-    const char *ahead = own.ahead + own.ahead_stride * count * first / BAND;
-    float *out = own.sums + word_at(rows, 0, first);
-    for (int32_t index = 0; index < count; index++, ahead += ahead_stride) {
-        const char *step = own.band + index * own.step_stride;
-        for (size_t at = 0; at < ahead_stride; at += TN_CPU_LINE) {
-            __builtin_prefetch(ahead + at, 0, 2);
-        }
-        vec sums[GROUP_ROWS][BAND_VECTORS];
-        UNROLLED for (int row = 0; row < rows; row++) {
-            UNROLLED for (int v = 0; v < vectors; v++) {
-                sums[row][v] = vec_of(0);
-            }
-        }
-        const float *in = own.input + (size_t)index * scaled_words * rows;
-        ROLLED for (int word = 0; word < scaled_words; word += reader.step_words) {
-            multiply_step(reader, sums, step, in + word_at(rows, 0, word), first, rows, vectors);
-            step += reader.step_bytes;
-        }
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            const vec scales = reader.read_scales(step, first + v * LANES);
-            UNROLLED for (int row = 0; row < rows; row++) {
-                float *sum = out + word_at(rows, row, v * LANES);
-                const vec before = index > 0 || own.accumulate ? vec_load(sum) : vec_of(0);
-                vec_store(sum, vec_fma(sums[row][v], scales, before));
-            }
-        }
-    }
-}
-
-INLINE void multiply_any_tile(tile_reader reader, const tn_cpu_operands *operands, int first,
-                              int rows, int vectors) {
-    if (reader.scaled_steps > 0) {
-        multiply_scaled_tile(reader, operands, first, rows, vectors);
-    } else {
-        multiply_tile(reader, operands, first, rows, vectors);
-    }
-}
-
 /* Takes the whole band at once if the registers allow, or else a chunk's width of it. */
 INLINE void multiply_if_rows(tile_reader reader, const tn_cpu_operands *operands, int rows) {
     if (rows > GROUP_ROWS || rows != operands->rows) {
         return;
     }
     if (rows <= ONE_PASS_ROWS && operands->part == TN_CPU_WHOLE_BAND) {
-        multiply_any_tile(reader, operands, 0, rows, BAND_VECTORS);
+        multiply_tile(reader, operands, 0, rows, BAND_VECTORS);
         return;
     }
     const int start = operands->part == TN_CPU_SECOND_HALF ? CHUNK : 0;
     const int end = operands->part == TN_CPU_FIRST_HALF ? CHUNK : BAND;
     ROLLED for (int first = start; first < end; first += CHUNK) {
-        multiply_any_tile(reader, operands, first, rows, CHUNK / LANES);
+        multiply_tile(reader, operands, first, rows, CHUNK / LANES);
     }
 }
 

@@ -31,8 +31,7 @@ static inline widener widener_of(tn_format format) {
 
 /* Reads TILE_DEPTH columns of a block from `first` on, for a vector's worth of rows. The weights
  * are `out` times what is returned. */
-INLINE vec widen(vec out[TILE_DEPTH], widener how, block from,
-                 int first, int row) {
+INLINE vec widen(vec out[TILE_DEPTH], widener how, block from, int first, int row) {
     const vec scale = from.groups[first >> how.group_shift].scales[row / LANES];
     const vec offset = from.groups[first >> how.group_shift].offsets[row / LANES];
     UNROLLED for (int i = 0; i < TILE_DEPTH; i++) {
@@ -48,7 +47,8 @@ INLINE vec widen(vec out[TILE_DEPTH], widener how, block from,
     return how.class == INTEGERS ? vec_of(1) : how.class == TABLED ? scale : scale * E4M3_UNIT;
 }
 
-INLINE void multiply_widened_tile(widener how, const tn_cpu_operands *operands, block from, int32_t column, int first) {
+INLINE void multiply_widened_tile(widener how, const tn_cpu_operands *operands, block from,
+                                  int32_t column, int first) {
     const int32_t rows = operands->rows;
     vec weights[TILE_VECTORS][TILE_DEPTH];
     vec scales[TILE_VECTORS];

@@ -46,17 +46,4 @@ INLINE void vec_store_f16(void *to, vec value) {
     _mm_storeu_si128(to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
 }
 
-INLINE vec vec_load_e8m0(const void *from) {
-    return (vec)_mm256_slli_epi32(_mm256_cvtepu8_epi32(_mm_loadl_epi64(from)), 23);
-}
-
-/* The table has no room for the sign. Flipping the top four bits by the whole code brings it in
- * with no mask, and the table is flipped beforehand by the other three. */
-INLINE vec vec_from_e2m1(vec codes) {
-    const __m256i sizes = (__m256i)_mm256_setr_ps(0, 0.5f, 1, 1.5f, 2, 3, 4, 6);
-    const __m256i table = sizes ^ _mm256_slli_epi32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), 28);
-    return (vec)(_mm256_permutevar8x32_epi32(table, (__m256i)codes) ^
-                 _mm256_slli_epi32((__m256i)codes, 28));
-}
-
 #endif

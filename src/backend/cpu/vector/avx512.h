@@ -46,15 +46,6 @@ INLINE void vec_store_f16(void *to, vec value) {
     _mm256_storeu_si256(to, _mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT));
 }
 
-INLINE vec vec_load_e8m0(const void *from) {
-    return (vec)_mm512_slli_epi32(_mm512_cvtepu8_epi32(_mm_loadu_si128(from)), 23);
-}
-
-INLINE vec vec_from_e2m1(vec codes) {
-    const vec table = {0, 0.5f, 1, 1.5f, 2, 3, 4, 6, -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6};
-    return _mm512_permutexvar_ps((__m512i)codes, table);
-}
-
 #ifdef __AVX512BF16__
 #define HAS_BF16_DOT
 
@@ -66,16 +57,6 @@ INLINE vec vec_dot_bf16(vec a, vec b, vec sum) {
 /* The numbers of `first`, then those of `second`, as bfloat16. */
 INLINE vec vec_round_bf16(vec first, vec second) {
     return (vec)_mm512_cvtne2ps_pbh(second, first);
-}
-
-/* The same as vec_from_e2m1 for each half of a lane. A fifth bit picks the table's second copy. */
-INLINE vec vec_bf16_from_e2m1(vec codes) {
-    static const uint16_t table[] = {
-        0x0000, 0x3f00, 0x3f80, 0x3fc0, 0x4000, 0x4040, 0x4080, 0x40c0, 0x8000, 0xbf00, 0xbf80,
-        0xbfc0, 0xc000, 0xc040, 0xc080, 0xc0c0, 0x0000, 0x3f00, 0x3f80, 0x3fc0, 0x4000, 0x4040,
-        0x4080, 0x40c0, 0x8000, 0xbf00, 0xbf80, 0xbfc0, 0xc000, 0xc040, 0xc080, 0xc0c0,
-    };
-    return (vec)_mm512_permutexvar_epi16((__m512i)codes, _mm512_loadu_si512(table));
 }
 #endif
 

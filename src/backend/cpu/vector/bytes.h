@@ -163,11 +163,10 @@ enum {
 };
 #endif
 
-/* For each lane, the dot product of its bytes in `count` vectors, none above `highest`, with the
+/* Adds to each lane the dot product of its bytes in `count` vectors, none above `highest`, with the
  * same 4 * `count` signed bytes of `input`, none of which is -128. */
-INLINE vec_ints vec_dot_bytes(const vec_bits *codes, const uint32_t *input, int count,
+INLINE vec_ints vec_dot_bytes(vec_ints sum, const vec_bits *codes, const uint32_t *input, int count,
                               int highest) {
-    vec_ints sum = {0};
 #ifdef HAS_BYTE_DOT
     (void)highest;
     UNROLLED for (int i = 0; i < count; i++) {

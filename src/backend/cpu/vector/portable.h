@@ -68,16 +68,4 @@ INLINE void vec_store_f16(void *to, vec value) {
     memcpy(to, halves, sizeof halves);
 }
 
-INLINE vec vec_load_e8m0(const void *from) {
-    const uint8_t *bytes = from;
-    return (vec)((vec_integers){bytes[0], bytes[1], bytes[2], bytes[3]} << 23);
-}
-
-/* Only the codes of 0 and 0.5 are not a float's exponent and first digit. */
-INLINE vec vec_from_e2m1(vec codes) {
-    const vec_integers size = (vec_integers)codes & 7;
-    const vec_integers bits = ((size + (size == 1)) << 22) + (126 << 23);
-    return (vec)((bits & (size != 0)) | ((((vec_integers)codes & 8) != 0) & INT32_MIN));
-}
-
 #endif

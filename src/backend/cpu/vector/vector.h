@@ -12,11 +12,8 @@
  *   vec_exchange(a, bit)   lane i gets a[i ^ bit]
  *   vec_load_int8          a signed byte for each lane
  *   vec_load_f16, vec_store_f16
- *   vec_load_e8m0          2^(byte - 127) of a byte for each lane, but 0 for 0
- *   vec_from_e2m1(codes)   the number that each lane's lowest four bits stand for
  *
- * and, with HAS_BF16_DOT, vec_dot_bf16, vec_round_bf16 and vec_bf16_from_e2m1. No pointer needs to
- * be aligned.
+ * and, with HAS_BF16_DOT, vec_dot_bf16 and vec_round_bf16. No pointer needs to be aligned.
  */
 #ifndef TN_CPU_VECTOR_H
 #define TN_CPU_VECTOR_H
