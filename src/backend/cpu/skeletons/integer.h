@@ -77,7 +77,7 @@ INLINE int planes_of(levels kind) {
     return plane_bits(kind) ? 2 : 1;
 }
 
-INLINE plane_tables tables_of(levels kind, tn_codes codes) {
+UNSANITIZED INLINE plane_tables tables_of(levels kind, tn_codes codes) {
     plane_tables out = {0};
     const float *values = kind.steps ? tn_code_table(codes) : NULL;
     const int bits = plane_bits(kind);
@@ -123,8 +123,9 @@ INLINE float level_size(levels kind) {
 }
 
 /* A lone row has nothing to hold a tile for, so it takes a vector's planes together. */
-INLINE void multiply_lone_vector(float *sums, levels kind, const plane_tables *tables, int groups,
-                                 block from, const rounded_block *in, int v) {
+UNSANITIZED INLINE void multiply_lone_vector(float *sums, levels kind, const plane_tables *tables,
+                                             int groups, block from, const rounded_block *in,
+                                             int v) {
     const int planes = planes_of(kind);
     vec_ints dots[MOST_BLOCK_GROUPS] = {0};
     UNROLLED for (int plane = 0; plane < planes; plane++) {
@@ -147,9 +148,9 @@ INLINE void multiply_lone_vector(float *sums, levels kind, const plane_tables *t
 
 /* If the format is `centred`, having no shift, the integer sums start from what its offsets would
  * add, which saves a multiplication. */
-INLINE void multiply_plane(levels kind, const plane_tables *tables, int plane, int groups,
-                           bool centred, const tn_cpu_operands *operands, block from,
-                           const float *input, int first) {
+UNSANITIZED INLINE void multiply_plane(levels kind, const plane_tables *tables, int plane,
+                                       int groups, bool centred, const tn_cpu_operands *operands,
+                                       block from, const float *input, int first) {
     const float unit = (float)(1 << plane * plane_bits(kind)) * level_size(kind);
     const int zero = centred && plane == 0 ? kind.middle : 0;
     vec_bits quads[TILE_VECTORS][QUADS];
@@ -185,7 +186,7 @@ INLINE void multiply_plane(levels kind, const plane_tables *tables, int plane, i
     }
 }
 
-INLINE void multiply_blocks(levels kind, int groups, const tn_cpu_operands *operands) {
+UNSANITIZED INLINE void multiply_blocks(levels kind, int groups, const tn_cpu_operands *operands) {
     const tn_cpu_operands own = *operands; /* which no store can be taken to change */
     const plane_tables tables = tables_of(kind, tn_codes_of(own.format));
     const int planes = planes_of(kind);

@@ -47,8 +47,8 @@ INLINE vec widen(vec out[TILE_DEPTH], widener how, block from, int first, int ro
     return how.class == INTEGERS ? vec_of(1) : how.class == TABLED ? scale : scale * E4M3_UNIT;
 }
 
-INLINE void multiply_widened_tile(widener how, const tn_cpu_operands *operands, block from,
-                                  int32_t column, int first) {
+UNSANITIZED INLINE void multiply_widened_tile(widener how, const tn_cpu_operands *operands,
+                                              block from, int32_t column, int first) {
     const int32_t rows = operands->rows;
     vec weights[TILE_VECTORS][TILE_DEPTH];
     vec scales[TILE_VECTORS];
@@ -71,7 +71,8 @@ INLINE void multiply_widened_tile(widener how, const tn_cpu_operands *operands, 
     }
 }
 
-INLINE void multiply_widened_if(code_class class, widener how, const tn_cpu_operands *operands) {
+UNSANITIZED INLINE void multiply_widened_if(code_class class, widener how,
+                                            const tn_cpu_operands *operands) {
     if (how.class != class) {
         return;
     }

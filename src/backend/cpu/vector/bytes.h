@@ -109,13 +109,13 @@ INLINE vec_bits vec_load_uint8(const void *from) {
     return (vec_bits){bytes[0], bytes[1], bytes[2], bytes[3]};
 }
 
-INLINE vec_bits vec_load_uint16(const void *from) {
+UNSANITIZED INLINE vec_bits vec_load_uint16(const void *from) {
     uint16_t halves[LANES];
     memcpy(halves, from, sizeof halves);
     return (vec_bits){halves[0], halves[1], halves[2], halves[3]};
 }
 
-INLINE vec vec_load_e4m3(const void *from) {
+UNSANITIZED INLINE vec vec_load_e4m3(const void *from) {
     const vec_bits codes = vec_load_uint8(from);
     const vec_halves halves =
         __builtin_convertvector((codes & 0x80) << 8 | (codes & 0x7f) << 7, vec_halves);
