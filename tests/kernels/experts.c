@@ -27,8 +27,8 @@ typedef struct experts_case {
     bool scales;
     bool residual;
     bool per_output;
-    const tn_format *down_format; /* if it is not `format` */
     bool ordered;
+    const tn_format *down_format; /* if it is not `format` */
 } experts_case;
 
 static float score_of(const experts_case *test, int32_t token, int32_t expert) {

@@ -51,7 +51,7 @@ static double fastest_rate(trial *work, int32_t tasks, tn_task_fn run) {
 
 /* The fastest product that any matrix has, so that no step beats the limit. */
 static const tn_cpu_product *main_product(const tn_cpu_device *device) {
-    const tn_cpu_product *fastest = tn_cpu_product_of(device, TN_F32, TN_CPU_WIDENED);
+    const tn_cpu_product *fastest = &device->routines->layouts[TN_F32]->products[TN_CPU_WIDENED];
     for (int32_t i = 0; i < device->program->weight_count; i++) {
         const tn_weight *weight = &device->program->weights[i];
         if (weight->uses & (TN_USE_MATRIX | TN_USE_EXPERTS)) {
