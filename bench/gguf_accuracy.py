@@ -4,6 +4,8 @@
 
 It needs scripts/setup and a build with -DTINE_TESTS=ON. LLAMA_CPP_SOURCE and LLAMA_CPP_PROGRAMS
 name another llama.cpp. It fails unless the ids are the same and the perplexities within 1%.
+Both engines round a quantised product's inputs to 8 bits, each in its own way, and GPT-2 is so
+sensitive to this that it is held to the bound only without that rounding.
 """
 
 import argparse
@@ -14,7 +16,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -62,15 +64,38 @@ def quantise(path: Path, preset: str, *options: str) -> Path:
     return out
 
 
-def log_chances(path: Path, chunks: list[list[int]], device: str) -> Iterator[Any]:
-    """For each chunk, those of all tokens after each scored position."""
+def logits_of(path: Path, chunks: list[list[int]], device: str) -> Any:
+    """[round, chunk, position, token]. The first round has the usual kernels, and the last has none
+    that rounds its inputs."""
     script, output = path.with_name("script.json"), path.with_name("logits")
     steps = [[[index, CHUNK, SCORED]] for index in range(len(chunks))]
     script.write_text(json.dumps({"sequences": chunks, "steps": steps}))
-    run(BUILD / "dump_logits", path, device, script, output)
-    for logits in np.memmap(output, np.float32, "r").reshape(len(chunks), SCORED, -1):
+    rounds = run(BUILD / "dump_logits", path, device, script, output).splitlines()
+    return np.memmap(output, np.float32, "r").reshape(len(rounds), len(chunks), SCORED, -1)
+
+
+def log_chances(by_chunk: Any) -> Iterator[Any]:
+    for logits in by_chunk:
         shifted = logits[:-1] - logits[:-1].max(axis=1, keepdims=True)
         yield shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def divergence(exact: Iterable[Any], other: Iterable[Any]) -> float:
+    pairs = zip(exact, other, strict=True)
+    return float(np.mean([(np.exp(p) * (p - q)).sum(axis=1) for p, q in pairs]))
+
+
+def perplexity(by_chunk: Any, chunks: list[list[int]]) -> float:
+    pairs = zip(log_chances(by_chunk), chunks, strict=True)
+    scores = [rows[np.arange(SCORED - 1), chunk[SCORED + 1 :]] for rows, chunk in pairs]
+    return float(np.exp(-np.mean(scores)))
+
+
+def their_perplexity(path: Path, text: Path, chunks: int) -> float:
+    options = ("-m", path, "-f", text, "--no-escape", "-c", CHUNK, "--chunks", chunks)
+    return float(
+        re.findall(rf"\[{chunks}\]([\d.]+)", run(PROGRAMS / "llama-perplexity", *options))[0]
+    )
 
 
 def tokenize(path: Path, text: Path) -> list[int]:
@@ -86,29 +111,28 @@ def chunks_of(ids: list[int], most: int) -> list[list[int]]:
 
 def agrees(name: str, path: Path, options: argparse.Namespace) -> bool:
     ids = tokenize(path, options.text)
-    common = ("-m", path, "-f", options.text, "--no-escape")
-    same = ids == json.loads(run(PROGRAMS / "llama-tokenize", *common, "--ids", "--log-disable"))
+    words = ("-m", path, "-f", options.text, "--no-escape", "--ids", "--log-disable")
+    passed = ids == json.loads(run(PROGRAMS / "llama-tokenize", *words))
+    print(f"{name}: {len(ids)} token ids, {'the same' if passed else 'DIFFERENT'}")
     chunks = chunks_of(ids, options.chunks)
-    scores = [
-        rows[np.arange(SCORED - 1), chunk[SCORED + 1 :]]
-        for rows, chunk in zip(log_chances(path, chunks, options.device), chunks, strict=True)
-    ]
-    ours = float(np.exp(-np.mean(scores)))
-    report = run(PROGRAMS / "llama-perplexity", *common, "-c", CHUNK, "--chunks", len(chunks))
-    theirs = float(re.findall(rf"\[{len(chunks)}\]([\d.]+)", report)[0])
-    print(
-        f"| {name} | {len(ids)}, {'the same' if same else 'DIFFERENT'} | {ours:.3f} | {theirs:.3f} "
-        f"| {ours / theirs - 1:+.2%} |",
-        flush=True,
-    )
-    return same and abs(ours / theirs - 1) < 0.01
+    rounds = logits_of(path, chunks, options.device)
+    decoded = path.with_name("decoded.gguf")
+    run(PROGRAMS / "llama-quantize", "--allow-requantize", path, decoded, "F32")
+    for kind, logits, theirs_of in (("usual", rounds[0], path), ("unrounded", rounds[-1], decoded)):
+        ours = perplexity(logits, chunks)
+        theirs = their_perplexity(theirs_of, options.text, len(chunks))
+        print(f"  {kind}: Tine {ours:.3f}, llama.cpp {theirs:.3f}, {ours / theirs - 1:+.2%}")
+        passed &= abs(ours / theirs - 1) < 0.01 or (name, kind) == (GPT2, "usual")
+    loss = divergence(log_chances(rounds[-1]), log_chances(rounds[0]))
+    print(f"  mean KL of Tine's usual run from its unrounded one: {loss:.4f}", flush=True)
+    return passed
 
 
 def print_losses(path: Path, options: argparse.Namespace) -> None:
     """With the layers' matrices in one type, and the embedding, which is also the head, in F16."""
     print("\n| type | bits per weight | mean KL |\n|---|---:|---:|")
     chunks = chunks_of(tokenize(path, options.text), 2)
-    exact = list(log_chances(path, chunks, options.device))
+    exact = list(log_chances(logits_of(path, chunks, options.device)[0]))
     for kind in TYPES.split():
         choice = ("--tensor-type", f"blk={kind.lower()}", "--token-embedding-type", "f16")
         quantised = quantise(path, "Q8_0", *choice)
@@ -118,8 +142,7 @@ def print_losses(path: Path, options: argparse.Namespace) -> None:
         bits = (
             8 * sum(item.n_bytes for item in matrices) / sum(item.n_elements for item in matrices)
         )
-        pairs = zip(exact, log_chances(quantised, chunks, options.device), strict=True)
-        loss = np.mean([(np.exp(p) * (p - q)).sum(axis=1) for p, q in pairs])
+        loss = divergence(exact, log_chances(logits_of(quantised, chunks, options.device)[0]))
         print(f"| {kind} | {bits:.2f} | {loss:.4f} |", flush=True)
 
 
@@ -131,7 +154,6 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         paths = {name: convert(name, Path(scratch)) for name in (SMOL, GPT2)}
-        print("| Q4_K_M of | token ids | Tine | llama.cpp | difference |\n|---|---|---:|---:|---:|")
         results = [agrees(name, quantise(path, "Q4_K_M"), options) for name, path in paths.items()]
         print_losses(paths[GPT2], options)
     sys.exit(0 if all(results) else "Tine and llama.cpp disagree")
