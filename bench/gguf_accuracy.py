@@ -112,7 +112,7 @@ def chunks_of(ids: list[int], most: int) -> list[list[int]]:
 def agrees(name: str, path: Path, options: argparse.Namespace) -> bool:
     ids = tokenize(path, options.text)
     words = ("-m", path, "-f", options.text, "--no-escape", "--ids", "--log-disable")
-    passed = ids == json.loads(run(PROGRAMS / "llama-tokenize", *words))
+    passed: bool = ids == json.loads(run(PROGRAMS / "llama-tokenize", *words))
     print(f"{name}: {len(ids)} token ids, {'the same' if passed else 'DIFFERENT'}")
     chunks = chunks_of(ids, options.chunks)
     rounds = logits_of(path, chunks, options.device)
