@@ -164,7 +164,7 @@ static tn_weight_part claim(tn_loader *loader, tn_name whole, tn_sizes sizes, tn
         return (tn_weight_part){0};
     }
     const int32_t columns = role == TN_ROLE_VECTOR ? 1 : (int32_t)sizes.of[rank_of(sizes) - 1];
-    tn_weight_part part = {.rows = (int32_t)(count_of(sizes) / columns),
+    tn_weight_part part = {.rows = (int32_t)(count_of(sizes) / TN_MAX(columns, 1)),
                            .rounded = rounded_format(loader->quantize, role, columns)};
     if (loader->seeded) {
         part.format = seeded_format(loader, whole, role, columns);

@@ -13,6 +13,6 @@ int32_t tn_cut_linear(tn_linear out[TN_MAX_SEGMENTS], tn_builder *builder, tn_li
 
 /* Adds the orders of a weight's matrices as one vector. TN_NONE if none has any. The parts of one
  * matrix must have the same order. */
-int32_t tn_build_orders(tn_builder *builder, int32_t weight, int32_t matrices);
+int32_t tn_build_orders(tn_builder *builder, int32_t index, int32_t matrices);
 
 #endif
