@@ -96,7 +96,7 @@ tine_status tn_model_locate(tn_path *out, const char *model, tn_model_need need,
     if (!S_ISDIR(status.st_mode) && !tn_is_gguf_name(model) && !(is_config && need.takes_config)) {
         return TN_FAIL(error, TINE_INVALID_ARGUMENT,
                        "%.800s is a file; name the checkpoint's folder%s, or a .gguf file", model,
-                       need.takes_config ? ", its config.json" : "");
+                       need.takes_config ? " or its config.json" : "");
     }
     snprintf(out->text, sizeof out->text, "%s", model); /* stat refuses a longer one */
     return TINE_OK;
