@@ -15,10 +15,11 @@ INLINE void clear_sums(float *sums, int32_t rows) {
     memset(sums, 0, (size_t)rows * BAND * sizeof *sums);
 }
 
+/* Into the nearest cache, since a run's factors are read with no other work to hide a miss. */
 INLINE void fetch_block(const tn_cpu_operands *operands, int32_t column) {
     const char *ahead = operands->ahead + column / BLOCK * operands->ahead_stride;
     for (size_t at = 0; at < operands->ahead_stride; at += TN_CPU_LINE) {
-        __builtin_prefetch(ahead + at, 0, 2);
+        __builtin_prefetch(ahead + at, 0, 3);
     }
 }
 
