@@ -109,13 +109,13 @@ INLINE vec_bits vec_load_uint8(const void *from) {
     return (vec_bits){bytes[0], bytes[1], bytes[2], bytes[3]};
 }
 
-INLINE vec_bits vec_load_uint16(const void *from) {
+UNSANITIZED INLINE vec_bits vec_load_uint16(const void *from) {
     uint16_t halves[LANES];
     memcpy(halves, from, sizeof halves);
     return (vec_bits){halves[0], halves[1], halves[2], halves[3]};
 }
 
-INLINE vec vec_load_e4m3(const void *from) {
+UNSANITIZED INLINE vec vec_load_e4m3(const void *from) {
     const vec_bits codes = vec_load_uint8(from);
     const vec_halves halves =
         __builtin_convertvector((codes & 0x80) << 8 | (codes & 0x7f) << 7, vec_halves);
@@ -163,11 +163,10 @@ enum {
 };
 #endif
 
-/* For each lane, the dot product of its bytes in `count` vectors, none above `highest`, with the
+/* Adds to each lane the dot product of its bytes in `count` vectors, none above `highest`, with the
  * same 4 * `count` signed bytes of `input`, none of which is -128. */
-INLINE vec_ints vec_dot_bytes(const vec_bits *codes, const uint32_t *input, int count,
+INLINE vec_ints vec_dot_bytes(vec_ints sum, const vec_bits *codes, const uint32_t *input, int count,
                               int highest) {
-    vec_ints sum = {0};
 #ifdef HAS_BYTE_DOT
     (void)highest;
     UNROLLED for (int i = 0; i < count; i++) {
