@@ -45,7 +45,7 @@ typedef struct race {
     tn_choice choices[TN_MAX_CANDIDATES];
     tn_choice *lineup; /* by op of a run */
     runner *runners;
-    float *expected; /* [CHECKED_ROWS, out] */
+    float *expected; /* [CHECKED_ROWS, the output's width] */
     float *actual;
     int32_t ops_a_run;
     int32_t next_op;
@@ -120,6 +120,11 @@ static tine_status route(race *heat, tine_error *error) {
                                               tn_scores_of_turn(routes, heat->next_turn++), error);
 }
 
+/* A product may write only some of its output's columns. */
+static size_t output_width(const race *heat) {
+    return heat->track->engine->program->values[heat->alone.ops->output].width;
+}
+
 /* The output starts different for each candidate, so that one which writes nothing is wrong. */
 static tine_status compute(float *out, double *seconds, const race *heat, int32_t candidate,
                            tine_error *error) {
@@ -131,17 +136,18 @@ static tine_status compute(float *out, double *seconds, const race *heat, int32_
     const int32_t rows = rows_of(heat, op->output);
     for (int32_t i = 0; i < TN_MIN(rows, CHECKED_ROWS); i++) {
         const int32_t row = rows <= CHECKED_ROWS ? i : (rows - 1) * i / (CHECKED_ROWS - 1);
-        TN_TRY(engine->backend->read_value(out + (size_t)i * heat->key->posing.problem.out,
-                                           engine->device, op->output, row, 1, error));
+        TN_TRY(engine->backend->read_value(out + i * output_width(heat), engine->device, op->output,
+                                           row, 1, error));
     }
     return TINE_OK;
 }
 
 static bool agrees(const race *heat) {
-    const size_t width = heat->key->posing.problem.out;
-    const size_t columns = heat->alone.columns ? (size_t)heat->alone.columns : width;
+    const tn_problem *problem = &heat->key->posing.problem;
+    const size_t width = output_width(heat);
+    const size_t columns = heat->alone.columns ? heat->alone.columns : problem->out;
     bool close = true;
-    for (size_t start = 0; start < CHECKED_ROWS * width; start += width) {
+    for (size_t start = problem->first_column; start < CHECKED_ROWS * width; start += width) {
         close = close && tn_rows_agree(heat->actual + start, heat->expected + start, columns);
     }
     return close;
@@ -439,7 +445,7 @@ static tine_status hold_race(tn_key *key, race *heat, tine_error *error) {
         return TINE_OK;
     }
     tn_arena *arena = &heat->alone.arena;
-    const size_t checked = (size_t)CHECKED_ROWS * key->posing.problem.out;
+    const size_t checked = CHECKED_ROWS * output_width(heat);
     heat->runners = tn_arena_alloc(arena, key->candidate_count, sizeof *heat->runners);
     heat->expected = tn_arena_alloc(arena, checked, sizeof *heat->expected);
     heat->actual = tn_arena_alloc(arena, checked, sizeof *heat->actual);

@@ -1,11 +1,14 @@
 """Each container's weights against its library's, and the logits that follow from them."""
 
+import os
 import re
+import subprocess
 
 import numpy as np
 import pytest
 from container_cases import CASES, cases, inspect, short_script
 from support.containers import read, tine_weights
+from support.locations import BUILD
 from support.logits import Reference, targets_of
 
 # A model's way through the loader counts here. Formats are for the tests of kernels.
@@ -56,6 +59,17 @@ def test_logits_of_each_family(shelf, name):
 def test_logits_of_unlike_parts(shelf, name, device):
     targets = targets_of(device)[-1:]
     Reference(shelf[name].folder, short_script(), shelf[name].routed).check(device, targets)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("name", ["gptq-orders", "gptq-routed"])
+def test_products_of_unlike_parts_are_tuned(shelf, tmp_path, name, device):
+    targets_of(device)
+    words = ["tune", shelf[name].folder, "--device", device, "--context", "32", "--batch", "1"]
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    done = subprocess.run([BUILD / "tine", *words], capture_output=True, text=True, env=environment)
+    assert done.returncode == 0 and "left out" not in done.stderr, done.stderr
+    assert "first_column=" in done.stdout
 
 
 @pytest.mark.parametrize("name", cases(["awq", "fp8", "fp8-powers", "gptq", "gptq-8-ordered"]))
