@@ -102,16 +102,18 @@ static int32_t even_outputs(const tn_cuda_device *device, const tn_problem *prob
 }
 
 /* One block on each multiprocessor leaves room for the next kernel's, which suits a small weight.
- */
+ * A quantised one needs the warps of two to decode it. */
 static bool is_small(const tn_cuda_device *device, const tn_problem *problem, size_t bytes) {
-    return (even_outputs(device, problem, 1) << problem->gated) * row_bytes(problem) <= bytes;
+    return !tn_is_quantised(problem->format) &&
+           (even_outputs(device, problem, 1) << problem->gated) * row_bytes(problem) <= bytes;
 }
 
 /* A large weight needs two blocks on each to keep memory busy. Short blocks take whole pieces. */
 static int32_t paired_outputs(const tn_cuda_device *device, const tn_problem *problem) {
     const int32_t outputs = even_outputs(device, problem, 2);
     const int32_t piece = MATVEC_PIECE_ROWS >> problem->gated;
-    return outputs < 3 * piece ? TN_ROUND_UP(outputs, piece) : TN_MIN(outputs, PAIRED_OUTPUTS);
+    const int32_t most = tn_is_quantised(problem->format) ? MOST_MATVEC_OUTPUTS : PAIRED_OUTPUTS;
+    return outputs < 3 * piece ? TN_ROUND_UP(outputs, piece) : TN_MIN(outputs, most);
 }
 
 static int matvec_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,

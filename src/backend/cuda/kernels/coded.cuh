@@ -93,16 +93,21 @@ struct Coded {
         }
     }
 
-    /* `factors` are the scale and the offset of each half of the block, as two bfloat16. */
-    template <typename Word>
-    TN_DEVICE uint4 weights(Word word, int member, const tn_cuda_coding &coding, uint2 factors) {
-        const auto apply = [](uint32_t pair, uint32_t both) {
-            return multiply_add_bf16(pair, pick_bytes(both, 0, 0x1010),
+    /* `factors` are the scale and the offset of each half of the block, as two bfloat16. Only
+     * integers have offsets: other codes have both scales in `x`. */
+    TN_DEVICE uint4 scaled(uint4 own, uint2 factors) {
+        const auto apply = [&](uint32_t pair, bool second) {
+            const uint32_t both = INTEGERS && second ? factors.y : factors.x;
+            return multiply_add_bf16(pair,
+                                     pick_bytes(both, 0, !INTEGERS && second ? 0x3232 : 0x1010),
                                      INTEGERS ? pick_bytes(both, 0, 0x3232) : 0x8000 * BOTH_HALVES);
         };
-        const uint4 own = values(word, member, coding);
-        return {apply(own.x, factors.x), apply(own.y, factors.x), apply(own.z, factors.y),
-                apply(own.w, factors.y)};
+        return {apply(own.x, false), apply(own.y, false), apply(own.z, true), apply(own.w, true)};
+    }
+
+    template <typename Word>
+    TN_DEVICE uint4 weights(Word word, int member, const tn_cuda_coding &coding, uint2 factors) {
+        return scaled(values(word, member, coding), factors);
     }
 };
 
@@ -168,9 +173,11 @@ TN_DEVICE void decode_records(uint2 (&out)[COUNT], const Record (&records)[COUNT
         const tn_format format = TN_QUANTISED(Reader::CODES, scales, shift, TN_CODE_BLOCK);
         const auto half = [&](const Record &record, bool second) {
             const tn_affine own = record.affine(format, linear.coding, first, second);
-            const bool shifts = Reader::INTEGERS && shift != TN_SHIFT_NONE;
-            return pack_bf16(own.scale * Reader::BOOST,
-                             shifts ? own.offset + own.scale * (Reader::MIDDLE - own.zero) : 0);
+            const float scale = own.scale * Reader::BOOST;
+            return pack_bf16(scale, !Reader::INTEGERS ? scale
+                                    : shift == TN_SHIFT_NONE
+                                        ? 0
+                                        : own.offset + own.scale * (Reader::MIDDLE - own.zero));
         };
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
@@ -180,6 +187,7 @@ TN_DEVICE void decode_records(uint2 (&out)[COUNT], const Record (&records)[COUNT
 #pragma unroll
             for (int i = 0; i < COUNT; i++) {
                 out[i].y = half(records[i], true);
+                out[i].x = Reader::INTEGERS ? out[i].x : pick_bytes(out[i].x, out[i].y, 0x5410);
             }
         }
     };

@@ -5,13 +5,14 @@
 #include "backend/cuda/kernels/matvec.cuh"
 #include "backend/cuda/kernels/router.cuh"
 
-/* Shared memory is each route's operand, padded to whole slabs; the norm's weight, if any; and a
- * sum for each weight row, route and slab. */
+/* After any table, shared memory is each route's operand, padded to whole slabs; the norm's weight,
+ * if any; and a sum for each weight row, route and slab. */
 extern "C" size_t tn_cuda_routed_matvec_bytes(tn_format format, int32_t in, int32_t weight_rows,
                                               int32_t routes, bool norm) {
     const size_t slab = slab_columns(format);
     const size_t slabs = TN_DIVIDE_UP(in, slab);
-    return slabs * (slab * (routes * sizeof(uint16_t) + norm * sizeof(float)) +
+    return table_bytes(format) +
+           slabs * (slab * (routes * sizeof(uint16_t) + norm * sizeof(float)) +
                     TN_ROUND_UP(weight_rows, PIECE_ROWS) * routes * sizeof(float));
 }
 
@@ -106,13 +107,13 @@ struct Walk {
 template <typename Reader>
 static __global__ void __launch_bounds__(THREADS, Piece<Reader>::RESIDENT)
     spread(const __grid_constant__ Job job) {
-    extern __shared__ uint4 operand[];
     __shared__ Route route;
     const tn_cuda_linear &linear = job.product.linear;
     const int row = blockIdx.z;
     if (row >= *job.router.row_count) {
         return;
     }
+    uint4 *operand = Piece<Reader>::set_up(linear);
     const int chunks = job.chunks;
     Floats *norm_weight = (Floats *)(operand + chunks);
     float *sums = (float *)(norm_weight + chunks);
@@ -151,7 +152,6 @@ static __global__ void __launch_bounds__(THREADS, Piece<Reader>::RESIDENT)
 template <typename Reader>
 static __global__ void __launch_bounds__(THREADS, Piece<Reader>::RESIDENT)
     join(const __grid_constant__ Job job) {
-    extern __shared__ uint4 operand[];
     __shared__ Route routes[TN_MAX_ROUTES];
     let_next_kernel_start();
     const tn_cuda_linear &linear = job.product.linear;
@@ -160,6 +160,7 @@ static __global__ void __launch_bounds__(THREADS, Piece<Reader>::RESIDENT)
     if (row >= *job.router.row_count) {
         return;
     }
+    uint4 *operand = Piece<Reader>::set_up(linear);
     if (threadIdx.x < WARP) {
         const Route own = pick_routes(job.router, row);
         routes[threadIdx.x] = {own.expert, scaled_weight(job.router, own)};

@@ -6,8 +6,8 @@
  * on a multiprocessor for that reason. */
 #include "backend/cuda/kernels/matvec.cuh"
 
-/* Shared memory is the operand's rows in bfloat16, padded with zeros to whole slabs; the norm's
- * weight, if any; and a sum for each weight row, slab and operand row. */
+/* After any table, shared memory is the operand's rows in bfloat16, padded with zeros to whole
+ * slabs; the norm's weight, if any; and a sum for each weight row, slab and operand row. */
 static __host__ __device__ int operand_pitch(int chunks) {
     return chunks + 4; /* spreads the rows over the banks */
 }
@@ -25,7 +25,8 @@ extern "C" size_t tn_cuda_matvec_bytes(tn_format format, int32_t rows, int32_t i
                                        int32_t weight_rows, bool norm) {
     const int slabs = TN_DIVIDE_UP(in, slab_columns(format));
     rows = built_rows(format, rows);
-    return sums_offset(slabs * slab_columns(format) / CHUNK, rows, norm) * sizeof(uint4) +
+    return table_bytes(format) +
+           sums_offset(slabs * slab_columns(format) / CHUNK, rows, norm) * sizeof(uint4) +
            sizeof(float) * TN_ROUND_UP(weight_rows, PIECE_ROWS) * slabs * rows;
 }
 
@@ -66,9 +67,9 @@ template <typename Reader, int ROWS>
 static __global__ void __launch_bounds__(THREADS, Piece<Reader>::RESIDENT)
     matvec(const __grid_constant__ Job job) {
     using Own = Team<ROWS>;
-    extern __shared__ uint4 operand[];
     let_next_kernel_start();
     const tn_cuda_linear &linear = job.linear;
+    uint4 *operand = Piece<Reader>::set_up(linear);
     const int warp = threadIdx.x / WARP;
     const int group = threadIdx.x % WARP / 4;
     const int slabs = job.slabs;

@@ -13,6 +13,8 @@ constexpr int LANE_CHUNKS = SLAB_CHUNKS / 4;
 constexpr int WARPS = 16;
 constexpr int THREADS = WARPS * WARP;
 
+extern __shared__ uint4 block_memory[];
+
 /* The threads that read one row of the input, and make that row of the output. */
 template <int ROWS>
 struct Team {
@@ -95,7 +97,12 @@ struct Piece {
     static constexpr int COLUMNS = SLAB;
     static constexpr int RESIDENT =
         32 / sizeof(typename Reader::Chunk); /* blocks that fit at once */
+    static constexpr int TABLE_CHUNKS = 0;
     typename Reader::Chunk chunks[LANE_CHUNKS];
+
+    TN_DEVICE uint4 *set_up(const tn_cuda_linear &) {
+        return block_memory;
+    }
 
     __device__ void load(const tn_cuda_linear &linear, int row, int slab, bool wanted) {
         const int first = slab * SLAB_CHUNKS + threadIdx.x % 4;
@@ -127,7 +134,9 @@ struct Piece {
     }
 };
 
-/* A lane has every fourth block, whole. */
+/* A lane has every fourth block, whole. Looking codes up in registers is bound by instructions, so
+ * half of them go through a table at the start of shared memory: a pair for each byte of codes,
+ * with a copy for each lane of half a warp. */
 template <tn_codes CODES>
 struct Piece<Coded<CODES>> {
     using Reader = Coded<CODES>;
@@ -138,6 +147,30 @@ struct Piece<Coded<CODES>> {
         uint32_t words[Reader::BITS];
     } blocks[BLOCKS];
     Record records[BLOCKS];
+
+    static constexpr int ENTRY_BYTES = WARP / 2 * sizeof(uint32_t);
+    static constexpr int TABLE_CHUNKS = CODES == TN_CODES_NF4 ? 256 * ENTRY_BYTES / 16 : 0;
+
+    /* Returns the rest of shared memory. The block must meet before its first `dot`. */
+    TN_DEVICE uint4 *set_up(const tn_cuda_linear &linear) {
+        if constexpr (TABLE_CHUNKS > 0) {
+            static_assert(TABLE_CHUNKS == 2 * THREADS);
+            const uint4 pairs =
+                Reader::look_up(threadIdx.x / 4 * 0x0101 + 0x8000, linear.coding.table);
+            block_memory[threadIdx.x] = {pairs.x, pairs.x, pairs.x, pairs.x};
+            block_memory[THREADS + threadIdx.x] = {pairs.y, pairs.y, pairs.y, pairs.y};
+        }
+        return block_memory + TABLE_CHUNKS;
+    }
+
+    TN_DEVICE uint4 from_table(uint32_t codes) {
+        const auto pair = [&](int byte) {
+            const uint32_t offset =
+                __dp4a(codes, (uint32_t)ENTRY_BYTES << 8 * byte, threadIdx.x * 4 % ENTRY_BYTES);
+            return *(const uint32_t *)((const char *)block_memory + offset);
+        };
+        return {pair(0), pair(1), pair(2), pair(3)};
+    }
 
     __device__ void load(const tn_cuda_linear &linear, int row, int slab, bool wanted) {
         const int first = slab * 4 * BLOCKS + threadIdx.x % 4;
@@ -162,8 +195,11 @@ struct Piece<Coded<CODES>> {
             const auto word = [&](int index) { return blocks[i].words[index]; };
 #pragma unroll
             for (int member = 0; member < 4; member++) {
-                multiply_tiles(sums, Reader::weights(word, member, linear.coding, factors[i]),
-                               word_of(early, member), word_of(late, member));
+                const uint4 values = TABLE_CHUNKS > 0 && member % 2
+                                         ? from_table(word(member))
+                                         : Reader::values(word, member, linear.coding);
+                multiply_tiles(sums, Reader::scaled(values, factors[i]), word_of(early, member),
+                               word_of(late, member));
             }
         }
         return (sums[0] + sums[3]) * Reader::GAIN;
@@ -172,6 +208,12 @@ struct Piece<Coded<CODES>> {
 
 static inline int slab_columns(tn_format format) {
     return with_weight_reader(format, [](auto reader) { return Piece<decltype(reader)>::COLUMNS; });
+}
+
+static inline size_t table_bytes(tn_format format) {
+    return sizeof(uint4) * with_weight_reader(format, [](auto reader) {
+               return Piece<decltype(reader)>::TABLE_CHUNKS;
+           });
 }
 
 TN_DEVICE void store_output(const tn_cuda_matrix &output, int row, int column, float number) {

@@ -87,7 +87,8 @@ struct Weights {
 };
 
 /* Two threads copy a row's codes. Factors are too few for a panel, so they come straight from
- * memory, a step ahead: each of a row's four lanes decodes those of one row and half for all. */
+ * memory, two steps' at a time and two steps ahead: each of a row's four lanes decodes one block's
+ * for all. */
 template <tn_codes CODES, int ROWS, int THREADS, int TILES, bool BY_TILES>
 struct Weights<Coded<CODES>, ROWS, THREADS, TILES, BY_TILES> {
     using Reader = Coded<CODES>;
@@ -100,26 +101,30 @@ struct Weights<Coded<CODES>, ROWS, THREADS, TILES, BY_TILES> {
     };
 
     const char *fetched_row;
-    const char *decoded_row;
-    Record next[1];
-    uint2 factors[1];
+    const char *decoded_rows[2]; /* a tile's upper one, then its lower one */
+    int next_step;               /* the first that `factors` are not for */
+    int first_lane;              /* of the two with this step's factors */
+    Record next[2];
+    uint2 factors[2];
 
     template <typename RowOf>
     __device__ Weights(const tn_cuda_linear &linear, int first, int first_step, RowOf weight_row)
         : fetched_row(row_of(linear, weight_row(threadIdx.x / 2))),
-          decoded_row(
-              row_of(linear, weight_row(first + threadIdx.x % 2 * 8 + threadIdx.x % WARP / 4))) {
-        load_next(linear, first_step);
+          decoded_rows{row_of(linear, weight_row(first + threadIdx.x % WARP / 4)),
+                       row_of(linear, weight_row(first + 8 + threadIdx.x % WARP / 4))},
+          next_step(first_step & ~1) {
+        load_next(linear);
     }
 
-    TN_DEVICE int own_block(int step) {
-        return 2 * step + threadIdx.x % 4 / 2;
-    }
-
-    __device__ void load_next(const tn_cuda_linear &linear, int step) {
-        load_records(next, decoded_row, own_block(step),
-                     linear.in / TN_CODE_BLOCK - own_block(step), linear.coding,
-                     linear.weight.format);
+    __device__ void load_next(const tn_cuda_linear &linear) {
+        const int block = 2 * next_step + threadIdx.x % 4;
+#pragma unroll
+        for (int lower = 0; lower < 2; lower++) {
+            Record own[1];
+            load_records(own, decoded_rows[lower], block, linear.in / TN_CODE_BLOCK - block,
+                         linear.coding, linear.weight.format);
+            next[lower] = *own;
+        }
     }
 
     __device__ void fetch(Stage &stage, const tn_cuda_linear &linear, int step) const {
@@ -140,17 +145,24 @@ struct Weights<Coded<CODES>, ROWS, THREADS, TILES, BY_TILES> {
 
     /* Steps are begun in turn. */
     __device__ void begin(const tn_cuda_linear &linear, int step) {
-        decode_records<Reader>(factors, next, own_block(step), linear);
-        load_next(linear, step + 1);
+        if (step >= next_step) {
+            decode_records<Reader>(factors, next, threadIdx.x % 4, linear);
+            next_step += 2;
+            load_next(linear);
+        }
+        first_lane = step % 2 * 2;
     }
 
     /* Here a member is the scattered pairs that tensor cores expect. */
-    __device__ uint4 term(Stage &stage, const tn_cuda_linear &linear, int first, int tile,
-                          int lower, int half, int) const {
-        const int row = first + 16 * tile + 8 * lower + threadIdx.x % WARP / 4;
+    __device__ uint4 term(Stage &stage, const tn_cuda_linear &linear, int first, int, int lower,
+                          int half, int) const {
+        const int row = first + 8 * lower + threadIdx.x % WARP / 4;
         const uint32_t *words = stage.words[row] + half * Reader::BITS;
-        const uint2 own = {__shfl_sync(ALL_LANES, factors[tile].x, 2 * half + lower, 4),
-                           __shfl_sync(ALL_LANES, factors[tile].y, 2 * half + lower, 4)};
+        const auto shared = [&](uint32_t word) {
+            return __shfl_sync(ALL_LANES, word, first_lane + half, 4);
+        };
+        const uint2 own = {shared(factors[lower].x),
+                           Reader::INTEGERS ? shared(factors[lower].y) : 0};
         return Reader::weights([&](int i) { return words[i]; }, threadIdx.x % 4, linear.coding,
                                own);
     }
