@@ -4,8 +4,8 @@
 
 It needs scripts/setup and a build with -DTINE_TESTS=ON. LLAMA_CPP_SOURCE and LLAMA_CPP_PROGRAMS
 name another llama.cpp. It fails unless the ids are the same and the perplexities within 1%.
-Both engines round a quantised product's inputs to 8 bits, each in its own way, and GPT-2 is so
-sensitive to this that it is held to the bound only without that rounding.
+llama.cpp rounds the head's input to 8 bits, which are too few for GPT-2, so on that model Tine's
+usual run is held to llama.cpp's unrounded one.
 """
 
 import argparse
@@ -118,11 +118,11 @@ def agrees(name: str, path: Path, options: argparse.Namespace) -> bool:
     rounds = logits_of(path, chunks, options.device)
     decoded = path.with_name("decoded.gguf")
     run(PROGRAMS / "llama-quantize", "--allow-requantize", path, decoded, "F32")
-    for kind, logits, theirs_of in (("usual", rounds[0], path), ("unrounded", rounds[-1], decoded)):
+    usual, exact = (their_perplexity(each, options.text, len(chunks)) for each in (path, decoded))
+    for kind, logits, theirs in (("usual", rounds[0], usual), ("unrounded", rounds[-1], exact)):
         ours = perplexity(logits, chunks)
-        theirs = their_perplexity(theirs_of, options.text, len(chunks))
         print(f"  {kind}: Tine {ours:.3f}, llama.cpp {theirs:.3f}, {ours / theirs - 1:+.2%}")
-        passed &= abs(ours / theirs - 1) < 0.01 or (name, kind) == (GPT2, "usual")
+        passed &= abs(ours / (exact if name == GPT2 else theirs) - 1) < 0.01
     loss = divergence(log_chances(rounds[-1]), log_chances(rounds[0]))
     print(f"  mean KL of Tine's usual run from its unrounded one: {loss:.4f}", flush=True)
     return passed

@@ -59,6 +59,11 @@ typedef struct tn_problem {
     int32_t fragmented; /* a hint of speed only: any kernel must be right on any pages */
 } tn_problem;
 
+/* Of a linear problem: whether it is a head's or a router's. */
+static inline bool tn_makes_logits(const tn_problem *problem) {
+    return problem->precise && !problem->residual;
+}
+
 /* Of an experts problem. Untuned, they are sorted by expert from TN_SORTED_ROUTES up. */
 static inline int64_t tn_routes_of(const tn_problem *problem) {
     return (int64_t)problem->rows * problem->top_k;
@@ -112,7 +117,8 @@ typedef struct tn_kernel {
      * while the weights load. It is called before `prepare`, maybe many times. May be NULL. */
     void (*warm)(void *device, const tn_choice *choice);
     /* Whether the choice rounds its input to 8 bits: each TN_CODE_BLOCK columns to the nearest
-     * multiples of their greatest size over 127. NULL: it never does. */
+     * multiples of their greatest size over 127. One that makes logits must add a second such term,
+     * for what the first left over. NULL: it never does. */
     bool (*quantises_input)(const tn_choice *choice);
 } tn_kernel;
 

@@ -44,7 +44,7 @@ static void write_linear_key(tn_buffer *out, const tn_backend *backend, const tn
         tn_buffer_printf(out, " first_column=%d", problem->first_column);
     }
     write_flag(out, "gathers", problem->gathers);
-    write_flag(out, "logits", problem->precise && !problem->residual);
+    write_flag(out, "logits", tn_makes_logits(problem));
     tn_buffer_printf(out, " rows=%d", problem->rows);
 }
 

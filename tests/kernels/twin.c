@@ -25,8 +25,9 @@ static void round_row(float *row, int32_t columns) {
     }
 }
 
-/* Row i is for token i. The program's weights are its table and its matrix. */
-static void multiply_alike(double out[MOST_ROWS][HEIGHT], const tn_program *program) {
+/* Row i is for token i. The program's weights are its table, its matrix and, unless it makes
+ * logits, its residual's table. The two terms that logits take are as good as no rounding. */
+static void multiply_alike(double out[MOST_ROWS][HEIGHT], const tn_program *program, bool logits) {
     const int32_t columns = program->weights[0].columns;
     float input[MOST_COLUMNS];
     float weights[MOST_COLUMNS];
@@ -34,10 +35,14 @@ static void multiply_alike(double out[MOST_ROWS][HEIGHT], const tn_program *prog
     require(columns <= MOST_COLUMNS && tn_weight_room(columns) <= sizeof room);
     for (int32_t row = 0; row < MOST_ROWS; row++) {
         tn_weight_read(input, TN_F32, &program->weights[0], row, 1, room);
-        round_row(input, columns);
+        float residual[HEIGHT] = {0};
+        if (!logits) {
+            round_row(input, columns);
+            tn_weight_read(residual, TN_F32, &program->weights[2], row, 1, room);
+        }
         for (int32_t column = 0; column < HEIGHT; column++) {
             tn_weight_read(weights, TN_F32, &program->weights[1], column, 1, room);
-            out[row][column] = 0;
+            out[row][column] = residual[column];
             for (int32_t i = 0; i < columns; i++) {
                 out[row][column] += (double)weights[i] * input[i];
             }
@@ -89,7 +94,8 @@ static double worst_distance(int *runs, test_rig *rig, double expected[MOST_ROWS
     }
 }
 
-static int check_format(int *runs, tine_device device, const char *target, format_case test) {
+static int check_format(int *runs, tine_device device, const char *target, format_case test,
+                        bool logits) {
     test_rig rig;
     tine_error error;
     if (rig_open(&rig, device, target, 2, &error) == TINE_UNSUPPORTED) {
@@ -97,12 +103,18 @@ static int check_format(int *runs, tine_device device, const char *target, forma
     }
     tn_builder builder = {0};
     const int32_t stream = embed_tokens(&builder, test.width, TN_F32);
-    tn_build_scores(&builder, stream,
-                    normed_linear(&builder, TN_NORM_NONE, test.width, HEIGHT, test.format, false));
+    tn_linear linear =
+        normed_linear(&builder, TN_NORM_NONE, test.width, HEIGHT, test.format, false);
+    if (logits) {
+        tn_build_scores(&builder, stream, linear);
+    } else {
+        linear.residual = embed_tokens(&builder, HEIGHT, TN_F32);
+        tn_build_linear(&builder, stream, linear);
+    }
     tn_program program;
     require_ok(tn_build_finish(&program, &builder, &error));
     double expected[MOST_ROWS][HEIGHT];
-    multiply_alike(expected, &program);
+    multiply_alike(expected, &program, logits);
     const tn_limits limits = {
         .tokens = MOST_ROWS, .sequences = 1, .outputs = 1, .context = MOST_ROWS};
     require_ok(rig_prepare(&rig, &program, limits, &error));
@@ -111,8 +123,8 @@ static int check_format(int *runs, tine_device device, const char *target, forma
     rig_close(&rig);
     tn_program_free(&program);
     if (worst > TWIN_TOLERANCE) {
-        printf("FAILED %s on %s: off by %.3g\n", tn_format_name(test.format).text,
-               target ? target : "the best target", worst);
+        printf("FAILED %s%s on %s: off by %.3g\n", tn_format_name(test.format).text,
+               logits ? " logits" : "", target ? target : "the best target", worst);
     }
     return worst > TWIN_TOLERANCE;
 }
@@ -122,10 +134,12 @@ void matches_a_twin_that_quantises_alike(void **state) {
     int failures = 0;
     int runs = 0;
     for (const format_case *each = quantised_formats; each->width > 0; each++) {
-        const char *const *targets = tn_backend_for(device)->targets;
-        failures += targets ? 0 : check_format(&runs, device, NULL, *each);
-        for (; targets && *targets; targets++) {
-            failures += check_format(&runs, device, *targets, *each);
+        for (int logits = 0; logits < 2; logits++) {
+            const char *const *targets = tn_backend_for(device)->targets;
+            failures += targets ? 0 : check_format(&runs, device, NULL, *each, logits);
+            for (; targets && *targets; targets++) {
+                failures += check_format(&runs, device, *targets, *each, logits);
+            }
         }
     }
     assert_int_equal(failures, 0);

@@ -21,10 +21,12 @@ Boats are often late in winter, so it is worth asking at the harbour office.<|im
 
 @pytest.mark.slow
 @pytest.mark.parametrize("quantize", QUANTIZE)
-def test_a_real_model(quantize):
+@pytest.mark.parametrize("name", [CHAT_MODEL, "openai-community/gpt2"])
+def test_a_real_model(name, quantize):
+    """A few channels of the input to GPT-2's head are hundreds of times the rest."""
     from tokenizers import Tokenizer
 
-    folder = download(CHAT_MODEL)
+    folder = download(name)
     tokens = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(TEXT).ids
     script = mixed_script(tokens, tokens[:20])
     script.quantize = QUANTIZE[quantize]

@@ -66,6 +66,7 @@ void tn_cpu_pack_codes(char *band, tn_format format, int32_t columns, tn_coded r
 typedef struct tn_cpu_coded_routines {
     void (*add_row)(float *out, const char *band, int32_t row, tn_format format, int32_t columns);
     tn_cpu_product products[TN_CPU_PRODUCT_KINDS]; /* the native one needs quads */
+    tn_cpu_product two_terms; /* the native one, on the rounded input and on what that left over */
 } tn_cpu_coded_routines;
 
 extern const tn_cpu_coded_routines tn_cpu_portable_coded_routines;

@@ -31,6 +31,24 @@ static void multiply_integers(const tn_cpu_operands *operands) {
     by_codes[tn_codes_of(operands->format)](operands);
 }
 
+/* As they are stored, the terms are a group of twice the rows, so the band is unpacked once. */
+static void multiply_two_terms(const tn_cpu_operands *operands) {
+    _Alignas(TN_CPU_LINE) float sums[2 * TN_CPU_CODED_GROUP_ROWS * BAND];
+    tn_cpu_operands terms = *operands;
+    terms.sums = sums;
+    terms.rows *= 2;
+    terms.words /= 2;
+    multiply_integers(&terms);
+    const size_t count = (size_t)operands->rows * CHUNK;
+    for (size_t half = 0; half < BAND / CHUNK; half++) {
+        const float *first = sums + 2 * half * count;
+        for (size_t at = 0; at < count; at += LANES) {
+            vec_store(operands->sums + half * count + at,
+                      vec_load(first + at) + vec_load(first + count + at));
+        }
+    }
+}
+
 const tn_cpu_coded_routines TN_CPU_ROUTINES = {
     .add_row = add_coded_row,
     .products[TN_CPU_WIDENED] = WIDENED_PRODUCT(multiply_widened),
@@ -41,5 +59,13 @@ const tn_cpu_coded_routines TN_CPU_ROUTINES = {
             .encode = encode_bytes,
             .multiply = multiply_integers,
             .exercise = exercise_bytes,
+        },
+    .two_terms =
+        {
+            .word_columns = BLOCK / CHUNK / 2,
+            /* More than half the speed, since the terms share the unpacking. */
+            .multiply_adds_a_cycle = BYTE_DOT_GAIN * MULTIPLY_ADDS_A_CYCLE * 2 / 3,
+            .encode = encode_two_terms,
+            .multiply = multiply_two_terms,
         },
 };

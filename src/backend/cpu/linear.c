@@ -28,9 +28,14 @@ typedef struct linear_job {
     float *padded; /* a row for each thread */
 } linear_job;
 
+/* Nothing after logits averages their errors out, and their input may have a few channels that are
+ * hundreds of times the rest, as GPT-2's has. So 8 bits are too few for it. */
 static const tn_cpu_product *product_for(const tn_cpu_device *device, const tn_kernel *kernel,
                                          const tn_problem *problem) {
     const tn_cpu_product_kind *kind = kernel->variant;
+    if (*kind == TN_CPU_NATIVE && tn_cpu_has_quads(problem->format) && tn_makes_logits(problem)) {
+        return &device->coded->two_terms;
+    }
     return tn_cpu_product_of(device, problem->format, *kind);
 }
 

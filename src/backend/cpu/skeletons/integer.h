@@ -54,6 +54,20 @@ static void encode_bytes(float *out, size_t stride, const float *row, int32_t ch
     }
 }
 
+/* A block takes two chunks, and the second has what rounding left over of the first. */
+static void encode_two_terms(float *out, size_t stride, const float *row, int32_t chunks) {
+    for (int32_t chunk = 0; chunk < chunks; chunk += 2, row += BLOCK, out += 2 * stride) {
+        encode_bytes(out, stride, row, 1);
+        const rounded_block *rounded = (const rounded_block *)out;
+        const int8_t *integers = (const int8_t *)rounded->quads;
+        float rest[BLOCK];
+        ROLLED for (int i = 0; i < BLOCK; i++) {
+            rest[i] = row[i] - (float)integers[i] * rounded->scale;
+        }
+        encode_bytes(out + stride, stride, rest, 1);
+    }
+}
+
 /* level = value * steps + middle. These are constants wherever a product is compiled. */
 typedef struct levels {
     int bits;  /* of a code */

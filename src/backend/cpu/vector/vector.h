@@ -23,7 +23,11 @@
 #include <string.h>
 
 /* Unrolled tiles take minutes to compile with these sanitizers' checks, so they go without. INLINE
- * code still gets the address checks of the function that it is compiled into. */
+ * code still gets the address checks of the function that it is compiled into.
+ *
+ * INLINE code with a local array, or a local whose address is taken, must be UNSANITIZED too if its
+ * caller is. Otherwise GCC marks that local as out of scope, the caller never clears the mark, and
+ * whatever next uses that stack is reported. */
 #define UNSANITIZED __attribute__((no_sanitize("address", "undefined")))
 #define INLINE static inline __attribute__((always_inline, no_sanitize("undefined")))
 #define UNROLLED _Pragma("GCC unroll 32")
