@@ -4,8 +4,7 @@
 
 It needs scripts/setup and a build with -DTINE_TESTS=ON. LLAMA_CPP_SOURCE and LLAMA_CPP_PROGRAMS
 name another llama.cpp. It fails unless the ids are the same and the perplexities within 1%.
-llama.cpp rounds the head's input to 8 bits, which are too few for GPT-2, so on that model Tine's
-usual run is held to llama.cpp's unrounded one.
+llama.cpp gets the weights decoded to F32, since how it rounds inputs depends on its build.
 """
 
 import argparse
@@ -118,11 +117,11 @@ def agrees(name: str, path: Path, options: argparse.Namespace) -> bool:
     rounds = logits_of(path, chunks, options.device)
     decoded = path.with_name("decoded.gguf")
     run(PROGRAMS / "llama-quantize", "--allow-requantize", path, decoded, "F32")
-    usual, exact = (their_perplexity(each, options.text, len(chunks)) for each in (path, decoded))
-    for kind, logits, theirs in (("usual", rounds[0], usual), ("unrounded", rounds[-1], exact)):
+    theirs = their_perplexity(decoded, options.text, len(chunks))
+    for kind, logits in (("usual", rounds[0]), ("unrounded", rounds[-1])):
         ours = perplexity(logits, chunks)
         print(f"  {kind}: Tine {ours:.3f}, llama.cpp {theirs:.3f}, {ours / theirs - 1:+.2%}")
-        passed &= abs(ours / (exact if name == GPT2 else theirs) - 1) < 0.01
+        passed &= abs(ours / theirs - 1) < 0.01
     loss = divergence(log_chances(rounds[-1]), log_chances(rounds[0]))
     print(f"  mean KL of Tine's usual run from its unrounded one: {loss:.4f}", flush=True)
     return passed
