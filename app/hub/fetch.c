@@ -22,6 +22,7 @@ static const struct {
     {"config.json", TN_HUB_CONFIG, ESSENTIAL},
     {"generation_config.json", TN_HUB_WEIGHTS, USUAL},
     {"hf_quant_config.json", TN_HUB_CONFIG, RARE},
+    {"quantize_config.json", TN_HUB_CONFIG, RARE},
     {"tokenizer_config.json", TN_HUB_TOKENIZER, USUAL},
     {"special_tokens_map.json", TN_HUB_TOKENIZER, USUAL},
     {"chat_template.jinja", TN_HUB_TOKENIZER, USUAL},

@@ -1,6 +1,8 @@
 /* Picks the container that a config names. */
 #include "checkpoint/scheme.h"
 
+#include <stdio.h>
+
 #include "checkpoint/import/importer.h"
 
 static const tn_container *const containers[] = {
@@ -43,28 +45,53 @@ static tn_scheme scheme_in_config(const tn_checkpoint *checkpoint, tine_error *f
     return (tn_scheme){.fields.failure = failure};
 }
 
-static tine_status read_side_file(tn_scheme *out, tn_checkpoint *checkpoint, tine_error *failure) {
-    tn_path path;
-    TN_TRY(tn_path_join(&path, checkpoint->folder, "hf_quant_config.json", failure));
-    if (!tn_path_exists(path.text)) {
-        return TINE_OK;
+/* A file beside config.json, if there is one. A config of another name has no such files. */
+static tn_fields side_file(tn_checkpoint *checkpoint, const char *name, tine_error *failure) {
+    tn_fields side = {.failure = failure};
+    const char *config = checkpoint->config_path.text;
+    const char *slash = strrchr(config, '/');
+    const int folder_length = slash ? (int)(slash + 1 - config) : 0;
+    if (failure->status != TINE_OK || strcmp(config + folder_length, "config.json") != 0) {
+        return side;
     }
-    tn_fields side = {.file = tn_arena_copy(&checkpoint->arena, path.text, strlen(path.text)),
-                      .failure = failure};
-    if (!side.file) {
-        return TN_FAIL_MEMORY(failure);
+    const size_t size = folder_length + strlen(name) + 1;
+    char *path = tn_arena_alloc(&checkpoint->arena, size, 1);
+    if (!path) {
+        (void)TN_FAIL_MEMORY(failure);
+        return side;
     }
-    TN_TRY(tn_json_load(&side.object, &checkpoint->arena, path.text, failure));
-    const bool nested = tn_field_is_set(&side, "quantization");
-    *out = (tn_scheme){&tn_modelopt_container,
-                       .fields = nested ? tn_field_object(&side, "quantization") : side};
-    return TINE_OK;
+    snprintf(path, size, "%.*s%s", folder_length, config, name);
+    side.file = path;
+    if (tn_path_exists(path) &&
+        tn_json_load(&side.object, &checkpoint->arena, path, failure) == TINE_OK &&
+        side.object->kind != TN_JSON_OBJECT) {
+        (void)TN_FAIL(failure, TINE_BAD_FILE, "%s must hold a JSON object", path);
+    }
+    side.object = failure->status == TINE_OK ? side.object : NULL;
+    return side;
+}
+
+static tn_scheme scheme_beside_config(tn_checkpoint *checkpoint, tine_error *failure) {
+    const tn_fields modelopt = side_file(checkpoint, "hf_quant_config.json", failure);
+    if (modelopt.object) {
+        const bool nested = tn_field_is_set(&modelopt, "quantization");
+        return (tn_scheme){&tn_modelopt_container,
+                           .fields =
+                               nested ? tn_field_object(&modelopt, "quantization") : modelopt};
+    }
+    const tn_fields gptq = side_file(checkpoint, "quantize_config.json", failure);
+    if (!gptq.object) {
+        return (tn_scheme){.fields.failure = failure};
+    }
+    const char *method = tn_field_among(&gptq, "quant_method", "gptq", "gptq, awq");
+    return (tn_scheme){tn_is_among(method, "awq") ? &tn_awq_container : &tn_gptq_container,
+                       .fields = gptq};
 }
 
 tn_scheme tn_scheme_read(tn_checkpoint *checkpoint, tine_error *failure) {
     tn_scheme scheme = scheme_in_config(checkpoint, failure);
-    if (!scheme.container && checkpoint->folder && failure->status == TINE_OK) {
-        read_side_file(&scheme, checkpoint, failure);
+    if (!scheme.container) {
+        scheme = scheme_beside_config(checkpoint, failure);
     }
     if (scheme.container && scheme.container->check) {
         scheme.container->check(&scheme.fields);

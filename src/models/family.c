@@ -93,7 +93,7 @@ static tine_status refuse_unused(const tn_loader *loader, tine_error *error) {
          tensor++) {
         if (!tensor->accounted_for) {
             return TN_FAIL(error, TINE_BAD_FILE,
-                           "%s: tensor %.200s is left unused by the model that config.json "
+                           "%s: tensor %.200s is left unused by the model that its config "
                            "describes",
                            tensor->file, tensor->name);
         }

@@ -93,8 +93,8 @@ static tine_status check_tensor(const tn_tensor *tensor, tn_sizes sizes, tn_role
     const int32_t rank = rank_of(sizes);
     if (tensor->rank != rank || memcmp(tensor->shape, sizes.of, rank * sizeof *sizes.of) != 0) {
         return TN_FAIL(error, TINE_BAD_FILE,
-                       "%s: tensor %s has shape [%s], but config.json calls for [%s]", tensor->file,
-                       tensor->name, tn_shape_name(tensor->shape, tensor->rank).text,
+                       "%s: tensor %s has shape [%s], but the model's config calls for [%s]",
+                       tensor->file, tensor->name, tn_shape_name(tensor->shape, tensor->rank).text,
                        tn_shape_name(sizes.of, rank).text);
     }
     if (role == TN_ROLE_VECTOR && tn_is_quantised(tensor->format)) {

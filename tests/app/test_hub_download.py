@@ -48,6 +48,22 @@ def test_only_needed_files_are_fetched(tine, hub, files):
     assert sorted(hub.downloads()) == sorted(wanted)
 
 
+SIDE_FILES = {
+    "hf_quant_config.json": ({"quantization": {"quant_algo": "NVFP4"}}, "e2m1_g16_e4m3"),
+    "quantize_config.json": ({"bits": 4, "group_size": 32, "sym": True}, "uint4_g32_f16"),
+}
+
+
+@pytest.mark.parametrize("name", SIDE_FILES)
+def test_a_quantisation_beside_the_config_is_fetched_and_sized(tine, hub, name):
+    scheme, weight_format = SIDE_FILES[name]
+    files = FILES | {name: as_json(scheme)}
+    hub.publish(files)
+    assert weight_format in tine.json("inspect", NAME, "--json")["formats"]
+    assert hub.downloads() == ["config.json", name]
+    assert pull(tine) == files
+
+
 def test_progress_is_a_plain_line_for_each_file(tine, hub):
     lines = tine("pull", NAME).stderr.splitlines()
     assert len(lines) == len(FILES)

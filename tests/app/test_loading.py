@@ -154,7 +154,7 @@ BAD_FILES = {
     "wrong span": (with_weights(with_entry(dtype="F16")), NORM, "needs 128 bytes"),
     "overlap": (with_weights(with_entry(data_offsets=[4, 260])), WEIGHTS, "overlap"),
     "integers": (with_weights(with_entry(dtype="I32")), NORM, "dtype I32"),
-    "wrong shape": (with_weights(with_entry(shape=[8, 8])), NORM, "[8, 8], but config.json"),
+    "wrong shape": (with_weights(with_entry(shape=[8, 8])), NORM, "[8, 8], but the model's"),
     "missing": (with_tensors(without(TENSORS, NORM)), NORM, "is missing"),
     "unused": (with_tensors(TENSORS | {"model.norm.bias": TENSORS[NORM]}), "norm.bias", "unused"),
     "escape": (with_index({NORM: "../x"}), "index.json", '"../x"'),

@@ -73,6 +73,8 @@ DAMAGE = [
     ("gptq", f"{UP}.g_idx", lambda t: t[1:], "has shape [127], but"),
     ("gptq-2-v2", f"{UP}.g_idx", with_first(1), "puts too many columns in group 1"),
     ("gptq", f"{UP}.qzeros", lambda t: t + 1, "has zero points off the middle"),
+    ("gptq", f"{UP}.qzeros", with_first(-0x77777778), "has zero points off the middle"),
+    ("gptq-orders", f"{UP}.g_idx", lambda t: None, ", which is missing"),
     ("gptq", f"{UP}.qzeros", lambda t: None, ", which is missing"),
     ("gptq", f"{UP}.qweight", lambda t: t[:0], "is empty"),
     ("gptq", f"{UP}.qweight", lambda t: t[:15], "has rows of 120 weights"),

@@ -1,11 +1,12 @@
 """Each container's weights against its library's, and the logits that follow from them."""
 
+import json
 import re
 
 import numpy as np
 import pytest
 from container_cases import CASES, cases, inspect, short_script
-from support.containers import read, tine_weights
+from support.containers import read, tine_weights, write
 from support.logits import Reference, targets_of
 
 # A model's way through the loader counts here. Formats are for the tests of kernels.
@@ -62,6 +63,29 @@ def test_logits_of_unlike_parts(shelf, name, device):
 def test_logits_on_the_gpu(shelf, name):
     targets = targets_of("cuda")
     Reference(shelf[name].folder, short_script()).check("cuda", targets)
+
+
+def test_symmetric_gptq_under_the_wrong_version(shelf, tmp_path):
+    for name, version in [("gptq", "gptq_v2"), ("gptq-routed", "gptq")]:
+        config, tensors = read(shelf[name].folder)
+        config["quantization_config"]["checkpoint_format"] = version
+        (tmp_path / name).mkdir()
+        write(tmp_path / name, config, tensors)
+        weights = tine_weights(tmp_path / name)
+        for tensor, expected in shelf[name].decoded.items():
+            np.testing.assert_array_equal(weights[tensor].numbers, expected.flatten())
+
+
+def test_gptq_that_only_quantize_config_describes(shelf, tmp_path):
+    made = shelf["gptq-orders"]
+    config, tensors = read(made.folder)
+    scheme = config.pop("quantization_config")
+    write(tmp_path, config, tensors)
+    older = {key: scheme[key] for key in ("bits", "group_size", "desc_act", "sym")}
+    (tmp_path / "quantize_config.json").write_text(json.dumps(older))
+    weights = tine_weights(tmp_path)
+    for tensor, expected in made.decoded.items():
+        np.testing.assert_array_equal(weights[tensor].numbers, expected.flatten())
 
 
 @pytest.mark.slow

@@ -34,7 +34,7 @@ def answer(path, *options):
 
 def refusal(path):
     message = tine("run", path, "hello", *QUICK, status=1)
-    assert path.name.split("-")[0] in message
+    assert path.name.split("-")[0] in message and "config.json" not in message
     return message
 
 
@@ -94,6 +94,30 @@ def test_a_split_set_must_be_whole_and_in_order(tmp_path):
 def test_another_alignment(tmp_path):
     usual = answer(*write(tmp_path / "a.gguf"), "--seed", 1)
     assert answer(*write(tmp_path / "b.gguf", {"general.alignment": 4096}), "--seed", 1) == usual
+
+
+def test_the_older_key_for_linear_rotary_scaling(tmp_path):
+    plain, older, newer = (
+        answer(*write(tmp_path / "m.gguf", keys), "--seed", 1, "--json", "--logprobs", 0)
+        for keys in ({}, {"llama.rope.scale_linear": 4.0}, {"llama.rope.scaling.factor": 4.0})
+    )
+    assert older == newer != plain
+
+
+def test_the_first_gemma_2_files_have_a_window_and_soft_caps(tmp_path):
+    norms = ["blk.0.post_attention_norm.weight", "blk.0.post_ffw_norm.weight"]
+    usual = {key.replace("llama.", "gemma2."): v for key, v in gguf_files.usual_keys(64).items()}
+    usual["gemma2.context_length"] = 8192
+    stated = {"gemma2.attention.sliding_window": 4096, "gemma2.final_logit_softcapping": 30.0}
+    stated["gemma2.attn_logit_softcapping"] = 50.0
+
+    def behaviour(keys):
+        tensors = dict.fromkeys(norms, np.ones(64, "f4"))
+        (path,) = write(tmp_path / "m.gguf", usual | keys, tensors, architecture="gemma2")
+        kv_bytes = json.loads(tine("inspect", path, "--json", *QUICK))["kv_bytes_per_sequence"]
+        return kv_bytes, answer(path, "--seed", 1, "--json", "--logprobs", 0)
+
+    assert behaviour({}) == behaviour(stated)
 
 
 def test_a_folder_of_gguf_files_says_to_name_one(tmp_path):
@@ -178,6 +202,7 @@ def blocks(kind, rows=64, columns=256):
         ({"tensors": {TABLE: blocks(Type.IQ2_XS)}}, "token_embd.weight has type 17 (IQ2_XS)"),
         ({"tensors": {"blk.0.extra.weight": np.ones(3, "f4")}}, "blk.0.extra.weight is not known"),
         ({"tensors": {"blk.0.ffn_up.weight": blocks(Type.Q4_K)}}, "has shape [64, 256]"),
+        ({"tensors": {"blk.0.ffn_up.bias": np.ones(64, "f4")}}, "up_proj.bias is left unused"),
         ({"tensors": {"rope_freqs.weight": np.ones(3, "f4")}}, "rope_freqs.weight must hold"),
     ],
 )

@@ -123,22 +123,27 @@ static void write_routed_hybrid(tn_gguf_model *model) {
 
 /* No key holds the scale of attention's scores. The 27B models, known by their layers, have one of
  * their own. */
-static void write_early_gemma(tn_gguf_model *model, int32_t period, int32_t layers_of_27b) {
-    write_windows(model, period);
+static void write_gemma_scale(tn_gguf_model *model, int32_t layers_of_27b) {
     tn_gguf_put_number(model, "query_pre_attn_scalar",
                        model->layers == layers_of_27b ? (double)model->hidden_size / model->heads
                                                       : model->head_size);
-    tn_gguf_copy_or_null(model, "final_logit_softcapping", "final_logit_softcapping");
 }
 
+/* The first files have no keys for the window and the soft caps, so the family's defaults hold. */
 static void write_gemma2(tn_gguf_model *model) {
     write_dense(model);
-    write_early_gemma(model, 2, 46);
+    write_gemma_scale(model, 46);
+    if (tn_field_is_set(&model->keys, "attention.sliding_window")) {
+        write_windows(model, 2);
+    }
+    tn_gguf_copy_if_set(model, "final_logit_softcapping", "final_logit_softcapping");
     tn_gguf_copy_if_set(model, "attn_logit_softcapping", "attn_logit_softcapping");
 }
 
 static void write_gemma3(tn_gguf_model *model) {
-    write_early_gemma(model, 6, 62);
+    write_gemma_scale(model, 62);
+    write_windows(model, 6);
+    tn_gguf_copy_or_null(model, "final_logit_softcapping", "final_logit_softcapping");
     tn_gguf_open_member(model, "rope_parameters", '{');
     tn_gguf_write_rotary(model, "full_attention");
     tn_gguf_write_sliding_rotary(model);

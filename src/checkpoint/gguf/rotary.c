@@ -57,7 +57,9 @@ static void write_yarn(tn_gguf_model *model) {
 void tn_gguf_write_rotary(tn_gguf_model *model, const char *field) {
     const char *key = "rope.scaling.type";
     const char *type = tn_field_string(&model->keys, key, "linear");
-    const double factor = tn_field_real(&model->keys, "rope.scaling.factor", 0, 0, 1e6);
+    const char *factor_key =
+        tn_field_spelling(&model->keys, "rope.scale_linear", "rope.scaling.factor");
+    const double factor = tn_field_real(&model->keys, factor_key, 0, 0, 1e6);
     const bool is_linear = strcmp(type, "linear") == 0;
     const bool is_plain = strcmp(type, "none") == 0 || (is_linear && (factor == 0 || factor == 1));
     const char *fixed = "rope_freqs.weight";

@@ -6,6 +6,7 @@ typedef struct settings {
     int32_t bits; /* 0: the module stays float */
     int32_t group;
     bool symmetric;
+    bool act_order;
 } settings;
 
 static settings read_settings(const tn_fields *fields, settings usual, bool is_awq) {
@@ -13,6 +14,7 @@ static settings read_settings(const tn_fields *fields, settings usual, bool is_a
         tn_field_integer(fields, "bits", usual.bits, 1, INT32_MAX),
         tn_field_integer(fields, "group_size", usual.group, -1, INT32_MAX),
         !is_awq && tn_field_boolean(fields, "sym", usual.symmetric),
+        tn_field_boolean(fields, "desc_act", usual.act_order),
     };
     if (out.bits != 4 && (is_awq || (out.bits != 2 && out.bits != 8))) {
         tn_field_fail(fields, TINE_UNSUPPORTED, "bits", "is %d; %s", out.bits,
@@ -27,7 +29,7 @@ static settings read_settings(const tn_fields *fields, settings usual, bool is_a
 }
 
 static settings common_settings(const tn_fields *config, bool is_awq) {
-    return read_settings(config, (settings){4, 128, false}, is_awq);
+    return read_settings(config, (settings){.bits = 4, .group = 128}, is_awq);
 }
 
 /* `dynamic` has expressions for keys, after "-:" if they leave modules float, or perhaps "+:". */
@@ -78,19 +80,19 @@ static uint32_t repeated(uint32_t value, int32_t bits) {
     return value * (UINT32_MAX / ((1u << bits) - 1));
 }
 
-static void check_centred(const tn_import *import, const tn_tensor *zeros, const tn_packed *packed,
-                          int32_t bits) {
-    const uint32_t expected = repeated(1u << (bits - 1), bits) - packed->added_to_zeros;
-    uint32_t differences = 0;
+/* Symmetric codes are centred whichever version stored their zero points, and some published
+ * configs name the wrong one. */
+static void check_centred(const tn_import *import, const tn_tensor *zeros, int32_t bits) {
+    const uint32_t middle = 1u << (bits - 1);
+    const uint32_t first = tn_load_item(zeros->bytes.data, 0, 4);
+    bool centred = first == repeated(middle, bits) || first == repeated(middle - 1, bits);
     for (size_t i = 0; i < zeros->bytes.length / 4; i++) {
-        differences |= tn_load_item(zeros->bytes.data, i, 4) ^ expected;
+        centred &= tn_load_item(zeros->bytes.data, i, 4) == first;
     }
     tn_file_release(zeros->bytes.data, zeros->bytes.length);
-    if (differences) {
+    if (!centred) {
         tn_import_fail(import, zeros, TINE_BAD_FILE,
-                       "has zero points off the middle, so the config's sym or its "
-                       "checkpoint_format, %s, is wrong",
-                       gptq_version(import->config));
+                       "has zero points off the middle, but the config says sym");
     }
 }
 
@@ -145,11 +147,15 @@ static void import_weight(tn_import *import, bool is_awq) {
         /* The first version takes 1 from each zero point by subtracting from the whole word. */
         const bool lowered = tn_is_among(gptq_version(import->config), "gptq");
         packed.added_to_zeros = repeated(lowered, own.bits);
+        if (own.act_order && groups > 1 &&
+            !tn_field_boolean(import->config, "static_groups", false)) {
+            tn_import_take(import, ".g_idx", "I32");
+        }
         tn_import_order(&packed, import, ".g_idx");
         excuse_empty_bias(import);
     }
     if (own.symmetric) {
-        check_centred(import, zeros, &packed, own.bits);
+        check_centred(import, zeros, own.bits);
     }
     tn_import_finish(import, ".weight", &packed, sizeof packed);
 }
