@@ -18,7 +18,7 @@ static const tn_container *container_of(const tn_fields *config, const char *key
     }
     const char *method = tn_field_string(&fields, "quant_method", unnamed);
     for (size_t i = 0; i < TN_COUNT(containers); i++) {
-        if (strcmp(method, containers[i]->method) == 0) {
+        if (tn_is_among(method, containers[i]->method)) {
             return containers[i];
         }
     }
@@ -100,6 +100,21 @@ tn_scheme tn_scheme_read(tn_checkpoint *checkpoint, tine_error *failure) {
     return scheme;
 }
 
+/* Otherwise the error would be that a float weight is missing. */
+static void refuse_unexplained_codes(const tn_tensors *tensors, tine_error *failure) {
+    for (const tn_tensor *tensor = tensors->items; tensor < tensors->items + tensors->count;
+         tensor++) {
+        const char *dot = strrchr(tensor->name, '.');
+        if (!tensor->accounted_for && dot && tn_is_among(dot + 1, "qweight, weight_packed")) {
+            (void)TN_FAIL(failure, TINE_BAD_FILE,
+                          "%s: tensor %.200s is quantised, but the config has no "
+                          "quantization_config that explains it",
+                          tensor->file, tensor->name);
+            return;
+        }
+    }
+}
+
 void tn_scheme_import(const tn_scheme *scheme, tn_tensors *tensors) {
     tine_error *failure = scheme->fields.failure;
     if (scheme->container && failure->status == TINE_OK) {
@@ -107,6 +122,9 @@ void tn_scheme_import(const tn_scheme *scheme, tn_tensors *tensors) {
     }
     if (failure->status == TINE_OK) {
         tn_undo_mlx_conventions(tensors, failure);
+    }
+    if (!scheme->container && failure->status == TINE_OK) {
+        refuse_unexplained_codes(tensors, failure);
     }
 }
 

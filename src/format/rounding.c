@@ -17,19 +17,23 @@ static inline float clamped(float number, float middle) {
     return number < middle - 1 ? number : middle - 1;
 }
 
+/* NaN if any number is not finite, so that damage shows in the logits as it would unrounded. */
 static float extreme_of(const float *numbers, int32_t count) {
     float lowest[LANES] = {0};
     float highest[LANES] = {0};
+    float damage[LANES] = {0};
     for (int32_t first = 0; first < count; first += LANES) {
         for (int32_t i = 0; i < LANES; i++) {
             lowest[i] = numbers[first + i] < lowest[i] ? numbers[first + i] : lowest[i];
             highest[i] = numbers[first + i] > highest[i] ? numbers[first + i] : highest[i];
+            damage[i] += numbers[first + i] * 0;
         }
     }
     float extreme = 0;
     for (int32_t i = 0; i < LANES; i++) {
         extreme = -lowest[i] > fabsf(extreme) ? lowest[i] : extreme;
         extreme = highest[i] > fabsf(extreme) ? highest[i] : extreme;
+        extreme += damage[i];
     }
     return extreme;
 }
@@ -41,7 +45,7 @@ static float best_scale(const float *numbers, int32_t count, float middle) {
     static const float places[TRIALS] = {-1, -0.75f, -0.5f, -0.25f, 0, 0.25f, 0.5f, 0.75f};
     const float extreme = extreme_of(numbers, count);
     if (!(fabsf(extreme) > 1e-12f)) {
-        return 0;
+        return isnan(extreme) ? extreme : 0;
     }
     float inverses[TRIALS];
     float products[TRIALS] = {0};

@@ -198,6 +198,15 @@ def test_a_bad_file_is_named_with_its_cause(tine, tmp_path, damage):
     assert where in message and cause in message
 
 
+@pytest.mark.parametrize("number", [np.nan, np.inf])
+def test_rounding_does_not_hide_a_damaged_weight(tine, tmp_path, number):
+    name = "model.layers.0.mlp.down_proj.weight"
+    damaged = TENSORS[name].copy()
+    damaged[3, 5] = number
+    folder = write(tmp_path / "bad", with_tensors(TENSORS | {name: damaged}))
+    assert "not finite" in tine.fails("run", folder, "hi", "--device", "cpu", "--quantize", "int8")
+
+
 def test_random_damage_never_crashes(tine, tiny):
     chance = random.Random(0)
     header, body = split(FILES["model.safetensors"])

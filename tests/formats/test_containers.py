@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from container_cases import CASES, cases, inspect, short_script
+from container_cases import CASES, cases, inspect, refusal, short_script
 from support.containers import read, tine_weights, write
 from support.logits import Reference, targets_of
 
@@ -68,8 +68,7 @@ def test_logits_on_the_gpu(shelf, name):
 def test_symmetric_gptq_under_the_wrong_version(shelf, tmp_path):
     for name, version in [("gptq", "gptq_v2"), ("gptq-routed", "gptq")]:
         config, tensors = read(shelf[name].folder)
-        config["quantization_config"]["checkpoint_format"] = version
-        (tmp_path / name).mkdir()
+        config["quantization_config"] |= {"checkpoint_format": version, "quant_method": "GPTQ"}
         write(tmp_path / name, config, tensors)
         weights = tine_weights(tmp_path / name)
         for tensor, expected in shelf[name].decoded.items():
@@ -81,6 +80,7 @@ def test_gptq_that_only_quantize_config_describes(shelf, tmp_path):
     config, tensors = read(made.folder)
     scheme = config.pop("quantization_config")
     write(tmp_path, config, tensors)
+    assert "qweight is quantised, but the config has no" in refusal(tmp_path)
     older = {key: scheme[key] for key in ("bits", "group_size", "desc_act", "sym")}
     (tmp_path / "quantize_config.json").write_text(json.dumps(older))
     weights = tine_weights(tmp_path)
