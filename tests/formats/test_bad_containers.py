@@ -27,6 +27,7 @@ BAD_SCHEMES = {
     "group_size is 0": {"quant_method": "gptq", "group_size": 0},
     'checkpoint_format "marlin"': {"quant_method": "gptq", "checkpoint_format": "marlin"},
     'dynamic has "("': {"quant_method": "gptq", "dynamic": {"-:(": {}}},
+    "too long to match": {"quant_method": "gptq", "dynamic": {r"-:(.*.*)*\d{9}": {}}},
     'version "gemv"': {"quant_method": "awq", "version": "gemv"},
     "bits is 8": {"quant_method": "awq", "bits": 8},
     'fmt "e5m2"': {"quant_method": "fp8", "fmt": "e5m2"},

@@ -54,6 +54,9 @@ static bool is_named(const spelling *module, const char *pattern) {
 
 bool tn_module_matches(const tn_module *module, const char *expression, const tn_fields *config,
                        const char *key) {
+    if (config->failure->status != TINE_OK) {
+        return false;
+    }
     int problem = 0;
     PCRE2_SIZE place = 0;
     pcre2_code *code = pcre2_compile((PCRE2_SPTR)expression, PCRE2_ZERO_TERMINATED, PCRE2_ANCHORED,
@@ -67,16 +70,20 @@ bool tn_module_matches(const tn_module *module, const char *expression, const tn
     const char *inner = strncmp(name, "model.", 6) == 0 ? name + 6 : name;
     const char *const spellings[][2] = {
         {"", name}, {"language_model.", name}, {"model.language_model.", inner}};
-    bool found = false;
-    for (size_t i = 0; match && !found && i < TN_COUNT(spellings); i++) {
+    int result = PCRE2_ERROR_NOMATCH;
+    for (size_t i = 0; match && result == PCRE2_ERROR_NOMATCH && i < TN_COUNT(spellings); i++) {
         spelling whole;
         snprintf(whole.text, sizeof whole.text, "%s%s", spellings[i][0], spellings[i][1]);
-        found = pcre2_match(code, (PCRE2_SPTR)whole.text, PCRE2_ZERO_TERMINATED, 0, 0, match,
-                            NULL) >= 0;
+        result =
+            pcre2_match(code, (PCRE2_SPTR)whole.text, PCRE2_ZERO_TERMINATED, 0, 0, match, NULL);
+    }
+    if (result < PCRE2_ERROR_NOMATCH) {
+        tn_field_fail(config, TINE_BAD_FILE, key, "has \"%.100s\", which takes too long to match",
+                      expression);
     }
     pcre2_match_data_free(match);
     pcre2_code_free(code);
-    return found;
+    return result >= 0;
 }
 
 bool tn_module_is_listed(const tn_module *module, const tn_fields *config, const char *key) {
