@@ -154,7 +154,7 @@ BAD_FILES = {
     "wrong span": (with_weights(with_entry(dtype="F16")), NORM, "needs 128 bytes"),
     "overlap": (with_weights(with_entry(data_offsets=[4, 260])), WEIGHTS, "overlap"),
     "integers": (with_weights(with_entry(dtype="I32")), NORM, "dtype I32"),
-    "wrong shape": (with_weights(with_entry(shape=[8, 8])), NORM, "[8, 8], but config.json"),
+    "wrong shape": (with_weights(with_entry(shape=[8, 8])), NORM, "[8, 8], but the model's"),
     "missing": (with_tensors(without(TENSORS, NORM)), NORM, "is missing"),
     "unused": (with_tensors(TENSORS | {"model.norm.bias": TENSORS[NORM]}), "norm.bias", "unused"),
     "escape": (with_index({NORM: "../x"}), "index.json", '"../x"'),
@@ -196,6 +196,15 @@ def test_a_bad_file_is_named_with_its_cause(tine, tmp_path, damage):
     files, where, cause = BAD_FILES[damage]
     message = refusal(tine, write(tmp_path / "bad", files))
     assert where in message and cause in message
+
+
+@pytest.mark.parametrize("number", [np.nan, np.inf])
+def test_rounding_does_not_hide_a_damaged_weight(tine, tmp_path, number):
+    name = "model.layers.0.mlp.down_proj.weight"
+    damaged = TENSORS[name].copy()
+    damaged[3, 5] = number
+    folder = write(tmp_path / "bad", with_tensors(TENSORS | {name: damaged}))
+    assert "not finite" in tine.fails("run", folder, "hi", "--device", "cpu", "--quantize", "int8")
 
 
 def test_random_damage_never_crashes(tine, tiny):
