@@ -6,6 +6,7 @@ are written as files, one at a time.
 
 import argparse
 import json
+import statistics
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -165,25 +166,39 @@ MAKERS: dict[str, Maker] = {
 }
 
 
+def measure(name: str, config: Config, tine: Path, options: list[str]) -> Config:
+    with tempfile.TemporaryDirectory() as folder:
+        model = MAKERS[name](config, Path(folder))
+        found: Config = run_json(tine, "bench", *model, "--json", *options)
+    return found
+
+
+def print_row(name: str, runs: list[Config]) -> None:
+    size, prefill, decode, share = (
+        statistics.median(run[key] for run in runs)
+        for key in ("weight_bytes", "prefill_tok_s", "decode_tok_s", "decode_share")
+    )
+    print(
+        f"| {name} | {size / 1e6:,.0f} | {prefill:,.0f} | {decode:.0f} | {share:.0%} |", flush=True
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to tine bench.")
     parser.add_argument("config", type=Path, help="of a Qwen3 model with tied embeddings")
     parser.add_argument("--tine", type=Path, default=BUILD / "tine")
     parser.add_argument("--formats", nargs="+", choices=MAKERS, default=list(MAKERS))
+    parser.add_argument("--rounds", type=int, default=1, help="the formats take turns")
     options, others = parser.parse_known_args()
     config = json.loads(options.config.read_text())
-    print("| format | weights, MB | prefill | decode | of its limit | load, s |")
-    print("|---|---:|---:|---:|---:|---:|")
-    for name in options.formats:
-        with tempfile.TemporaryDirectory() as folder:
-            model = MAKERS[name](config, Path(folder))
-            info = run_json(options.tine, "inspect", *model, "--json", "--device", "cpu")
-            found = run_json(options.tine, "bench", *model, "--json", *others)
-        print(
-            f"| {name} | {info['weight_bytes'] / 1e6:,.0f} | {found['prefill_tok_s']:,.0f} | "
-            f"{found['decode_tok_s']:.1f} | {found['decode_share']:.0%} | {found['load_s']:.1f} |",
-            flush=True,
-        )
+    print("| format | weights, MB | prefill | decode | of its limit |")
+    print("|---|---:|---:|---:|---:|")
+    runs: dict[str, list[Config]] = {name: [] for name in options.formats}
+    for _ in range(options.rounds):
+        for name, own in runs.items():
+            own.append(measure(name, config, options.tine, others))
+            if len(own) == options.rounds:
+                print_row(name, own)
 
 
 if __name__ == "__main__":
