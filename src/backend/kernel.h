@@ -12,8 +12,9 @@ typedef struct tn_shape {
     int32_t sequences;
     int32_t outputs; /* may be 0 */
     int32_t context; /* the longest sequence's length after the step; at least 256 or the limit */
-    int32_t decode;  /* 1 if every sequence has one row */
+    int32_t decode;  /* 1 if every sequence has one row, and the step is not fed */
     int32_t fragmented; /* 1 if some sequence's pages are not consecutive; 0 in a lone decode */
+    int32_t fed;        /* 1 if the step has `given` rows */
 } tn_shape;
 
 /* All that a choice of kernel may depend on. Fields that do not concern the op are 0. A kernel
@@ -42,20 +43,24 @@ typedef struct tn_problem {
     int32_t top_k;
     int32_t inner;
     int32_t down_format;
-    /* attention, and delta, whose heads are its value heads and whose KV heads its key heads */
+    /* both kinds of attention, and delta, whose heads are its value heads and whose KV heads its
+     * key heads */
     int32_t decode;
     int32_t sequences;
     int32_t heads;
     int32_t kv_heads;
     int32_t head_size;
-    /* attention */
-    int32_t context; /* no more than the window's bucket, if there is a window */
+    /* both kinds of attention */
+    int32_t context; /* no more than the window's bucket, if there is a window and KV */
     int32_t windowed;
+    /* two-way attention */
+    int32_t prepares; /* its heads are normed or rotated */
+    /* attention with KV */
     int32_t soft_cap;
     int32_t sinks;
     int32_t shares_kv;
     int32_t narrow_kv;
-    int32_t causal;
+    int32_t causal;     /* 0 if some rows may see ahead */
     int32_t fragmented; /* a hint of speed only: any kernel must be right on any pages */
 } tn_problem;
 

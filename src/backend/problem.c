@@ -43,7 +43,8 @@ tn_shape tn_shape_of(const tn_step *step, const tn_program *program, const tn_li
         .tokens = tn_bucket(step->token_count),
         .sequences = tn_bucket(step->sequence_count),
         .outputs = tn_bucket(step->output_count),
-        .decode = step->token_count == step->sequence_count,
+        .decode = step->token_count == step->sequence_count && !step->given,
+        .fed = step->given != NULL,
     };
     const bool order_counts = program->store_widths[TN_STORE_PAGES] > 0 && !is_lone_decode(&shape);
     int32_t longest = 0;
@@ -73,7 +74,21 @@ tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_sh
         .in = op->input != TN_NONE ? program->values[op->input].width : 0,
         .out = op->output != TN_NONE ? program->values[op->output].width : 0,
     };
-    if (op->kind == TN_OP_EMBED) {
+    if (tn_needs_given_rows(op) && !shape->fed) {
+        problem.rows = 0;
+    } else if (op->kind == TN_OP_LOOKUP) {
+        problem.format = program->weights[op->lookup.table].format;
+    } else if (op->kind == TN_OP_TWO_WAY) {
+        const tn_attention *own = &op->attention;
+        problem.sequences = shape->sequences;
+        problem.context = TN_MIN(shape->context, shape->tokens);
+        problem.heads = own->heads;
+        problem.kv_heads = own->kv_heads;
+        problem.head_size = own->head_size;
+        problem.windowed = own->window != 0;
+        problem.prepares = own->rotary != TN_NONE || own->query_norm.kind || own->key_norm.kind ||
+                           own->value_norm.kind;
+    } else if (op->kind == TN_OP_EMBED) {
         problem.format = program->weights[op->embed.table].format;
     } else if (op->kind == TN_OP_LINEAR) {
         problem.format = program->weights[op->linear.weight].format;
@@ -97,7 +112,7 @@ tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_sh
         problem.kv_heads = op->attention.kv_heads;
         problem.head_size = op->attention.head_size;
         problem.windowed = window != 0;
-        problem.causal = 1;
+        problem.causal = !(op->attention.sees_ahead && shape->fed);
         problem.soft_cap = op->attention.soft_cap != 0;
         problem.sinks = op->attention.sinks != TN_NONE;
         problem.narrow_kv = program->narrow_kv;
@@ -160,8 +175,8 @@ static bool turn(int32_t *wheel, int32_t first, int32_t last) {
     return more;
 }
 
-static bool next_shape(tn_shape *shape, const tn_limits *limits) {
-    bool more = turn(&shape->fragmented, 0, 1) ||
+static bool next_shape(tn_shape *shape, const tn_program *program, const tn_limits *limits) {
+    bool more = turn(&shape->fed, 0, program->given_width > 0) || turn(&shape->fragmented, 0, 1) ||
                 turn(&shape->context, context_bucket(1, limits->context), limits->context) ||
                 turn(&shape->sequences, 1, TN_MIN(limits->sequences, shape->tokens)) ||
                 turn(&shape->tokens, 1, limits->tokens);
@@ -175,10 +190,11 @@ static bool next_shape(tn_shape *shape, const tn_limits *limits) {
 
 static bool can_occur(const tn_shape *shape) {
     if (shape->decode) {
-        return shape->tokens == shape->sequences && !(shape->fragmented && is_lone_decode(shape));
+        return shape->tokens == shape->sequences && !shape->fed &&
+               !(shape->fragmented && is_lone_decode(shape));
     }
     const int32_t fewest_sequences = shape->sequences / 2 + 1;
-    return shape->tokens > fewest_sequences &&
+    return shape->tokens + shape->fed > fewest_sequences &&
            shape->tokens <= (int64_t)shape->sequences * shape->context;
 }
 
@@ -186,7 +202,7 @@ static bool can_occur(const tn_shape *shape) {
  * so a twin is mostly close by. */
 static bool has_earlier_twin(const tn_program *program, const tn_op *op, const tn_limits *limits) {
     const tn_shape largest = {limits->tokens, limits->sequences, limits->outputs,
-                              .context = limits->context};
+                              .context = limits->context, .fed = 1};
     const tn_problem own = tn_problem_of(program, op, &largest);
     for (const tn_op *other = op; other != program->ops;) {
         const tn_problem problem = tn_problem_of(program, --other, &largest);
@@ -210,11 +226,11 @@ tine_status tn_visit_problems(const tn_program *program, const tn_limits *limits
             const tn_problem problem = can_occur(&posing.shape)
                                            ? tn_problem_of(program, op, &posing.shape)
                                            : posing.problem;
-            if (!tn_is_same_problem(&problem, &posing.problem)) {
+            if (problem.rows > 0 && !tn_is_same_problem(&problem, &posing.problem)) {
                 posing.problem = problem;
                 TN_TRY(visit(&posing, user, error));
             }
-        } while (next_shape(&posing.shape, limits));
+        } while (next_shape(&posing.shape, program, limits));
     }
     return TINE_OK;
 }

@@ -30,6 +30,7 @@ typedef struct tn_step_sequence {
     /* NULL, or by page: if the step has the page's last position and the entry is not -1, the state
      * after that position is also written there. Those are distinct, and neither of the above. */
     const int32_t *snapshots;
+    int32_t rotary_shift; /* see tn_row_place */
 } tn_step_sequence;
 
 static inline const int32_t *tn_pages_in(const tn_step_sequence *sequence, tn_store store) {
@@ -43,7 +44,7 @@ static inline int32_t tn_snapshot_after(const tn_step_sequence *sequence, int32_
     return sequence->snapshots && ends_page ? sequence->snapshots[position / page_tokens] : -1;
 }
 
-/* A row whose logits are wanted, in rising order of `row`. */
+/* A row whose logits, or other result, are wanted, in rising order of `row`. */
 typedef struct tn_step_output {
     int32_t row;
     int32_t slot;     /* to sample with, or -1 for logits alone; a slot samples once in a step */
@@ -52,7 +53,23 @@ typedef struct tn_step_output {
      * slot as it is. Any number of rows may do that with one slot. */
     int32_t scores;
     int32_t token;
+    int32_t span; /* the rows that a pool op takes the mean of; 0 stands for 1 */
 } tn_step_output;
+
+/* Where a row stands for the rotary. In a step with no places, that is its position plus its
+ * sequence's `rotary_shift`, on every axis. */
+typedef struct tn_row_place {
+    int32_t on[TN_AXES];
+    int32_t ahead; /* how many later rows, of its sequence in this step, it may see */
+} tn_row_place;
+
+#define TN_LOOKUPS 4
+
+/* Rows of a lookup op's table. One whose weight is 0 is passed over. */
+typedef struct tn_row_lookups {
+    int32_t rows[TN_LOOKUPS];
+    float weights[TN_LOOKUPS];
+} tn_row_lookups;
 
 typedef struct tn_step {
     int32_t token_count;
@@ -61,7 +78,18 @@ typedef struct tn_step {
     const int32_t *tokens;
     const tn_step_sequence *sequences;
     const tn_step_output *outputs;
+    /* These are by row, and each may be NULL, which for `lookups` is weights of 0. A step that has
+     * places has `given` too. A given row is NULL, or has the program's `given_width` numbers. */
+    const float *const *given;
+    const tn_row_place *places;
+    const tn_row_lookups *lookups;
 } tn_step;
+
+static inline tn_row_place tn_place_of(const tn_step *step, const tn_step_sequence *sequence,
+                                       int32_t row) {
+    const int32_t plain = sequence->position + row - sequence->first_row + sequence->rotary_shift;
+    return step->places ? step->places[row] : (tn_row_place){{plain, plain, plain}, 0};
+}
 
 /* What no step will exceed. Slots are numbered below `sequences`. A back end gets all but `items`
  * rounded up to powers of two. */

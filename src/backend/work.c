@@ -31,6 +31,10 @@ void tn_add_work(tn_work *total, const tn_engine *engine, const tn_op *op, doubl
         total->bytes += sequences * tokens * 2 * attention->kv_heads * attention->head_size *
                         tn_kv_number_bytes(engine->backend, engine->program);
         total->operations += sequences * pairs * 4 * attention->heads * attention->head_size;
+    } else if (op->kind == TN_OP_TWO_WAY) {
+        const tn_attention *attention = &op->attention;
+        const double pairs = 2 * pairs_within(rows, attention->window) - rows;
+        total->operations += sequences * pairs * 4 * attention->heads * attention->head_size;
     } else if (op->kind == TN_OP_EXPERTS) {
         const tn_experts *experts = &op->experts;
         const double missed = 1 - (double)experts->top_k / TN_MAX(experts->routed, 1);

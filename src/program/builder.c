@@ -87,7 +87,7 @@ static void use_norm(tn_builder *builder, tn_norm *norm, int32_t width) {
 
 static void use_rms_norm(tn_builder *builder, tn_norm *norm, int32_t width) {
     use_norm(builder, norm, width);
-    expect(builder, norm->kind != TN_NORM_LAYER, "only a linear op has a layer norm");
+    expect(builder, norm->kind != TN_NORM_LAYER, "this op has no layer norm");
 }
 
 static void expect_residual(tn_builder *builder, int32_t residual, int32_t width, bool per_output) {
@@ -216,31 +216,54 @@ static int32_t shared_kv_offset(tn_builder *builder, const tn_attention *reader)
     return fits ? writer->kv_offset : 0;
 }
 
+/* What both kinds of attention ask. Gives the output. */
+static tn_value use_heads(tn_builder *builder, int32_t input, tn_attention *attention) {
+    const tn_value in = builder->program.values[input];
+    const int32_t kv_width = tn_kv_width(attention);
+    const int32_t given[] = {
+        [TN_KV_OWN] = kv_width, [TN_KV_KEYS_ONLY] = kv_width / 2, [TN_KV_SHARED] = 0};
+    const tn_value out = {.width = attention->heads * attention->head_size};
+    use_rms_norm(builder, &attention->query_norm, attention->head_size);
+    use_rms_norm(builder, &attention->key_norm, attention->head_size);
+    use_rms_norm(builder, &attention->value_norm, attention->head_size);
+    use_vector(builder, attention->sinks, attention->heads);
+    expect(builder,
+           in.width >= out.width + given[attention->source] && !in.per_output && !in.precise,
+           "attention reads every token's queries, keys and values");
+    expect(builder, attention->heads % attention->kv_heads == 0, "KV heads divide the heads");
+    expect(builder, attention->head_size % 2 == 0 && attention->head_size <= TN_MAX_HEAD_SIZE,
+           "a head's size is even and at most 512");
+    return out;
+}
+
 int32_t tn_build_attention(tn_builder *builder, int32_t input, tn_attention attention) {
     if (tn_builder_failed(builder)) {
         return TN_NONE;
     }
     tn_program *program = &builder->program;
-    const tn_value in = program->values[input];
-    const int32_t kv_width = tn_kv_width(&attention);
-    const int32_t given[] = {
-        [TN_KV_OWN] = kv_width, [TN_KV_KEYS_ONLY] = kv_width / 2, [TN_KV_SHARED] = 0};
-    const tn_value out = {.width = attention.heads * attention.head_size};
-    use_rms_norm(builder, &attention.query_norm, attention.head_size);
-    use_rms_norm(builder, &attention.key_norm, attention.head_size);
-    use_rms_norm(builder, &attention.value_norm, attention.head_size);
-    use_vector(builder, attention.sinks, attention.heads);
-    expect(builder,
-           in.width >= out.width + given[attention.source] && !in.per_output && !in.precise,
-           "attention reads every token's queries, keys and values");
-    expect(builder, attention.heads % attention.kv_heads == 0, "KV heads divide the heads");
-    expect(builder, attention.head_size % 2 == 0 && attention.head_size <= TN_MAX_HEAD_SIZE,
-           "a head's size is even and at most 512");
-    attention.kv_offset = attention.source == TN_KV_SHARED
-                              ? shared_kv_offset(builder, &attention)
-                              : claim(builder, tn_attention_store(&attention), kv_width);
+    const tn_value out = use_heads(builder, input, &attention);
+    expect(builder, attention.rotary == TN_NONE || !program->rotaries[attention.rotary].halved,
+           "only two-way attention has a halved rotary");
+    attention.kv_offset =
+        attention.source == TN_KV_SHARED
+            ? shared_kv_offset(builder, &attention)
+            : claim(builder, tn_attention_store(&attention), tn_kv_width(&attention));
     program->window = TN_MAX(program->window, attention.window);
     return add_op(builder, (tn_op){.kind = TN_OP_ATTENTION, .input = input, .attention = attention},
+                  out);
+}
+
+int32_t tn_build_two_way(tn_builder *builder, int32_t input, tn_attention attention) {
+    if (tn_builder_failed(builder)) {
+        return TN_NONE;
+    }
+    const tn_value out = use_heads(builder, input, &attention);
+    expect(builder,
+           attention.source == TN_KV_OWN && attention.sinks == TN_NONE && attention.soft_cap == 0,
+           "two-way attention has its own keys and values, and no sinks or soft cap");
+    expect(builder, attention.head_size <= TN_MAX_TWO_WAY_HEAD,
+           "two-way attention has heads of at most 128");
+    return add_op(builder, (tn_op){.kind = TN_OP_TWO_WAY, .input = input, .attention = attention},
                   out);
 }
 
@@ -317,7 +340,11 @@ int32_t tn_build_merge(tn_builder *builder, int32_t input, tn_merge merge) {
     const tn_value other = merge.other != TN_NONE ? values[merge.other] : out;
     const bool gathers = merge.residual != TN_NONE && !values[merge.residual].per_output;
     merge.norm_width = merge.norm_width ? merge.norm_width : out.width;
-    use_rms_norm(builder, &merge.norm, merge.norm_width);
+    use_norm(builder, &merge.norm, merge.norm_width);
+    expect(builder,
+           merge.norm.kind != TN_NORM_LAYER ||
+               (merge.norm_width == out.width && merge.other == TN_NONE),
+           "a layer norm takes the whole row of one value");
     use_rms_norm(builder, &merge.other_norm, merge.norm_width);
     use_rms_norm(builder, &merge.sum_norm, merge.norm_width);
     expect(builder,
@@ -341,6 +368,65 @@ int32_t tn_build_gate(tn_builder *builder, int32_t input, tn_gate gate) {
                (in.per_output || !gates.per_output),
            "each number that is gated has a gate");
     return add_op(builder, (tn_op){.kind = TN_OP_GATE, .input = input, .gate = gate}, in);
+}
+
+static void expect_stream(tn_builder *builder, int32_t input, int32_t width) {
+    if (!tn_builder_failed(builder)) {
+        expect_residual(builder, input, width, false);
+    }
+}
+
+int32_t tn_build_feed(tn_builder *builder, int32_t input, int32_t width, tn_feed feed) {
+    tn_program *program = &builder->program;
+    expect_stream(builder, input, width);
+    program->given_width = TN_MAX(program->given_width, feed.first_column + width);
+    return add_op(builder, (tn_op){.kind = TN_OP_FEED, .input = input, .feed = feed},
+                  (tn_value){width, .precise = true});
+}
+
+int32_t tn_build_lookup(tn_builder *builder, int32_t input, tn_lookup lookup) {
+    if (tn_builder_failed(builder)) {
+        return TN_NONE;
+    }
+    tn_weight *table = &builder->program.weights[lookup.table];
+    table->uses |= TN_USE_TABLE;
+    expect_stream(builder, input, table->columns);
+    expect(builder, !tn_is_quantised(table->format), "a table of positions is not quantised");
+    return add_op(builder, (tn_op){.kind = TN_OP_LOOKUP, .input = input, .lookup = lookup},
+                  (tn_value){table->columns, .precise = true});
+}
+
+int32_t tn_build_pool(tn_builder *builder, int32_t input, tn_pooling pool) {
+    if (tn_builder_failed(builder)) {
+        return TN_NONE;
+    }
+    const tn_value in = builder->program.values[input];
+    expect(builder, in.precise && !in.per_output, "what is pooled is the stream");
+    return add_op(
+        builder, (tn_op){.kind = TN_OP_POOL, .input = input, .pool = pool},
+        (tn_value){in.width * TN_MAX(pool.joins, 1), .per_output = true, .precise = true});
+}
+
+int32_t tn_build_adjust(tn_builder *builder, int32_t input, tn_adjust adjust) {
+    if (tn_builder_failed(builder)) {
+        return TN_NONE;
+    }
+    const tn_value in = builder->program.values[input];
+    const int32_t vectors[] = {adjust.shifts, adjust.scales, adjust.lows, adjust.highs};
+    for (size_t i = 0; i < TN_COUNT(vectors); i++) {
+        use_vector(builder, vectors[i], in.width);
+        expect(builder, (vectors[i] == TN_NONE) == (vectors[i ^ 1] == TN_NONE),
+               "shifts go with scales, and lows with highs");
+    }
+    return add_op(builder, (tn_op){.kind = TN_OP_ADJUST, .input = input, .adjust = adjust},
+                  (tn_value){in.width, in.per_output, .precise = in.precise});
+}
+
+int32_t tn_build_keep(tn_builder *builder, int32_t value) {
+    if (!tn_builder_failed(builder)) {
+        builder->program.values[value].kept = true;
+    }
+    return value;
 }
 
 void tn_build_head(tn_builder *builder, int32_t input, tn_linear linear) {

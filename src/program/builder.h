@@ -52,6 +52,16 @@ int32_t tn_build_experts(tn_builder *builder, int32_t input, tn_experts experts)
 int32_t tn_build_delta(tn_builder *builder, int32_t input, tn_delta delta);
 int32_t tn_build_merge(tn_builder *builder, int32_t input, tn_merge merge);
 int32_t tn_build_gate(tn_builder *builder, int32_t input, tn_gate gate);
+int32_t tn_build_two_way(tn_builder *builder, int32_t input, tn_attention attention);
+int32_t tn_build_pool(tn_builder *builder, int32_t input, tn_pooling pool);
+int32_t tn_build_adjust(tn_builder *builder, int32_t input, tn_adjust adjust); /* as precise */
+
+/* For these two, the input may be TN_NONE. */
+int32_t tn_build_feed(tn_builder *builder, int32_t input, int32_t width, tn_feed feed);
+int32_t tn_build_lookup(tn_builder *builder, int32_t input, tn_lookup lookup);
+
+/* Lets a value be read after the step, and returns it. */
+int32_t tn_build_keep(tn_builder *builder, int32_t value);
 
 /* With TN_KV_SHARED, it reads the KV of the last op that wrote some with the same window. */
 int32_t tn_build_attention(tn_builder *builder, int32_t input, tn_attention attention);

@@ -45,6 +45,7 @@ static weight_fields weights_of(tn_op *op) {
         return (weight_fields){{&op->linear.norm.weight, &op->linear.norm.bias, &op->linear.weight,
                                 &op->linear.bias, &op->linear.order}};
     case TN_OP_ATTENTION:
+    case TN_OP_TWO_WAY:
         return (weight_fields){{&op->attention.query_norm.weight, &op->attention.key_norm.weight,
                                 &op->attention.value_norm.weight, &op->attention.sinks}};
     case TN_OP_EXPERTS:
@@ -55,8 +56,13 @@ static weight_fields weights_of(tn_op *op) {
         return (weight_fields){{&op->delta.taps, &op->delta.log_rates, &op->delta.time_biases,
                                 &op->delta.norm.weight}};
     case TN_OP_MERGE:
+        return (weight_fields){{&op->merge.norm.weight, &op->merge.norm.bias,
+                                &op->merge.other_norm.weight, &op->merge.sum_norm.weight}};
+    case TN_OP_LOOKUP:
+        return (weight_fields){{&op->lookup.table}};
+    case TN_OP_ADJUST:
         return (weight_fields){
-            {&op->merge.norm.weight, &op->merge.other_norm.weight, &op->merge.sum_norm.weight}};
+            {&op->adjust.shifts, &op->adjust.scales, &op->adjust.lows, &op->adjust.highs}};
     default:
         return (weight_fields){0};
     }
@@ -85,6 +91,8 @@ static void add_op(tn_program *part, const cutting *job, int32_t index) {
     }
     if (op->kind == TN_OP_DELTA) {
         op->delta.state_offset = claim(part, TN_STORE_STATES, tn_delta_state_width(&op->delta));
+    } else if (op->kind == TN_OP_TWO_WAY) {
+        part->rotary_count = job->whole->rotary_count;
     } else if (op->kind == TN_OP_ATTENTION) {
         tn_attention *attention = &op->attention;
         attention->kv_offset =

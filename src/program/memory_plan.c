@@ -12,7 +12,7 @@ static void find_last_uses(int32_t *last_use, const tn_program *program) {
                                    op->output};
         for (size_t i = 0; i < TN_COUNT(touched); i++) {
             if (touched[i] != TN_NONE) {
-                last_use[touched[i]] = index;
+                last_use[touched[i]] = program->values[touched[i]].kept ? program->op_count : index;
             }
         }
     }
@@ -59,8 +59,9 @@ bool tn_plan_memory(tn_program *program) {
         const bool in_place = op->kind == TN_OP_LINEAR && residual != TN_NONE &&
                               residual != op->input && last_use[residual] == index &&
                               !op->linear.gathers;
-        value->buffer = in_place ? program->values[residual].buffer
-                                 : find_buffer(program, busy_until, index, value);
+        value->buffer = in_place                  ? program->values[residual].buffer
+                        : tn_needs_given_rows(op) ? program->values[op->input].buffer
+                                                  : find_buffer(program, busy_until, index, value);
         tn_value_buffer *buffer = &program->buffers[value->buffer];
         buffer->width = TN_MAX(buffer->width, value->width);
         busy_until[value->buffer] = last_use[op->output];

@@ -34,9 +34,11 @@ const char *tn_activation_name(tn_activation activation) {
 
 const char *tn_op_kind_name(tn_op_kind kind) {
     static const char *const names[] = {
-        [TN_OP_EMBED] = "embed",     [TN_OP_LINEAR] = "linear", [TN_OP_ATTENTION] = "attention",
-        [TN_OP_EXPERTS] = "experts", [TN_OP_DELTA] = "delta",   [TN_OP_MERGE] = "merge",
-        [TN_OP_GATE] = "gate",       [TN_OP_SAMPLE] = "sample",
+        [TN_OP_EMBED] = "embed",     [TN_OP_LINEAR] = "linear",   [TN_OP_ATTENTION] = "attention",
+        [TN_OP_EXPERTS] = "experts", [TN_OP_DELTA] = "delta",     [TN_OP_MERGE] = "merge",
+        [TN_OP_GATE] = "gate",       [TN_OP_TWO_WAY] = "two_way", [TN_OP_FEED] = "feed",
+        [TN_OP_LOOKUP] = "lookup",   [TN_OP_POOL] = "pool",       [TN_OP_ADJUST] = "adjust",
+        [TN_OP_SAMPLE] = "sample",
     };
     return names[kind];
 }

@@ -12,6 +12,7 @@
 
 #define TN_NONE (-1)
 #define TN_MAX_HEAD_SIZE 512
+#define TN_MAX_TWO_WAY_HEAD 128
 #define TN_MAX_EXPERTS 1024   /* routed ones */
 #define TN_MAX_ROUTES 32      /* of a token, the shared expert's included */
 #define TN_MAX_DELTA_SIZE 128 /* of a key or value head */
@@ -34,11 +35,13 @@ typedef struct tn_value {
     /* Must be held in float32: the residual stream, routers' scores and the logits. A back end may
      * hold the others in 16 bits. */
     bool precise;
+    bool kept;      /* to be read after the step, though ops follow the one that makes it */
     int32_t buffer; /* values that are never live together share one */
 } tn_value;
 
 /* Room for values of one kind. An op's output shares a buffer with none of its inputs, except that
- * a linear op that does not gather may write over its residual. */
+ * a linear op that does not gather may write over its residual, and a feed op does over its input.
+ */
 typedef struct tn_value_buffer {
     int32_t width; /* of its widest value; a narrower one's rows are packed closer */
     bool per_output;
@@ -98,13 +101,28 @@ typedef struct tn_linear {
     int32_t first_column;
 } tn_linear;
 
+#define TN_AXES 3
+
 /* Element i < size / 2 of a head and element i + size / 2 turn together, by the float32 product
- * position * frequencies[i], and are multiplied by `scale`. The rest of the head is left alone. */
+ * of frequencies[i] and the row's place on axis axes[i], and are multiplied by `scale`. The rest of
+ * the head is left alone. */
 typedef struct tn_rotary {
     int32_t size;
     float scale;
     float frequencies[2][TN_MAX_HEAD_SIZE / 2]; /* by the sequence's `rotary_table` */
+    uint8_t axes[TN_MAX_HEAD_SIZE / 2];
+    /* Only in a two-way op: each half of the `size` elements has its pairs within itself. */
+    bool halved;
 } tn_rotary;
+
+/* Pair i is this element, and the one tn_rotary_distance past it. */
+TN_SHARED int32_t tn_rotary_element(const tn_rotary *rotary, int32_t pair) {
+    return rotary->halved && pair >= rotary->size / 4 ? pair + rotary->size / 4 : pair;
+}
+
+TN_SHARED int32_t tn_rotary_distance(const tn_rotary *rotary) {
+    return rotary->size / (rotary->halved ? 4 : 2);
+}
 
 /* What an attention op's input has after the query heads. Any further columns are passed over. */
 typedef enum tn_kv_source {
@@ -116,7 +134,11 @@ typedef enum tn_kv_source {
 /* Each head is normed, and each query and key head then rotated. Keys and values are written to
  * the sequence's pages. Then the query at position p attends to positions up to p, and above
  * p - window if there is a window. Query head h uses KV head h / (heads / kv_heads). An output row
- * is [heads, head_size].
+ * is [heads, head_size]. With `sees_ahead`, a query attends as far as its place's `ahead` past p.
+ *
+ * A two-way op has the same fields but keeps no KV: its sequences start at position 0 and are
+ * whole. A query attends to all its sequence, or to the positions less than `window` from its own.
+ * It has its own keys and values, and no sinks or soft cap, and `narrow_kv` does not concern it.
  *
  * With the program's `narrow_kv`, each query and key head is also mixed after it is rotated: every
  * run of n = tn_mixing_run(head_size) numbers x becomes y[i] = the sum of
@@ -137,6 +159,7 @@ typedef struct tn_attention {
     int32_t rotary; /* or TN_NONE */
     int32_t sinks;  /* or TN_NONE: for each head, one more score in the softmax, with no value */
     tn_kv_source source;
+    bool sees_ahead;
     int32_t kv_offset; /* the sum of tn_kv_width over the ops that write to its store before it */
 } tn_attention;
 
@@ -193,8 +216,9 @@ typedef struct tn_delta {
 /* y = norm(input), or, if there is an `other`, y = sum_norm(norm(input) + other_norm(other))
  * output = scale * (residual + y)
  *
- * Norms are RMS or none, and each takes every run of `norm_width` columns by itself. If the input
- * is per output and the residual per token, the residual's rows are gathered. */
+ * Norms are RMS or none, and each takes every run of `norm_width` columns by itself; `norm` may be
+ * a layer norm of the whole row if there is no `other`. If the input is per output and the residual
+ * per token, the residual's rows are gathered. */
 typedef struct tn_merge {
     tn_norm norm;
     int32_t norm_width;
@@ -213,6 +237,36 @@ typedef struct tn_gate {
     tn_activation activation; /* one with no limit */
 } tn_gate;
 
+/* Takes in numbers from the host: x is the step's given[row] + first_column.
+ * output = x, or input + x if it `adds`; or, in a row that is given nothing, the input or zeros.
+ *
+ * No later op reads the input, so a plan for steps that give nothing leaves out an op with one. */
+typedef struct tn_feed {
+    int32_t first_column;
+    bool adds;
+} tn_feed;
+
+/* output = input + the sum of weights[i] * table[rows[i]] over the row's entry in the step's
+ * `lookups`. The input may be TN_NONE. */
+typedef struct tn_lookup {
+    int32_t table;
+} tn_lookup;
+
+/* Makes a row for each output, from the rows that end at outputs[i].row: the mean of its `span` of
+ * them, or `joins` of them side by side. Rows before the step's first stand for that. */
+typedef struct tn_pooling {
+    int32_t joins; /* or 0 */
+} tn_pooling;
+
+/* output[i] = (input[i] - shifts[i]) * scales[i], raised to lows[i] and lowered to highs[i].
+ * All four are vectors. */
+typedef struct tn_adjust {
+    int32_t shifts;
+    int32_t scales;
+    int32_t lows; /* either pair may be TN_NONE */
+    int32_t highs;
+} tn_adjust;
+
 typedef enum tn_op_kind {
     TN_OP_EMBED,
     TN_OP_LINEAR,
@@ -221,13 +275,18 @@ typedef enum tn_op_kind {
     TN_OP_DELTA,
     TN_OP_MERGE,
     TN_OP_GATE,
+    TN_OP_TWO_WAY, /* its fields are `attention` */
+    TN_OP_FEED,
+    TN_OP_LOOKUP,
+    TN_OP_POOL,
+    TN_OP_ADJUST,
     TN_OP_SAMPLE, /* picks a token from each row of logits: see backend/sampling.h */
     TN_OP_KIND_COUNT
 } tn_op_kind;
 
 typedef struct tn_op {
     tn_op_kind kind;
-    int32_t input;  /* TN_NONE for embed */
+    int32_t input;  /* TN_NONE for embed, and maybe for feed and lookup */
     int32_t output; /* TN_NONE for sample */
     union {
         tn_embed embed;
@@ -237,6 +296,10 @@ typedef struct tn_op {
         tn_delta delta;
         tn_merge merge;
         tn_gate gate;
+        tn_feed feed;
+        tn_lookup lookup;
+        tn_pooling pool;
+        tn_adjust adjust;
     };
 } tn_op;
 
@@ -268,10 +331,11 @@ typedef struct tn_program {
     /* Over all ops: the numbers that one token keeps in a page of each kind, and the float32
      * numbers in a state. Any of them may be 0. */
     int32_t store_widths[TN_STORE_COUNT];
-    int32_t window;     /* the longest of any op, or 0 */
-    bool narrow_kv;     /* keys and values are kept in 8 bits */
-    int32_t vocabulary; /* rows of the embedding */
-    int32_t result;     /* the value made last: a language model's logits */
+    int32_t window;      /* the longest of any op, or 0 */
+    bool narrow_kv;      /* keys and values are kept in 8 bits */
+    int32_t vocabulary;  /* rows of the embedding, or 0 if there is none */
+    int32_t given_width; /* the numbers of a given row that its feed ops read, or 0 */
+    int32_t result;      /* the value made last: a language model's logits */
     /* A sequence longer than this uses rotary table 1 for all its tokens (LongRoPE); 0: never. */
     int32_t rotary_switch;
     /* Only in a part: see program/cut.h. */
@@ -349,6 +413,11 @@ static inline int32_t tn_delta_channels(const tn_delta *delta) {
 static inline int32_t tn_delta_state_width(const tn_delta *delta) {
     const int32_t matrices = delta->value_heads * delta->key_size * delta->value_size;
     return TN_ROUND_UP(matrices + delta->tap_count * tn_delta_channels(delta), 64);
+}
+
+/* Whether the op changes nothing in a step that gives no rows. */
+static inline bool tn_needs_given_rows(const tn_op *op) {
+    return op->kind == TN_OP_FEED && op->input != TN_NONE;
 }
 
 /* Whether the op runs once for each output rather than for each token. */

@@ -129,6 +129,9 @@ static void add_lines(tn_buffer *all, tn_scheduler *scheduler, const tn_engine *
     }
     for (int32_t i = 0; choices && i < program->op_count; i++) {
         line one = {0};
+        if (!choices[i].kernel) {
+            continue;
+        }
         describe(&one, &program->ops[i], &choices[i]);
         if (!one.text.failed && !has_line(all, one.text.data)) {
             tn_buffer_append(all, tn_buffer_str(&one.text));

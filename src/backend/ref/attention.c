@@ -1,4 +1,4 @@
-/* The definition of the attention op. */
+/* The definition of the two attention ops. */
 #include "backend/ref/ref.h"
 
 /* One token of one sequence, at one attention op. */
@@ -6,10 +6,18 @@ typedef struct place {
     const tn_attention *attention;
     const tn_step_sequence *sequence;
     int32_t position;
+    float *heads; /* of a two-way op: the prepared keys and values of the step's rows */
 } place;
+
+static int32_t row_of(place at) {
+    return at.sequence->first_row + at.position - at.sequence->position;
+}
 
 /* The token's key heads, which its value heads follow. */
 static float *cached(const tn_ref *ref, place at) {
+    if (at.heads) {
+        return at.heads + (size_t)row_of(at) * tn_kv_width(at.attention);
+    }
     const tn_store store = tn_attention_store(at.attention);
     const size_t page = (size_t)tn_pages_in(at.sequence, store)[at.position / TN_REF_PAGE_TOKENS];
     const size_t token = page * TN_REF_PAGE_TOKENS + at.position % TN_REF_PAGE_TOKENS;
@@ -18,15 +26,22 @@ static float *cached(const tn_ref *ref, place at) {
 
 static void rotate(float *head, const tn_ref *ref, place at) {
     const tn_rotary *rotary = &ref->program->rotaries[at.attention->rotary];
-    const int32_t half = rotary->size / 2;
-    for (int32_t i = 0; i < half; i++) {
-        const float angle = (float)at.position * rotary->frequencies[at.sequence->rotary_table][i];
+    const tn_row_place own = tn_place_of(ref->step, at.sequence, row_of(at));
+    const float *frequencies = rotary->frequencies[at.sequence->rotary_table];
+    for (int32_t i = 0; i < rotary->size / 2; i++) {
+        const float angle = (float)own.on[rotary->axes[i]] * frequencies[i];
         const float cosine = cosf(angle) * rotary->scale;
         const float sine = sinf(angle) * rotary->scale;
-        const float first = head[i];
-        head[i] = first * cosine - head[i + half] * sine;
-        head[i + half] = head[i + half] * cosine + first * sine;
+        float *first = head + tn_rotary_element(rotary, i);
+        float *second = first + tn_rotary_distance(rotary);
+        const float before = *first;
+        *first = before * cosine - *second * sine;
+        *second = *second * cosine + before * sine;
     }
+}
+
+static bool is_narrow(const tn_ref *ref, place at) {
+    return ref->program->narrow_kv && !at.heads;
 }
 
 static void mix(float *head, int32_t size) {
@@ -50,7 +65,7 @@ static void prepare_head(float *head, const tn_ref *ref, place at, const tn_norm
     if (at.attention->rotary != TN_NONE) {
         rotate(head, ref, at);
     }
-    if (ref->program->narrow_kv) {
+    if (is_narrow(ref, at)) {
         mix(head, at.attention->head_size);
     }
 }
@@ -67,6 +82,16 @@ static void round_head(float *head, int32_t size) {
     }
 }
 
+static int32_t last_seen(const tn_ref *ref, place at) {
+    const int32_t window = at.attention->window;
+    const int32_t end = at.sequence->row_count - 1;
+    if (at.heads) {
+        return window ? TN_MIN(at.position + window - 1, end) : end;
+    }
+    return at.position +
+           (at.attention->sees_ahead ? tn_place_of(ref->step, at.sequence, row_of(at)).ahead : 0);
+}
+
 static void attend(float *out, const float *query, const tn_ref *ref, place at, int32_t head) {
     const tn_attention *attention = at.attention;
     const int32_t kv_head = head / (attention->heads / attention->kv_heads);
@@ -75,10 +100,11 @@ static void attend(float *out, const float *query, const tn_ref *ref, place at, 
         attention->sinks != TN_NONE ? tn_ref_element(ref, attention->sinks, head) : -INFINITY;
     const int32_t size = attention->head_size;
     const int32_t first = attention->window ? TN_MAX(at.position - attention->window + 1, 0) : 0;
+    const int32_t last = last_seen(ref, at);
     float *scores = ref->scratch;
     float highest = sink;
     place other = at;
-    for (other.position = first; other.position <= at.position; other.position++) {
+    for (other.position = first; other.position <= last; other.position++) {
         const float *key = cached(ref, other) + kv_head * size;
         const float score = tn_ref_dot(query, key, size) * attention->scale;
         scores[other.position - first] = cap != 0 ? cap * tanhf(score / cap) : score;
@@ -86,7 +112,7 @@ static void attend(float *out, const float *query, const tn_ref *ref, place at, 
     }
     double total = expf(sink - highest);
     double sums[TN_MAX_HEAD_SIZE] = {0};
-    for (other.position = first; other.position <= at.position; other.position++) {
+    for (other.position = first; other.position <= last; other.position++) {
         const float *value = cached(ref, other) + (attention->kv_heads + kv_head) * size;
         const double weight = expf(scores[other.position - first] - highest);
         total += weight;
@@ -99,9 +125,12 @@ static void attend(float *out, const float *query, const tn_ref *ref, place at, 
     }
 }
 
+/* A query's scores; then, for a two-way op, the keys and values. */
 static size_t attention_scratch(const void *device, const tn_choice *choice) {
     (void)device;
-    return (size_t)choice->problem.context * sizeof(float);
+    const tn_problem *problem = &choice->problem;
+    const size_t heads = problem->op == TN_OP_TWO_WAY ? (size_t)problem->rows * problem->in : 0;
+    return (problem->context + (problem->causal ? 0 : problem->rows) + heads) * sizeof(float);
 }
 
 static void write_kv(const float *keys, const tn_ref *ref, place at) {
@@ -115,7 +144,7 @@ static void write_kv(const float *keys, const tn_ref *ref, place at) {
         prepare_head(to + head * size, ref, at, &attention->key_norm);
         tn_ref_norm(to + width + head * size, size, ref, &attention->value_norm);
     }
-    for (int32_t head = 0; ref->program->narrow_kv && head < 2 * attention->kv_heads; head++) {
+    for (int32_t head = 0; is_narrow(ref, at) && head < 2 * attention->kv_heads; head++) {
         round_head(to + head * size, size);
     }
 }
@@ -123,9 +152,6 @@ static void write_kv(const float *keys, const tn_ref *ref, place at) {
 static void attend_token(float *out, const float *in, const tn_ref *ref, place at) {
     const tn_attention *attention = at.attention;
     const int32_t size = attention->head_size;
-    if (attention->source != TN_KV_SHARED) {
-        write_kv(in + attention->heads * size, ref, at);
-    }
     for (int32_t head = 0; head < attention->heads; head++) {
         float query[TN_MAX_HEAD_SIZE];
         memcpy(query, in + head * size, size * sizeof *query);
@@ -136,15 +162,20 @@ static void attend_token(float *out, const float *in, const tn_ref *ref, place a
 
 static tine_status attention(void *device, const tn_op *op, const tn_choice *choice,
                              tine_error *error) {
-    (void)choice;
     (void)error;
     const tn_ref *ref = device;
+    const tn_attention *own = &op->attention;
+    float *heads = op->kind == TN_OP_TWO_WAY ? ref->scratch + choice->problem.context : NULL;
     for (int32_t index = 0; index < ref->step->sequence_count; index++) {
         const tn_step_sequence *sequence = &ref->step->sequences[index];
-        for (int32_t offset = 0; offset < sequence->row_count; offset++) {
-            const int32_t row = sequence->first_row + offset;
-            attend_token(tn_ref_row(ref, op->output, row), tn_ref_row(ref, op->input, row), ref,
-                         (place){&op->attention, sequence, sequence->position + offset});
+        const int32_t end = sequence->position + sequence->row_count;
+        place at = {own, sequence, sequence->position, heads};
+        for (; at.position < end && own->source != TN_KV_SHARED; at.position++) {
+            write_kv(tn_ref_row(ref, op->input, row_of(at)) + own->heads * own->head_size, ref, at);
+        }
+        for (at.position = sequence->position; at.position < end; at.position++) {
+            attend_token(tn_ref_row(ref, op->output, row_of(at)),
+                         tn_ref_row(ref, op->input, row_of(at)), ref, at);
         }
     }
     return TINE_OK;
@@ -152,3 +183,5 @@ static tine_status attention(void *device, const tn_op *op, const tn_choice *cho
 
 const tn_kernel tn_ref_attention_kernel = {"attention", TN_OP_ATTENTION,
                                            .scratch = attention_scratch, .launch = attention};
+const tn_kernel tn_ref_two_way_kernel = {"two_way", TN_OP_TWO_WAY, .scratch = attention_scratch,
+                                         .launch = attention};

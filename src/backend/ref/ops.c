@@ -224,6 +224,84 @@ static tine_status gate(void *device, const tn_op *op, const tn_choice *choice, 
     return TINE_OK;
 }
 
+/* Starts a row of the output as the input's, if there is an input. */
+static float *start_row(const tn_ref *ref, const tn_op *op, int32_t row) {
+    float *out = tn_ref_row(ref, op->output, row);
+    for (int32_t i = 0; i < ref->program->values[op->output].width; i++) {
+        out[i] = op->input != TN_NONE ? tn_ref_row(ref, op->input, row)[i] : 0;
+    }
+    return out;
+}
+
+static tine_status feed(void *device, const tn_op *op, const tn_choice *choice, tine_error *error) {
+    (void)error;
+    const tn_ref *ref = device;
+    for (int32_t row = 0; row < ref->step->token_count; row++) {
+        float *out = start_row(ref, op, row);
+        const float *given = ref->step->given ? ref->step->given[row] : NULL;
+        for (int32_t i = 0; given && i < choice->problem.out; i++) {
+            out[i] = given[op->feed.first_column + i] + (op->feed.adds ? out[i] : 0);
+        }
+    }
+    return TINE_OK;
+}
+
+static tine_status look_up(void *device, const tn_op *op, const tn_choice *choice,
+                           tine_error *error) {
+    (void)error;
+    const tn_ref *ref = device;
+    for (int32_t row = 0; row < ref->step->token_count; row++) {
+        float *out = start_row(ref, op, row);
+        for (int entry = 0; ref->step->lookups && entry < TN_LOOKUPS; entry++) {
+            const tn_row_lookups *own = &ref->step->lookups[row];
+            if (own->weights[entry] != 0) {
+                tn_ref_weight_row(ref->scratch, ref, op->lookup.table, own->rows[entry]);
+                for (int32_t i = 0; i < choice->problem.out; i++) {
+                    out[i] += own->weights[entry] * ref->scratch[i];
+                }
+            }
+        }
+    }
+    return TINE_OK;
+}
+
+static tine_status pool(void *device, const tn_op *op, const tn_choice *choice, tine_error *error) {
+    (void)error;
+    const tn_ref *ref = device;
+    const int32_t width = choice->problem.in;
+    for (int32_t index = 0; index < ref->step->output_count; index++) {
+        const tn_step_output *own = &ref->step->outputs[index];
+        const int32_t span = op->pool.joins ? 1 : TN_MAX(own->span, 1);
+        for (int32_t column = 0; column < choice->problem.out; column++) {
+            const int32_t last = own->row - (choice->problem.out - 1 - column) / width;
+            double sum = 0;
+            for (int32_t row = last - span + 1; row <= last; row++) {
+                sum += tn_ref_row(ref, op->input, TN_MAX(row, 0))[column % width];
+            }
+            tn_ref_row(ref, op->output, index)[column] = (float)(sum / span);
+        }
+    }
+    return TINE_OK;
+}
+
+static tine_status adjust(void *device, const tn_op *op, const tn_choice *choice,
+                          tine_error *error) {
+    (void)error;
+    const tn_ref *ref = device;
+    const tn_adjust *own = &op->adjust;
+    for (int32_t i = 0; i < choice->problem.out; i++) {
+        const float shift = tn_ref_element(ref, own->shifts, i);
+        const float scale = own->scales != TN_NONE ? tn_ref_element(ref, own->scales, i) : 1;
+        const float low = own->lows != TN_NONE ? tn_ref_element(ref, own->lows, i) : -INFINITY;
+        const float high = own->highs != TN_NONE ? tn_ref_element(ref, own->highs, i) : INFINITY;
+        for (int32_t row = 0; row < tn_ref_rows(ref, op); row++) {
+            const float x = (tn_ref_row(ref, op->input, row)[i] - shift) * scale;
+            tn_ref_row(ref, op->output, row)[i] = x < low ? low : x > high ? high : x;
+        }
+    }
+    return TINE_OK;
+}
+
 static tine_status sample(void *device, const tn_op *op, const tn_choice *choice,
                           tine_error *error) {
     (void)choice;
@@ -246,6 +324,11 @@ const tn_kernel *const tn_ref_kernels[] = {
     &tn_ref_delta_kernel,
     &(const tn_kernel){"merge", TN_OP_MERGE, .scratch = row_scratch, .launch = merge},
     &(const tn_kernel){"gate", TN_OP_GATE, .launch = gate},
+    &tn_ref_two_way_kernel,
+    &(const tn_kernel){"feed", TN_OP_FEED, .launch = feed},
+    &(const tn_kernel){"lookup", TN_OP_LOOKUP, .scratch = row_scratch, .launch = look_up},
+    &(const tn_kernel){"pool", TN_OP_POOL, .launch = pool},
+    &(const tn_kernel){"adjust", TN_OP_ADJUST, .launch = adjust},
     &(const tn_kernel){"sample", TN_OP_SAMPLE, .launch = sample},
     NULL,
 };

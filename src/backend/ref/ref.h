@@ -49,6 +49,7 @@ static inline int32_t tn_ref_rows(const tn_ref *ref, const tn_op *op) {
 }
 
 extern const tn_kernel tn_ref_attention_kernel;
+extern const tn_kernel tn_ref_two_way_kernel;
 extern const tn_kernel tn_ref_experts_kernel;
 extern const tn_kernel tn_ref_delta_kernel;
 
