@@ -59,7 +59,7 @@ typedef struct tine_prompt {
     const tine_message *messages;
     size_t message_count;
     /* A chat-completions request. Read are "messages", "tools", "chat_template_kwargs" and
-     * "add_generation_prompt". */
+     * "add_generation_prompt". An "image_url" part must hold a data: URL. */
     const char *chat_json;
     const char *text;   /* gains the tokens that the tokenizer adds, such as BOS */
     size_t text_length; /* in bytes; the text may hold NULs */
@@ -155,6 +155,7 @@ typedef struct tine_load_options {
     int32_t cache_entries; /* distinct prefixes; starts as 4096 */
     tine_quantize quantize;
     tine_kv_type kv_type;
+    int64_t max_image_pixels; /* a larger image is refused before it is decoded; 0: 2^26 */
 } tine_load_options;
 
 TINE_API void tine_load_options_init(tine_load_options *options, size_t size);
@@ -345,6 +346,13 @@ typedef struct tine_logit_bias {
     float bias; /* added to the logit; -INFINITY bans the token */
 } tine_logit_bias;
 
+/* The bytes of a JPEG, PNG or WebP file. */
+typedef struct tine_image {
+    const void *data;
+    size_t length;
+    size_t message; /* with `messages`: the index of the one whose text it goes before */
+} tine_image;
+
 /* tine_request_init leaves each setting unset: NAN for a float, -1 for an integer. An unset one
  * comes from the checkpoint's generation_config.json, else it is as stated here. */
 typedef struct tine_request {
@@ -372,6 +380,11 @@ typedef struct tine_request {
     bool prompt_logprobs;
     /* Only requests and sessions of one namespace share cached prefixes. NULL is "". */
     const char *cache_namespace;
+    /* In the prompt's order. In `chat_json`, each {"type": "image"} part takes the next. In `text`,
+     * each of the placeholders that the chat template would write does. In `tokens`, each run of
+     * the model's image token does, and is one token long or as long as tine_tokenize makes it. */
+    const tine_image *images;
+    size_t image_count;
 } tine_request;
 
 TINE_API void tine_request_init(tine_request *request, size_t size);
