@@ -9,7 +9,7 @@ add_executable(tine
   cli/model.c cli/options.c cli/report.c cli/run.c cli/serve.c cli/serve_load.c cli/timing.c
   cli/tokenize.c cli/tune.c
   hub/blob.c hub/cache.c hub/fetch.c hub/gguf.c hub/http.c hub/inventory.c hub/listing.c
-  hub/names.c hub/settings.c
+  hub/modules.c hub/names.c hub/settings.c
   server/access.c server/call.c server/connections.c server/engine.c server/exchange.c
   server/fields.c server/generation.c server/keys.c server/metrics.c server/openai.c
   server/openai_answer.c server/openai_logprobs.c server/openai_settings.c server/routes.c

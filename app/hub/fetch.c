@@ -5,6 +5,7 @@
 #include "hub/blob.h"
 #include "hub/gguf.h"
 #include "hub/hub.h"
+#include "hub/modules.h"
 
 #define MORE_TEMPLATES_FOLDER "additional_chat_templates/"
 
@@ -23,12 +24,17 @@ static const struct {
     {"generation_config.json", TN_HUB_WEIGHTS, USUAL},
     {"hf_quant_config.json", TN_HUB_CONFIG, RARE},
     {"quantize_config.json", TN_HUB_CONFIG, RARE},
+    {"modules.json", TN_HUB_CONFIG, RARE},
+    {"sentence_bert_config.json", TN_HUB_CONFIG, RARE},
+    {"config_sentence_transformers.json", TN_HUB_CONFIG, RARE},
     {"tokenizer_config.json", TN_HUB_TOKENIZER, USUAL},
     {"special_tokens_map.json", TN_HUB_TOKENIZER, USUAL},
     {"chat_template.jinja", TN_HUB_TOKENIZER, USUAL},
     {"chat_template.json", TN_HUB_TOKENIZER, RARE},
     {"tokenizer.json", TN_HUB_TOKENIZER, ESSENTIAL},
 };
+
+static const char *const processor_files[] = {"preprocessor_config.json", "processor_config.json"};
 
 typedef struct fetch {
     const tn_hub_request *request;
@@ -79,6 +85,44 @@ static tine_status fetch_small_files(fetch *job, tine_error *error) {
         }
     }
     return TINE_OK;
+}
+
+/* Of each module's own folder: its settings, and its weights along with the model's. */
+static tine_status fetch_module_files(fetch *job, tine_error *error) {
+    const tn_hub_part parts = job->request->parts;
+    const tn_json *modules =
+        parts & TN_HUB_CONFIG ? tn_modules_read(&job->listing.arena, job->snapshot.text) : NULL;
+    const bool weighty =
+        modules && (parts & TN_HUB_WEIGHTS || tn_hub_has_weights(job->snapshot.text));
+    for (size_t i = 0; modules && i < job->listing.count; i++) {
+        const tn_hub_file *file = &job->listing.files[i];
+        const tn_str path = tn_str_of(file->path);
+        if (tn_modules_hold(modules, file->path) &&
+            (tn_str_ends_with(path, tn_str_of("/config.json")) ||
+             (weighty && tn_str_ends_with(path, tn_str_of("/" TN_HUB_SINGLE_FILE))))) {
+            TN_TRY(fetch_file(job, file, error));
+        }
+    }
+    return TINE_OK;
+}
+
+/* A cached model serves text without these, so it does not wait long for them. */
+static tine_status fetch_processor_files(fetch *job, bool is_usable, tine_error *error) {
+    tine_status status = TINE_OK;
+    job->http.impatient = is_usable;
+    for (size_t i = 0; status == TINE_OK && i < TN_COUNT(processor_files); i++) {
+        const tn_hub_file *file = tn_listing_find(&job->listing, processor_files[i]);
+        status = file ? fetch_file(job, file, error) : TINE_OK;
+    }
+    job->http.impatient = false;
+    if (status != TINE_OK && is_usable) {
+        tn_warn(job->http.listener,
+                "%s will take no images: the cache lacks its processor's settings, and the Hub "
+                "did not give them",
+                job->request->name);
+        return TINE_OK;
+    }
+    return status;
 }
 
 static tine_status check_room(const fetch *job, double bytes, tine_error *error) {
@@ -176,15 +220,40 @@ static bool find_cached_gguf(fetch *job) {
     return found;
 }
 
+/* Whether a file is cached, or marked as one that the commit lacks. */
+static bool is_settled(const fetch *job, const char *name) {
+    char marker[128];
+    snprintf(marker, sizeof marker, ".no_exist/%s/%s", job->cache.commit, name);
+    return tn_cache_file_size(job->snapshot.text, name) >= 0 ||
+           tn_cache_file_size(job->cache.folder.text, marker) >= 0;
+}
+
+/* A program that wanted only the model's text or hidden states leaves out the files of its task. */
+static bool snapshot_covers_task(const fetch *job) {
+    const char *snapshot = job->snapshot.text;
+    tn_arena arena = {0};
+    const tn_json *config = NULL;
+    tn_json_load_optional(&config, &arena, snapshot, "config.json", NULL);
+    const bool sees = !tn_config_has_vision(config) ||
+                      (is_settled(job, processor_files[0]) && is_settled(job, processor_files[1]));
+    const tn_json *modules = tn_modules_read(&arena, snapshot);
+    const bool pools = modules
+                           ? is_settled(job, "sentence_bert_config.json") &&
+                                 is_settled(job, "config_sentence_transformers.json") &&
+                                 tn_modules_are_cached(modules, snapshot)
+                           : !tn_config_may_have_modules(config) || is_settled(job, "modules.json");
+    tn_arena_free(&arena);
+    return sees && (pools || !(job->request->parts & TN_HUB_CONFIG));
+}
+
 /* Whether the snapshot has the request's files up to a need, judged with no listing. */
 static bool snapshot_covers(const fetch *job, file_need need) {
     const tn_hub_part parts = job->request->parts;
     for (size_t i = 0; i < TN_COUNT(small_files); i++) {
-        char marker[128];
-        snprintf(marker, sizeof marker, ".no_exist/%s/%s", job->cache.commit, small_files[i].name);
-        const bool settled = tn_cache_file_size(job->snapshot.text, small_files[i].name) >= 0 ||
-                             (small_files[i].need != ESSENTIAL &&
-                              tn_cache_file_size(job->cache.folder.text, marker) >= 0);
+        const char *name = small_files[i].name;
+        const bool settled = small_files[i].need == ESSENTIAL
+                                 ? tn_cache_file_size(job->snapshot.text, name) >= 0
+                                 : is_settled(job, name);
         if ((parts & small_files[i].part) && small_files[i].need <= need && !settled) {
             return false;
         }
@@ -192,12 +261,19 @@ static bool snapshot_covers(const fetch *job, file_need need) {
     return !(parts & TN_HUB_WEIGHTS) || tn_hub_has_weights(job->snapshot.text);
 }
 
+static tine_status fetch_all_but_weights(fetch *job, tine_error *error) {
+    const bool is_usable = !job->request->refresh && snapshot_covers(job, ESSENTIAL);
+    TN_TRY(fetch_small_files(job, error));
+    TN_TRY(fetch_module_files(job, error));
+    return fetch_processor_files(job, is_usable, error);
+}
+
 static tine_status fetch_listed(fetch *job, bool listing_is_new, tine_error *error) {
     const tn_listing *listing = &job->listing;
     const bool is_gguf = job->cache.name.tag[0] || (tn_gguf_has_models(listing) &&
                                                     !tn_listing_find(listing, TN_HUB_SINGLE_FILE) &&
                                                     !tn_listing_find(listing, TN_HUB_INDEX_FILE));
-    TN_TRY((is_gguf ? fetch_gguf : fetch_small_files)(job, error));
+    TN_TRY((is_gguf ? fetch_gguf : fetch_all_but_weights)(job, error));
     if (listing_is_new) {
         tn_listing_save(listing, &job->cache);
     }
@@ -212,7 +288,7 @@ static tine_status fetch_unlisted(fetch *job, tine_error *error) {
     }
     const bool usable =
         !job->request->refresh && !job->cache.name.tag[0] && snapshot_covers(job, ESSENTIAL);
-    if (usable && snapshot_covers(job, USUAL)) {
+    if (usable && snapshot_covers(job, USUAL) && snapshot_covers_task(job)) {
         return TINE_OK;
     }
     job->http.impatient = usable;
