@@ -12,7 +12,7 @@ pkg_check_modules(JSON_C REQUIRED IMPORTED_TARGET GLOBAL json-c>=0.15)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8>=10.40)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 
-foreach(folder base format checkpoint text/tokenizer text/template program models backend tune
-    runtime)
+foreach(folder base format checkpoint text/tokenizer text/template image program models backend
+    tune runtime)
   add_subdirectory(${folder})
 endforeach()

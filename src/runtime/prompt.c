@@ -8,7 +8,9 @@
 
 static tine_status load_folder(tine_tokenizer *tokenizer, const char *folder, tine_error *error) {
     TN_TRY(tn_tokenizer_load(&tokenizer->tokens, folder, error));
-    return tn_chat_load(&tokenizer->chat, folder, error);
+    TN_TRY(tn_chat_load(&tokenizer->chat, folder, error));
+    return tn_placeholder_load(&tokenizer->placeholder, folder, tokenizer->tokens, tokenizer->chat,
+                               error);
 }
 
 static tine_status load_gguf(tine_tokenizer *tokenizer, const char *path, tn_arena *scratch,
@@ -17,6 +19,8 @@ static tine_status load_gguf(tine_tokenizer *tokenizer, const char *path, tn_are
     TN_TRY(tn_gguf_read_tokenizer(&stored, path, scratch, error));
     memcpy(tokenizer->end_tokens, stored.end_tokens, sizeof stored.end_tokens);
     tokenizer->end_token_count = stored.end_token_count;
+    tn_error_set(&tokenizer->placeholder.rules.unavailable, TINE_UNSUPPORTED,
+                 "a GGUF model takes no images");
     TN_TRY(tn_tokenizer_new(&tokenizer->tokens, stored.pipeline, path, error));
     return tn_chat_new(&tokenizer->chat, stored.config, "the GGUF file", error);
 }
@@ -45,6 +49,7 @@ void tine_tokenizer_free(tine_tokenizer *tokenizer) {
     if (tokenizer) {
         tn_tokenizer_free(tokenizer->tokens);
         tn_chat_free(tokenizer->chat);
+        tn_buffer_free(&tokenizer->placeholder.framed);
         free(tokenizer);
     }
 }
@@ -62,9 +67,29 @@ static tine_status message_field(tn_json *out, const char *text, const char *nam
     return tn_utf8_check(out->string, name, error);
 }
 
-/* The chat request that holds just these messages. */
-static tine_status request_of(const tn_json **out, tn_arena *arena, const tine_prompt *prompt,
+/* Makes a message's text the last of its parts, after so many images. */
+static tine_status put_images_before(tn_json *content, size_t count, tn_arena *arena,
+                                     tine_error *error) {
+    static const tn_str text_keys[] = {{"type", 4}, {"text", 4}};
+    tn_json *parts = tn_arena_alloc(arena, count + 3, sizeof *parts);
+    if (!parts) {
+        return TN_FAIL_MEMORY(error);
+    }
+    for (size_t i = 0; i < count; i++) {
+        parts[i] = tn_image_part;
+    }
+    tn_json *members = parts + count + 1;
+    members[0] = (tn_json){TN_JSON_STRING, .string = text_keys[1]};
+    members[1] = *content;
+    parts[count] = (tn_json){TN_JSON_OBJECT, 2, .items = members, .keys = text_keys};
+    *content = (tn_json){TN_JSON_ARRAY, (uint32_t)count + 1, .items = parts};
+    return TINE_OK;
+}
+
+/* The chat request that holds just these messages and images. */
+static tine_status request_of(const tn_json **out, tn_arena *arena, const tine_request *request,
                               tine_error *error) {
+    const tine_prompt *prompt = &request->prompt;
     static const tn_str request_keys[] = {{"messages", 8}};
     static const tn_str message_keys[] = {{"role", 4}, {"content", 7}};
     const size_t count = prompt->message_count;
@@ -74,6 +99,7 @@ static tine_status request_of(const tn_json **out, tn_arena *arena, const tine_p
         return TN_FAIL_MEMORY(error);
     }
     tn_json *next = messages + count;
+    size_t placed = 0;
     for (size_t i = 0; i < count; i++, next += 2) {
         if (message_field(&next[0], prompt->messages[i].role, "role", error) != TINE_OK ||
             message_field(&next[1], prompt->messages[i].content, "content", error) != TINE_OK) {
@@ -81,6 +107,19 @@ static tine_status request_of(const tn_json **out, tn_arena *arena, const tine_p
             return TINE_INVALID_ARGUMENT;
         }
         messages[i] = (tn_json){TN_JSON_OBJECT, 2, .items = next, .keys = message_keys};
+        const size_t first = placed;
+        while (placed < request->image_count && request->images[placed].message == i) {
+            placed++;
+        }
+        if (placed > first) {
+            TN_TRY(put_images_before(&next[1], placed - first, arena, error));
+        }
+    }
+    if (placed < request->image_count) {
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT,
+                       "images[%zu]: its message is %zu, but images go in the order of the %zu "
+                       "messages",
+                       placed, request->images[placed].message, count);
     }
     next[0] = (tn_json){TN_JSON_ARRAY, (uint32_t)count, .items = messages};
     next[1] = (tn_json){TN_JSON_OBJECT, 1, .items = next, .keys = request_keys};
@@ -96,25 +135,6 @@ static tine_status parse_request(const tn_json **out, tn_arena *arena, const cha
         return TN_FAIL(error, TINE_INVALID_ARGUMENT, "the chat request: %s", cause.message);
     }
     return status == TINE_OK ? TINE_OK : TN_FAIL_MEMORY(error);
-}
-
-/* A template would put a placeholder for an image or a sound, and the model would answer blind. */
-static tine_status refuse_media(const tn_json *request, tine_error *error) {
-    const tn_json *messages = tn_json_get(request, "messages");
-    for (uint32_t i = 0; tn_json_is(messages, TN_JSON_ARRAY) && i < messages->count; i++) {
-        const tn_json *parts = tn_json_get(&messages->items[i], "content");
-        for (uint32_t part = 0; tn_json_is(parts, TN_JSON_ARRAY) && part < parts->count; part++) {
-            const tn_json *type = tn_json_get(&parts->items[part], "type");
-            if (tn_json_is(type, TN_JSON_STRING) && !tn_json_get(&parts->items[part], "text") &&
-                !tn_json_get(&parts->items[part], "thinking")) {
-                return TN_FAIL(error, TINE_UNSUPPORTED,
-                               "messages[%u].content[%u] is of type \"%.100s\", but only text can "
-                               "be given to a model",
-                               i, part, type->string.data);
-            }
-        }
-    }
-    return TINE_OK;
 }
 
 /* Counts tokens back from the end, a stretch at a time. A cut through a token adds to the count, so
@@ -147,62 +167,133 @@ static tine_status place_boundaries(tn_marks *out, size_t token_count,
     return status;
 }
 
-static tine_status encode_chat(tn_tokens *ids, tn_buffer *text, tn_marks *boundaries,
-                               const tine_tokenizer *tokenizer, const tine_prompt *prompt,
-                               tine_error *error) {
-    tn_arena arena = {0};
-    tn_chat_prompt rendered = {0};
-    const tn_json *request = NULL;
-    tine_status status = prompt->chat_json
-                             ? parse_request(&request, &arena, prompt->chat_json, error)
-                             : request_of(&request, &arena, prompt, error);
-    if (status == TINE_OK && !text) {
-        status = refuse_media(request, error);
+typedef struct encoder {
+    const tine_request *request;
+    const tn_prompt_rules *rules;
+    tn_buffer *text; /* NULL, or takes the text before any image is framed */
+    /* False where a chat's parts go to the template as they are, whatever their kind. */
+    bool reads_media;
+    tn_image_search images;
+    tn_arena scratch;
+    tn_chat_prompt rendered;
+} encoder;
+
+static tine_status render_chat(encoder *job, tine_error *error) {
+    const char *json = job->request->prompt.chat_json;
+    const tn_json *chat = NULL;
+    TN_TRY(json ? parse_request(&chat, &job->scratch, json, error)
+                : request_of(&chat, &job->scratch, job->request, error));
+    if (json && job->reads_media) {
+        TN_TRY(tn_images_take_parts(&job->images, (tn_json *)chat, error));
     }
-    if (status == TINE_OK) {
-        status = tn_chat_render(&rendered, tokenizer->chat, request, error);
-    }
-    if (status == TINE_OK) { /* the template writes BOS itself, so there is no post-processing */
-        const tn_encode_input input = {tn_buffer_str(&rendered.text),
-                                       (const uint8_t *)rendered.from_message.data, false};
-        status = tn_tokenizer_encode(ids, tokenizer->tokens, &input, error);
-    }
-    if (status == TINE_OK && boundaries) {
-        status = place_boundaries(boundaries, ids->count, tokenizer->tokens, &rendered, error);
-    }
-    if (text) {
-        *text = rendered.text;
-    } else {
-        tn_buffer_free(&rendered.text);
-    }
-    tn_buffer_free(&rendered.from_message);
-    tn_arena_free(&arena);
-    return status;
+    return tn_chat_render(&job->rendered, job->rules->tokenizer->chat, chat, error);
 }
 
-tine_status tn_prompt_encode(tn_tokens *ids, tn_buffer *text, tn_marks *boundaries,
-                             const tine_tokenizer *tokenizer, const tine_prompt *prompt,
-                             tine_error *error) {
+/* No byte of plain text is a message's. */
+static tine_status render_text(encoder *job, tine_error *error) {
+    const tine_prompt *prompt = &job->request->prompt;
+    tn_buffer_append(&job->rendered.text, (tn_str){prompt->text, prompt->text_length});
+    char *origins = tn_buffer_extend(&job->rendered.from_message, prompt->text_length);
+    if (!origins || job->rendered.text.failed) {
+        return TN_FAIL_MEMORY(error);
+    }
+    memset(origins, 0, prompt->text_length);
+    return TINE_OK;
+}
+
+static tine_status frame_images(encoder *job, tine_error *error) {
+    const tn_placeholder *placeholder = &job->rules->tokenizer->placeholder;
+    if (placeholder->rules.unavailable.status != TINE_OK) {
+        return TN_FAIL(error, TINE_UNSUPPORTED, "%s", placeholder->rules.unavailable.message);
+    }
+    if (placeholder->rules.token != job->images.rules->token) {
+        return TN_FAIL(error, TINE_UNSUPPORTED,
+                       "the image token is %d in config.json, but %d in the tokenizer",
+                       job->images.rules->token, placeholder->rules.token);
+    }
+    return tn_placeholders_frame(&job->rendered, placeholder, error);
+}
+
+static tine_status encode_text(tn_encoded_prompt *out, encoder *job, tine_error *error) {
+    const bool is_chat = tn_prompt_is_chat(&job->request->prompt);
+    TN_TRY((is_chat ? render_chat : render_text)(job, error));
+    const tn_chat_prompt *rendered = &job->rendered;
+    if (job->text) {
+        tn_buffer_append(job->text, tn_buffer_str(&rendered->text));
+    }
+    if (job->images.count > 0) {
+        TN_TRY(frame_images(job, error));
+    }
+    /* A template writes BOS itself, so a chat has no post-processing. */
+    const tn_encode_input input = {tn_buffer_str(&rendered->text),
+                                   is_chat ? (const uint8_t *)rendered->from_message.data : NULL,
+                                   .post_process = !is_chat};
+    const tn_tokenizer *tokens = job->rules->tokenizer->tokens;
+    TN_TRY(tn_tokenizer_encode(&out->ids, tokens, &input, error));
+    return job->rules->wants_boundaries
+               ? place_boundaries(&out->boundaries, out->ids.count, tokens, rendered, error)
+               : TINE_OK;
+}
+
+static tine_status copy_tokens(tn_tokens *ids, const tine_prompt *prompt, tine_error *error) {
+    if (!TN_RESERVE(ids->ids, ids->capacity, TN_MAX(prompt->token_count, 1))) {
+        return TN_FAIL_MEMORY(error);
+    }
+    ids->count = prompt->token_count;
+    memcpy(ids->ids, prompt->tokens, ids->count * sizeof *ids->ids);
+    return TINE_OK;
+}
+
+static tine_status place_images(tn_encoded_prompt *out, encoder *job, tine_error *error) {
+    const tine_prompt *prompt = &job->request->prompt;
+    const tn_image_search *images = &job->images;
+    const size_t places = tn_images_count_markers(&out->ids, images->rules->token, prompt->tokens);
+    if (places != images->count) {
+        return TN_FAIL(
+            error, TINE_INVALID_ARGUMENT, "there are %zu images, but %s %zu places for one%s",
+            images->count, tn_prompt_is_chat(prompt) ? "the chat template wrote" : "the prompt has",
+            places, tn_prompt_is_chat(prompt) ? "; it may take images only from the user" : "");
+    }
+    out->images = images->found;
+    out->image_count = images->count;
+    return tn_images_widen(&out->ids, &out->boundaries, images, prompt->tokens, error);
+}
+
+static tine_status run_encoder(tn_encoded_prompt *out, encoder *job, tine_error *error) {
+    const tine_prompt *prompt = &job->request->prompt;
     if (!!prompt->messages + !!prompt->chat_json + !!prompt->text + !!prompt->tokens != 1) {
         return TN_FAIL(error, TINE_INVALID_ARGUMENT,
                        "a prompt has exactly one of messages, chat_json, text and tokens");
     }
-    if (prompt->tokens) {
-        if (!TN_RESERVE(ids->ids, ids->capacity, TN_MAX(prompt->token_count, 1))) {
-            return TN_FAIL_MEMORY(error);
-        }
-        ids->count = prompt->token_count;
-        memcpy(ids->ids, prompt->tokens, ids->count * sizeof *ids->ids);
-        return TINE_OK;
+    if (job->request->image_count > 0 && !job->request->images) {
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT, "images is NULL, but image_count is not 0");
     }
-    if (tn_prompt_is_chat(prompt)) {
-        return encode_chat(ids, text, boundaries, tokenizer, prompt, error);
+    if (!prompt->chat_json) {
+        TN_TRY(tn_images_take_given(&job->images, error));
     }
-    const tn_encode_input input = {{prompt->text, prompt->text_length}, .post_process = true};
-    if (text) {
-        tn_buffer_append(text, input.text);
-    }
-    return tn_tokenizer_encode(ids, tokenizer->tokens, &input, error);
+    TN_TRY(prompt->tokens ? copy_tokens(&out->ids, prompt, error) : encode_text(out, job, error));
+    return job->images.count > 0 ? place_images(out, job, error) : TINE_OK;
+}
+
+static tine_status encode(tn_encoded_prompt *out, encoder job, tine_error *error) {
+    job.images = (tn_image_search){job.rules->images, job.request->images, job.request->image_count,
+                                   .arena = &out->arena};
+    const tine_status status = run_encoder(out, &job, error);
+    tn_buffer_free(&job.rendered.text);
+    tn_buffer_free(&job.rendered.from_message);
+    tn_arena_free(&job.scratch);
+    return status;
+}
+
+tine_status tn_prompt_encode(tn_encoded_prompt *out, const tine_request *request,
+                             const tn_prompt_rules *rules, tine_error *error) {
+    return encode(out, (encoder){request, rules, .reads_media = true}, error);
+}
+
+void tn_encoded_prompt_free(tn_encoded_prompt *prompt) {
+    free(prompt->ids.ids);
+    tn_arena_free(&prompt->arena);
+    *prompt = (tn_encoded_prompt){0};
 }
 
 tine_status tn_check_token(int32_t id, int32_t vocabulary, const char *what, tine_error *error) {
@@ -242,9 +333,16 @@ static tine_status hand_over(tine_encoding *out, tn_buffer text, tn_tokens ids, 
 
 tine_status tine_tokenize(tine_encoding *out, const tine_tokenizer *tokenizer,
                           const tine_prompt *prompt, tine_error *error) {
-    tn_tokens ids = {0};
+    const tn_image_rules *images = &tokenizer->placeholder.rules;
+    const tn_prompt_rules rules = {tokenizer, .images = images};
+    const tine_request request = {.prompt = *prompt};
+    tn_encoded_prompt encoded = {0};
     tn_buffer text = {0};
-    tine_status status = tn_prompt_encode(&ids, &text, NULL, tokenizer, prompt, error);
+    const encoder job = {&request, &rules, &text,
+                         .reads_media = images->unavailable.status != TINE_UNSUPPORTED};
+    tine_status status = encode(&encoded, job, error);
+    const tn_tokens ids = encoded.ids;
+    tn_arena_free(&encoded.arena);
     for (size_t i = 0; status == TINE_OK && prompt->tokens && i < ids.count; i++) {
         status =
             tn_check_token(ids.ids[i], tn_tokenizer_size(tokenizer->tokens), "the prompt", error);

@@ -3,14 +3,12 @@
 #define TN_RUNTIME_PROMPT_H
 
 #include "checkpoint/gguf/gguf.h"
-#include "runtime/prompt_images.h"
-#include "runtime/transcript.h"
-#include "text/template/chat.h"
-#include "text/tokenizer/tokenizer.h"
+#include "runtime/placeholders.h"
 
 struct tine_tokenizer {
     tn_tokenizer *tokens;
     tn_chat *chat;
+    tn_placeholder placeholder;
     int32_t end_tokens[TN_GGUF_END_TOKENS]; /* of a GGUF file, besides its eos_token */
     int32_t end_token_count;
 };

@@ -2,8 +2,9 @@
 #ifndef TN_RUNTIME_PROMPT_IMAGES_H
 #define TN_RUNTIME_PROMPT_IMAGES_H
 
-#include "base/memory.h"
 #include "image/processor.h"
+#include "runtime/transcript.h"
+#include "text/tokenizer/tokenizer.h"
 
 #define TN_DEFAULT_IMAGE_PIXELS (1 << 26)
 
@@ -22,5 +23,33 @@ typedef struct tn_prompt_image {
     tn_image_fit fit;
     int32_t first_token; /* where its run of `fit.tokens` image tokens starts */
 } tn_prompt_image;
+
+typedef struct tn_image_search {
+    const tn_image_rules *rules; /* or NULL, for a model of text alone */
+    const tine_image *given;     /* by the request */
+    size_t given_count;
+    size_t taken; /* of those */
+    tn_prompt_image *found;
+    size_t count;
+    tn_arena *arena; /* for what is found */
+} tn_image_search;
+
+/* {"type": "image"}: the one form that every family's template reads. */
+extern const tn_json tn_image_part;
+
+/* Takes all the given images, in order. */
+tine_status tn_images_take_given(tn_image_search *search, tine_error *error);
+
+/* Takes the images of a chat request, and puts tn_image_part in their parts' place. It refuses
+ * other media. */
+tine_status tn_images_take_parts(tn_image_search *search, tn_json *request, tine_error *error);
+
+/* A *marker* is one image token or, with `may_be_runs`, any run of them. */
+size_t tn_images_count_markers(const tn_tokens *ids, int32_t token, bool may_be_runs);
+
+/* Makes each marker its image's whole run, and moves the boundaries along. There is a marker for
+ * each image that was found. */
+tine_status tn_images_widen(tn_tokens *ids, tn_marks *boundaries, const tn_image_search *search,
+                            bool may_be_runs, tine_error *error);
 
 #endif

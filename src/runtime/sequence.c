@@ -121,12 +121,12 @@ static tine_status take_request(tn_sequence *sequence, const tine_request *reque
     TN_TRY(take_sampling(sequence, request, rules, error));
     TN_TRY(take_endings(sequence, request, rules, error));
     if (series->index == 0) {
-        tn_marks *boundaries = rules->takes_snapshots ? &series->boundaries : NULL;
-        TN_TRY(tn_prompt_encode(&series->prompt, NULL, boundaries, rules->tokenizer,
-                                &request->prompt, error));
+        const tn_prompt_rules reading = {rules->tokenizer,
+                                         .wants_boundaries = rules->takes_snapshots};
+        TN_TRY(tn_prompt_encode(&series->prompt, request, &reading, error));
     }
-    TN_TRY(take_prompt(sequence, &series->prompt, request, rules, error));
-    mark_prompt(sequence, &series->boundaries);
+    TN_TRY(take_prompt(sequence, &series->prompt.ids, request, rules, error));
+    mark_prompt(sequence, &series->prompt.boundaries);
     tn_answer *answer = &sequence->answer;
     if (request->prompt_logprobs) {
         answer->logprobs = TN_MAX(answer->logprobs, 0);

@@ -46,9 +46,9 @@ typedef struct tn_sequence_rules {
 
 /* The sequences that are made of one request, in turn. Start from {0}. */
 typedef struct tn_sequence_series {
-    size_t index;        /* of the one to make, which is added to the request's seed */
-    tn_tokens prompt;    /* tokenised for the first; the caller frees it, also after a failure */
-    tn_marks boundaries; /* of its messages */
+    size_t index; /* of the one to make, which is added to the request's seed */
+    tn_encoded_prompt
+        prompt; /* tokenised for the first; the caller frees it, also after a failure */
 } tn_sequence_series;
 
 /* Checks and copies a request. The caller is the one holder. */

@@ -35,7 +35,7 @@ tine_status tine_stream_open_many(tine_stream **out, size_t count, tine_model *m
         series.index = i;
         status = make_stream(&out[i], model, request, &series, error);
     }
-    free(series.prompt.ids);
+    tn_encoded_prompt_free(&series.prompt);
     for (size_t i = 0; i < count && out[i]; i++) {
         if (status == TINE_OK) {
             tn_scheduler_add(model->scheduler, out[i]->sequence);

@@ -118,7 +118,7 @@ static void a_chat_runs_unless_it_holds_an_image(void **state) {
     work.request.prompt = (tine_prompt){
         .chat_json =
             "{\"messages\": [{\"role\": \"user\", \"content\": [{\"type\": \"image\"}]}]}"};
-    expect_refusal(&work, "messages[0].content[0] is of type \"image\"");
+    expect_refusal(&work, "messages[0].content[0]: this model");
     tine_model_free(model);
 }
 
