@@ -6,6 +6,7 @@ pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent>=2.1.8)
 
 add_executable(tine
   cli/answer.c cli/bench.c cli/cache_commands.c cli/chat.c cli/console.c cli/inspect.c cli/main.c
+  cli/images.c
   cli/model.c cli/options.c cli/report.c cli/run.c cli/serve.c cli/serve_load.c cli/timing.c
   cli/tokenize.c cli/tune.c
   hub/blob.c hub/cache.c hub/fetch.c hub/gguf.c hub/http.c hub/inventory.c hub/listing.c

@@ -101,11 +101,16 @@ tine_status tn_answer(tn_buffer *out, const tn_speaker *speaker, const tine_mess
     const char *last = messages[count - 1].content;
     request.prompt = speaker->raw ? (tine_prompt){.text = last, .text_length = strlen(last)}
                                   : (tine_prompt){.messages = messages, .message_count = count};
+    request.images = speaker->attachments->images;
+    request.image_count = speaker->attachments->count;
     printer output = {.speaker = speaker, .answer = out};
     const tine_status status = tine_generate(speaker->model, &request, on_event, &output, error);
     if (output.status != TINE_OK) {
         *error = output.error;
         return output.status;
+    }
+    if (status != TINE_OK) {
+        tn_attachments_name(error, speaker->attachments);
     }
     if (output.line_is_open) { /* a failure's message must not overwrite the answer so far */
         putchar('\n');

@@ -5,11 +5,13 @@
 #include <signal.h>
 
 #include "cli/command.h"
+#include "cli/images.h"
 
 typedef struct tn_speaker {
     const tn_arguments *arguments;
     tine_model *model;
     const tine_tokenizer *tokenizer;
+    tn_attachments *attachments;
     bool raw;                                 /* prompts skip the chat template */
     const volatile sig_atomic_t *interrupted; /* ends the answer once set; may be NULL */
 } tn_speaker;

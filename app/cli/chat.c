@@ -7,6 +7,7 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "cli/answer.h"
 #include "cli/console.h"
 
@@ -53,6 +54,40 @@ static tine_status start_over(conversation *chat, tine_error *error) {
     return system ? add_message(chat, "system", tn_str_of(system), error) : TINE_OK;
 }
 
+/* Takes back those of the message that would come next. */
+static void drop_new_images(conversation *chat) {
+    tn_attachments *all = chat->speaker.attachments;
+    while (all->count > 0 && all->images[all->count - 1].message == chat->count) {
+        tn_console_note("%s was dropped with it", all->paths[--all->count]);
+    }
+}
+
+/* A terminal types a dragged file's path with quotes around it, or with backslashes in it. */
+static tine_status attach(conversation *chat, tn_str typed, tine_error *error) {
+    Tokenizer *splitter = tok_init(NULL);
+    char *line = tn_arena_copy(&chat->texts, typed.data, typed.length);
+    tine_status status = splitter && line ? TINE_OK : TN_FAIL_MEMORY(error);
+    if (status == TINE_OK) {
+        const char *path = line + strspn(line, " ");
+        const char **words = NULL;
+        int count = 0;
+        if (!tn_path_exists(path) && tok_str(splitter, path, &count, &words) == 0 && count == 1) {
+            path = words[0];
+        }
+        status = path[0] ? tn_attach(chat->speaker.attachments, path, chat->count, error)
+                         : TN_FAIL(error, TINE_INVALID_ARGUMENT, "/image needs a file's path");
+    }
+    if (splitter) {
+        tok_end(splitter);
+    }
+    if (status == TINE_OUT_OF_MEMORY) {
+        return status;
+    }
+    tn_console_note("%s", status == TINE_OK ? "the image will go with your next message"
+                                            : error->message);
+    return TINE_OK;
+}
+
 /* A turn that is refused leaves the conversation as it was. An interrupted answer stays in it. */
 static tine_status take_turn(conversation *chat, tn_str line, tine_error *error) {
     TN_TRY(add_message(chat, "user", line, error));
@@ -61,12 +96,17 @@ static tine_status take_turn(conversation *chat, tn_str line, tine_error *error)
     tine_status status = tn_answer(&answer, &chat->speaker, chat->messages, chat->count, error);
     if (status == TINE_OK) {
         status = add_message(chat, "assistant", tn_buffer_str(&answer), error);
-    } else if (status == TINE_CONTEXT_EXCEEDED || status == TINE_INVALID_ARGUMENT) {
+    } else if (status == TINE_CONTEXT_EXCEEDED || status == TINE_INVALID_ARGUMENT ||
+               status == TINE_UNSUPPORTED) {
         tn_console_note("%s", error->message);
         tn_console_note("that message was not added, and the Up key brings it back%s",
                         status == TINE_CONTEXT_EXCEEDED ? "; shorten it, or /clear the chat" : "");
         chat->count--;
+        drop_new_images(chat);
         status = TINE_OK;
+    }
+    if (chat->speaker.raw) { /* each line stands alone */
+        tn_attachments_free(chat->speaker.attachments);
     }
     tn_buffer_free(&answer);
     return status;
@@ -120,7 +160,8 @@ static const char *read_message(int *length, EditLine *editor) {
 static tine_status converse(conversation *chat, EditLine *editor, History *lines,
                             tine_error *error) {
     TN_TRY(start_over(chat, error));
-    tn_console_note("Ctrl-C stops an answer, /clear starts over, Ctrl-D leaves");
+    tn_console_note(
+        "Ctrl-C stops an answer, /image FILE adds an image, /clear starts over, Ctrl-D leaves");
     while (true) {
         int length = 0;
         const char *typed = read_message(&length, editor);
@@ -145,7 +186,10 @@ static tine_status converse(conversation *chat, EditLine *editor, History *lines
         history(lines, &(HistEvent){0}, H_ENTER, typed);
         if (tn_str_is(line, "/clear")) {
             TN_TRY(start_over(chat, error));
+            tn_attachments_free(chat->speaker.attachments);
             tn_console_note("the chat is cleared");
+        } else if (tn_str_is(line, "/image") || tn_str_starts_with(line, tn_str_of("/image "))) {
+            TN_TRY(attach(chat, tn_str_after(line, strlen("/image")), error));
         } else {
             TN_TRY(take_turn(chat, line, error));
         }

@@ -15,6 +15,7 @@ typedef struct tn_arguments {
     tn_server_options server; /* with its defaults */
     tn_words names;
     const char *system;
+    tn_words images;
     int32_t prompt;
     int32_t generate;
     int32_t depth;
@@ -31,7 +32,7 @@ typedef enum tn_option_kind {
     TN_OPTION_FLAG,     /* bool */
     TN_OPTION_TEXT,     /* const char * */
     TN_OPTION_INT32,    /* from `least` to `most` */
-    TN_OPTION_INT64,    /* from 0 */
+    TN_OPTION_INT64,    /* from `least` */
     TN_OPTION_SIZE,     /* int64_t bytes, from `least` to `most`, with an optional unit */
     TN_OPTION_WORDS,    /* adds to a tn_words */
     TN_OPTION_FLOAT,    /* from `least` to `most` */

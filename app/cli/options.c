@@ -33,6 +33,8 @@ const tn_option tn_load_option_table[] = {
      TN_OPTION_QUANTIZE, TN_FIELD(load.quantize), 0, 0},
     {"kv-type", "TYPE", "of the KV cache: 16bit (default) or int8", TN_OPTION_KV_TYPE,
      TN_FIELD(load.kv_type), 0, 0},
+    {"max-image-pixels", "N", "refuse a larger image before decoding it (default: 67108864)",
+     TN_OPTION_INT64, TN_FIELD(load.max_image_pixels), 1, 0},
     {"tuning", "MODE", "startup (default: measure what the profile lacks), cached or off",
      TN_OPTION_TUNING, TN_FIELD(load.tuning), 0, 0},
     {0},
@@ -265,8 +267,12 @@ static tine_status start_arguments(tn_arguments *out, size_t words, tine_error *
     out->request.logit_bias = tn_arena_alloc(&out->arena, words, sizeof *out->request.logit_bias);
     bool allocated = out->operands && out->request.stop && out->request.logit_bias;
     out->server = tn_server_usual_options();
-    tn_words *lists[] = {&out->names, &out->server.keys, &out->server.key_files,
-                         &out->server.allowed_hosts, &out->server.allowed_origins};
+    tn_words *lists[] = {&out->names,
+                         &out->images,
+                         &out->server.keys,
+                         &out->server.key_files,
+                         &out->server.allowed_hosts,
+                         &out->server.allowed_origins};
     for (size_t i = 0; i < TN_COUNT(lists); i++) {
         lists[i]->items = tn_arena_alloc(&out->arena, words, sizeof *lists[i]->items);
         allocated = allocated && lists[i]->items;

@@ -27,10 +27,9 @@ static tine_status read_piped_prompt(tn_buffer *out, tine_error *error) {
 }
 
 /* With no prompt, a chat. */
-static tine_status speak(const tn_arguments *arguments, tine_model *model, const char *prompt,
-                         tine_error *error) {
-    tn_speaker speaker = {.arguments = arguments, .model = model, .raw = arguments->raw};
-    TN_TRY(tine_model_tokenizer(&speaker.tokenizer, model, error));
+static tine_status speak(tn_speaker speaker, const char *prompt, tine_error *error) {
+    const tn_arguments *arguments = speaker.arguments;
+    TN_TRY(tine_model_tokenizer(&speaker.tokenizer, speaker.model, error));
     if (!speaker.raw && !tine_tokenizer_has_chat_template(speaker.tokenizer)) {
         if (arguments->system) {
             return TN_FAIL(error, TINE_INVALID_ARGUMENT,
@@ -51,8 +50,12 @@ static tine_status speak(const tn_arguments *arguments, tine_model *model, const
     return status;
 }
 
-static tine_status load_and_speak(const tn_arguments *arguments, const char *prompt,
-                                  tine_error *error) {
+static tine_status load_and_speak(const tn_arguments *arguments, tn_attachments *attachments,
+                                  const char *prompt, tine_error *error) {
+    for (size_t i = 0; i < arguments->images.count; i++) {
+        TN_TRY(
+            tn_attach(attachments, arguments->images.items[i], arguments->system ? 1 : 0, error));
+    }
     tine_load_options options = arguments->load;
     options.max_sequences = 1;
     const tn_model_need need = {
@@ -61,7 +64,9 @@ static tine_status load_and_speak(const tn_arguments *arguments, const char *pro
     tine_model *model = NULL;
     TN_TRY(tn_model_locate(&folder, arguments->operands[0], need, error));
     TN_TRY(tn_model_open(&model, folder.text, options, error));
-    const tine_status status = speak(arguments, model, prompt, error);
+    const tn_speaker speaker = {arguments, model, .attachments = attachments,
+                                .raw = arguments->raw};
+    const tine_status status = speak(speaker, prompt, error);
     tine_model_free(model);
     return status;
 }
@@ -78,21 +83,26 @@ static tine_status check_options(const tn_arguments *arguments, tine_error *erro
 }
 
 static tine_status run(const tn_arguments *arguments, tine_error *error) {
-    if (arguments->operand_count > 1 || isatty(STDIN_FILENO)) {
-        const char *prompt = arguments->operand_count > 1 ? arguments->operands[1] : NULL;
-        return load_and_speak(arguments, prompt, error);
+    const char *prompt = arguments->operand_count > 1 ? arguments->operands[1] : NULL;
+    tn_buffer piped = {0};
+    tn_attachments attachments = {0};
+    tine_status status = TINE_OK;
+    if (!prompt && !isatty(STDIN_FILENO)) {
+        status = read_piped_prompt(&piped, error);
+        prompt = piped.data;
     }
-    tn_buffer prompt = {0};
-    tine_status status = read_piped_prompt(&prompt, error);
     if (status == TINE_OK) {
-        status = load_and_speak(arguments, prompt.data, error);
+        status = load_and_speak(arguments, &attachments, prompt, error);
     }
-    tn_buffer_free(&prompt);
+    tn_attachments_free(&attachments);
+    tn_buffer_free(&piped);
     return status;
 }
 
 static const tn_option option_table[] = {
     {"system", "TEXT", "a system message", TN_OPTION_TEXT, TN_FIELD(system), 0, 0},
+    {"image", "FILE", "a JPEG, PNG or WebP image to go before the prompt; may be repeated",
+     TN_OPTION_WORDS, TN_FIELD(images), 0, 0},
     {"raw", NULL, "skip the chat template, and continue the text", TN_OPTION_FLAG, TN_FIELD(raw), 0,
      0},
     {"max-tokens", "N", "most tokens in an answer (default: until the context is full)",

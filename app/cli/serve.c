@@ -171,7 +171,7 @@ static const tn_option option_table[] = {
      TN_OPTION_SIZE, TN_FIELD(load.cache_bytes), 0, DBL_MAX},
     {"cache-entries", "N", "most prefixes in each cache (default: 4096)", TN_OPTION_INT32,
      TN_FIELD(load.cache_entries), 0, INT32_MAX},
-    {"max-body", "SIZE", "of a request (default: 16MiB)", TN_OPTION_SIZE, TN_FIELD(server.max_body),
+    {"max-body", "SIZE", "of a request (default: 32MiB)", TN_OPTION_SIZE, TN_FIELD(server.max_body),
      1, LARGEST_BODY},
     {"max-connections", "N", "open at once (default: 1024)", TN_OPTION_INT32,
      TN_FIELD(server.max_connections), 1, 1 << 20},

@@ -35,7 +35,7 @@ tn_server_options tn_server_usual_options(void) {
         .port = 8000,
         .queue = 256,
         .max_connections = 1024,
-        .max_body = 16 << 20,
+        .max_body = 32 << 20,
         .client_timeout = 60,
         .drain_timeout = 25, /* within the 30 s that Kubernetes allows */
         .heartbeat = 10,
