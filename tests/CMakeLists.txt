@@ -36,6 +36,6 @@ function(tine_wrap_allocations name)
   target_link_options(${name} PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 endfunction()
 
-foreach(folder base tokenizer template kernels models tune runtime)
+foreach(folder base tokenizer template image kernels models tune runtime)
   add_subdirectory(${folder})
 endforeach()

@@ -1,17 +1,13 @@
 /* Prepares an image, and lays its numbers out patch by patch. */
 #include "image/patches.h"
 
-#include <stdlib.h>
-
 #include "image/resize.h"
 
 tine_status tn_image_prepare(tn_pixels *out, tn_str file, const tn_image_processor *processor,
                              tn_image_size resized, tine_error *error) {
     tn_stored_image image;
     TN_TRY(tn_image_decode(&image, file, error));
-    const tine_status status = tn_image_resize(out, &image, resized, processor->filter, error);
-    free(image.pixels.bytes);
-    return status;
+    return tn_image_resize(out, image, resized, processor->filter, error);
 }
 
 typedef struct levels {

@@ -1,4 +1,4 @@
-/* Resizes across and then down, in fixed point, rounding to bytes after each pass.
+/* Resizes across and down in turn, in fixed point, rounding to bytes after each pass.
  *
  * Both passes blend whole lines of bytes, which vectorises. To go across, a strip of rows is first
  * copied so that each of its columns is a line; that copy also turns the image upright. */
@@ -143,50 +143,69 @@ static void copy_strip(view to, view from, int32_t width, int32_t rows) {
     }
 }
 
-/* Gives upright rows of `width`, as many as there were; NULL if memory is short. */
-static uint8_t *resize_across(const tn_stored_image *image, int32_t width, tn_filter filter,
+/* A pass gives upright pixels with one side changed, or NULL if memory is short. */
+typedef uint8_t *(*pass)(const tn_stored_image *image, tn_image_size size, tn_filter filter,
+                         tn_arena *arena);
+
+static uint8_t *resize_across(const tn_stored_image *image, tn_image_size size, tn_filter filter,
                               tn_arena *arena) {
-    const tn_image_size size = tn_upright_size(image->pixels.size, image->orientation);
+    const int32_t width = tn_upright_size(image->pixels.size, image->orientation).width;
     const view source = upright_view(image);
-    const blend *blends = plan_blends(arena, size.width, width, filter);
-    const view columns = {tn_arena_alloc(arena, size.width, LINE_BYTES), LINE_BYTES, 3};
-    const view blended = {tn_arena_alloc(arena, width, LINE_BYTES), LINE_BYTES, 3};
-    const ptrdiff_t row = (ptrdiff_t)width * 3;
+    const blend *blends = plan_blends(arena, width, size.width, filter);
+    const view columns = {tn_arena_alloc(arena, width, LINE_BYTES), LINE_BYTES, 3};
+    const view blended = {tn_arena_alloc(arena, size.width, LINE_BYTES), LINE_BYTES, 3};
+    const ptrdiff_t row = (ptrdiff_t)size.width * 3;
     uint8_t *out = blends && columns.corner && blended.corner ? malloc(row * size.height) : NULL;
     for (int32_t top = 0; out && top < size.height; top += STRIP_ROWS) {
         const int32_t rows = TN_MIN(STRIP_ROWS, size.height - top);
         view strip = {source.corner + top * source.down, source.across, source.down};
-        if (width != size.width) {
-            copy_strip(columns, strip, size.width, rows);
-            blend_lines(blended.corner, columns.corner, LINE_BYTES, blends, width);
+        if (size.width != width) {
+            copy_strip(columns, strip, width, rows);
+            blend_lines(blended.corner, columns.corner, LINE_BYTES, blends, size.width);
             strip = blended;
         }
-        copy_strip((view){out + top * row, 3, row}, strip, width, rows);
+        copy_strip((view){out + top * row, 3, row}, strip, size.width, rows);
     }
     return out;
 }
 
-static uint8_t *resize_down(const uint8_t *rows, int32_t height, tn_image_size size,
-                            tn_filter filter, tn_arena *arena) {
+/* The image is upright already. */
+static uint8_t *resize_down(const tn_stored_image *image, tn_image_size size, tn_filter filter,
+                            tn_arena *arena) {
     const size_t row = (size_t)size.width * 3;
-    const blend *blends = plan_blends(arena, height, size.height, filter);
+    const blend *blends = plan_blends(arena, image->pixels.size.height, size.height, filter);
     uint8_t *out = blends ? malloc(row * size.height) : NULL;
     if (out) {
-        blend_lines(out, rows, row, blends, size.height);
+        blend_lines(out, image->pixels.bytes, row, blends, size.height);
     }
     return out;
 }
 
-tine_status tn_image_resize(tn_pixels *out, const tn_stored_image *image, tn_image_size size,
-                            tn_filter filter, tine_error *error) {
-    const int32_t height = tn_upright_size(image->pixels.size, image->orientation).height;
-    tn_arena arena = {0};
-    uint8_t *rows = resize_across(image, size.width, filter, &arena);
-    *out = (tn_pixels){size, rows};
-    if (rows && height != size.height) {
-        out->bytes = resize_down(rows, height, size, filter, &arena);
-        free(rows);
+static void run_pass(pass resize, tn_stored_image *image, tn_image_size size, tn_filter filter) {
+    if (image->pixels.bytes) {
+        tn_arena arena = {0};
+        uint8_t *bytes = resize(image, size, filter, &arena);
+        tn_arena_free(&arena);
+        free(image->pixels.bytes);
+        *image = (tn_stored_image){{size, bytes}, .orientation = 1};
     }
-    tn_arena_free(&arena);
+}
+
+tine_status tn_image_resize(tn_pixels *out, tn_stored_image image, tn_image_size size,
+                            tn_filter filter, tine_error *error) {
+    const tn_image_size start = tn_upright_size(image.pixels.size, image.orientation);
+    /* The order of the passes shows in the rounding. This is Pillow's rule, from its version 13. */
+    const bool down_first = start.height - size.height > TN_MAX(2 * (start.width - size.width), 0);
+    const int32_t first_width = down_first ? start.width : size.width;
+    if (first_width != start.width || image.orientation != 1) {
+        run_pass(resize_across, &image, (tn_image_size){first_width, start.height}, filter);
+    }
+    if (size.height != start.height) {
+        run_pass(resize_down, &image, (tn_image_size){first_width, size.height}, filter);
+    }
+    if (size.width != first_width) {
+        run_pass(resize_across, &image, size, filter);
+    }
+    *out = image.pixels;
     return out->bytes ? TINE_OK : TN_FAIL_MEMORY(error);
 }

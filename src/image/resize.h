@@ -4,8 +4,8 @@
 
 #include "image/processor.h"
 
-/* Turns the image upright, and gives it `size`. */
-tine_status tn_image_resize(tn_pixels *out, const tn_stored_image *image, tn_image_size size,
+/* Turns the image upright, and gives it `size`. Its bytes are taken over, after a failure too. */
+tine_status tn_image_resize(tn_pixels *out, tn_stored_image image, tn_image_size size,
                             tn_filter filter, tine_error *error);
 
 #endif

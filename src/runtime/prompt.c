@@ -249,10 +249,11 @@ static tine_status place_images(tn_encoded_prompt *out, encoder *job, tine_error
     const tn_image_search *images = &job->images;
     const size_t places = tn_images_count_markers(&out->ids, images->rules->token, prompt->tokens);
     if (places != images->count) {
-        return TN_FAIL(
-            error, TINE_INVALID_ARGUMENT, "there are %zu images, but %s %zu places for one%s",
-            images->count, tn_prompt_is_chat(prompt) ? "the chat template wrote" : "the prompt has",
-            places, tn_prompt_is_chat(prompt) ? "; it may take images only from the user" : "");
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT,
+                       "the count of images is %zu, but %s %zu image placeholders%s", images->count,
+                       tn_prompt_is_chat(prompt) ? "the chat template wrote" : "the prompt has",
+                       places,
+                       tn_prompt_is_chat(prompt) ? "; it may take images only from the user" : "");
     }
     out->images = images->found;
     out->image_count = images->count;
