@@ -39,7 +39,11 @@ def checkpoint(folder, family, template=None):
     tokenizer.save(str(folder / "tokenizer.json"))
     images = {"image_processor_type": f"{family}ImageProcessor"} | settings
     files = {
-        "tokenizer_config.json": {"bos_token": "<s>", "extra_special_tokens": named},
+        "tokenizer_config.json": {
+            "bos_token": "<s>",
+            "pad_token": "<s>",
+            "extra_special_tokens": named,
+        },
         "processor_config.json": {"image_processor": images, "image_seq_length": 3},
     }
     for name, content in files.items():
