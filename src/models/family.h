@@ -3,6 +3,7 @@
 #define TN_MODELS_FAMILY_H
 
 #include "models/loader.h"
+#include "models/task.h"
 
 typedef struct tn_family {
     const char *name; /* the config's model_type */
@@ -26,6 +27,7 @@ typedef struct tn_architecture {
     int32_t hidden_size;
     int32_t context; /* the most that the checkpoint allows */
     tn_program program;
+    tn_task task;
 } tn_architecture;
 
 typedef struct tn_build_options {
