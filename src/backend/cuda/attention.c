@@ -1,4 +1,4 @@
-/* The kernel table's entries for the attention op. */
+/* The kernel table's entries for the attention ops. */
 #include "backend/cuda/device.h"
 
 enum {
@@ -9,6 +9,8 @@ enum {
 tn_cuda_attention tn_cuda_attention_of(const tn_cuda_device *device, const tn_op *op) {
     const tn_attention *own = &op->attention;
     const tn_store store = tn_attention_store(own);
+    const bool two_way = op->kind == TN_OP_TWO_WAY;
+    const bool placed = device->host_step && device->host_step->places;
     return (tn_cuda_attention){
         .step = tn_cuda_step_for(device, store),
         .input = tn_cuda_value(device, op->input),
@@ -33,7 +35,13 @@ tn_cuda_attention tn_cuda_attention_of(const tn_cuda_device *device, const tn_op
         .soft_cap = own->soft_cap,
         .scratch = device->scratch,
         .counters = device->counters,
-        .narrow = device->program->narrow_kv,
+        .prepared = (uint16_t *)device->scratch,
+        .prepared_pitch =
+            (own->heads + (two_way ? 2 * own->kv_heads : 0)) * tn_cuda_pitch(own->head_size),
+        .places = placed ? device->places : NULL,
+        .narrow = device->program->narrow_kv && !two_way,
+        .two_way = two_way,
+        .sees_ahead = placed && own->sees_ahead,
     };
 }
 
@@ -132,7 +140,9 @@ static double flash_seconds(const tn_cuda_device *device, const tn_problem *prob
     const int64_t group_queries = (int64_t)problem->rows * (problem->heads / problem->kv_heads);
     const int64_t runs = TN_MAX(TN_DIVIDE_UP(group_queries, queries), problem->sequences);
     const double blocks = (double)runs * problem->kv_heads + device->multiprocessors; /* the tail */
-    const double keys = problem->context - TN_MIN(problem->rows, problem->context) / 2.0;
+    const double keys = problem->op == TN_OP_TWO_WAY
+                            ? fmin((double)problem->rows / problem->sequences, problem->context)
+                            : problem->context - TN_MIN(problem->rows, problem->context) / 2.0;
     const int32_t head = TN_CUDA_BUILT_HEAD(problem->head_size);
     const double heads_bytes =
         4.0 * problem->rows * (problem->heads + 2 * problem->kv_heads) * problem->head_size;
@@ -148,39 +158,51 @@ static double prefill_estimate(const void *state, const tn_choice *choice) {
                          (queries > 64 ? 0.42 : 0.36) * (few_keys ? 0.9 : 1));
 }
 
+/* Otherwise a two-way op's heads serve where they lie. */
+static bool needs_preparing(const tn_problem *problem) {
+    return problem->op == TN_OP_ATTENTION || problem->prepares ||
+           problem->head_size % TN_CUDA_CHUNK;
+}
+
 static size_t prefill_scratch(const void *state, const tn_choice *choice) {
     (void)state;
     const tn_problem *problem = &choice->problem;
-    return sizeof(uint16_t) * problem->rows * problem->heads * tn_cuda_pitch(problem->head_size);
+    const size_t heads =
+        problem->heads + (problem->op == TN_OP_TWO_WAY ? 2 * problem->kv_heads : 0);
+    const size_t bytes =
+        sizeof(uint16_t) * problem->rows * heads * tn_cuda_pitch(problem->head_size);
+    return needs_preparing(problem) ? bytes : 0;
+}
+
+static tine_status prepare(tn_cuda_attention *out, tn_cuda_device *device, const tn_op *op,
+                           const tn_problem *problem, tine_error *error) {
+    *out = tn_cuda_attention_of(device, op);
+    if (needs_preparing(problem)) {
+        TN_CUDA_TRY(tn_cuda_launch_prepare(&device->queue, out));
+    } else {
+        out->prepared = out->input.data;
+        out->prepared_pitch = out->input.pitch;
+    }
+    return TINE_OK;
 }
 
 static tine_status launch_prefill(void *state, const tn_op *op, const tn_choice *choice,
                                   tine_error *error) {
     tn_cuda_device *device = state;
-    const tn_cuda_attention attention = tn_cuda_attention_of(device, op);
-    TN_CUDA_TRY(tn_cuda_launch_prepare(&device->queue, &attention));
+    tn_cuda_attention attention;
+    TN_TRY(prepare(&attention, device, op, &choice->problem, error));
     TN_CUDA_TRY(tn_cuda_launch_flash(&device->queue, &attention, choice->config.parameter[0],
                                      choice->config.parameter[1]));
     return TINE_OK;
 }
-
-const tn_kernel tn_cuda_prefill_kernel = {
-    .name = "flash",
-    .splits = TN_SPLITS_PROLOGUE,
-    .op = TN_OP_ATTENTION,
-    .parameter_names = {"block_queries", "keys"},
-    .configs = prefill_configs,
-    .estimate = prefill_estimate,
-    .scratch = prefill_scratch,
-    .launch = launch_prefill,
-};
 
 static int hopper_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,
                           const tn_problem *problem) {
     (void)out;
     (void)kernel;
     const tn_cuda_device *device = state;
-    return device->is_hopper && TN_CUDA_BUILT_HEAD(problem->head_size) == 128 && !problem->soft_cap;
+    return device->is_hopper && TN_CUDA_BUILT_HEAD(problem->head_size) == 128 &&
+           !problem->soft_cap && (problem->causal || problem->op == TN_OP_TWO_WAY);
 }
 
 static double hopper_estimate(const void *state, const tn_choice *choice) {
@@ -189,20 +211,22 @@ static double hopper_estimate(const void *state, const tn_choice *choice) {
 
 static tine_status launch_hopper(void *state, const tn_op *op, const tn_choice *choice,
                                  tine_error *error) {
-    (void)choice;
     tn_cuda_device *device = state;
-    const tn_cuda_attention attention = tn_cuda_attention_of(device, op);
-    TN_CUDA_TRY(tn_cuda_launch_prepare(&device->queue, &attention));
+    tn_cuda_attention attention;
+    TN_TRY(prepare(&attention, device, op, &choice->problem, error));
     TN_CUDA_TRY(tn_cuda_launch_flash_hopper(&device->queue, &attention));
     return TINE_OK;
 }
 
-const tn_kernel tn_cuda_hopper_prefill_kernel = {
-    .name = "flash_hopper",
-    .splits = TN_SPLITS_PROLOGUE,
-    .op = TN_OP_ATTENTION,
-    .configs = hopper_configs,
-    .estimate = hopper_estimate,
-    .scratch = prefill_scratch,
-    .launch = launch_hopper,
-};
+#define FLASH                                                                                      \
+    .name = "flash", .splits = TN_SPLITS_PROLOGUE, .parameter_names = {"block_queries", "keys"},   \
+    .configs = prefill_configs, .estimate = prefill_estimate, .scratch = prefill_scratch,          \
+    .launch = launch_prefill
+#define HOPPER                                                                                     \
+    .name = "flash_hopper", .splits = TN_SPLITS_PROLOGUE, .configs = hopper_configs,               \
+    .estimate = hopper_estimate, .scratch = prefill_scratch, .launch = launch_hopper
+
+const tn_kernel tn_cuda_prefill_kernel = {.op = TN_OP_ATTENTION, FLASH};
+const tn_kernel tn_cuda_hopper_prefill_kernel = {.op = TN_OP_ATTENTION, HOPPER};
+const tn_kernel tn_cuda_two_way_kernel = {.op = TN_OP_TWO_WAY, FLASH};
+const tn_kernel tn_cuda_hopper_two_way_kernel = {.op = TN_OP_TWO_WAY, HOPPER};

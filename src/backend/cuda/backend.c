@@ -20,7 +20,9 @@ static const tn_kernel *const kernels[] = {
     &tn_cuda_hopper_prefill_kernel, &tn_cuda_cudnn_kernel,   &tn_cuda_unsorted_kernel,
     &tn_cuda_sorted_apart_kernel,   &tn_cuda_sorted_kernel,  &tn_cuda_grouped_kernel,
     &tn_cuda_recurrent_kernel,      &tn_cuda_chunked_kernel, &tn_cuda_merge_kernel,
-    &tn_cuda_gate_kernel,           &tn_cuda_sample_kernel,  NULL,
+    &tn_cuda_gate_kernel,           &tn_cuda_two_way_kernel, &tn_cuda_hopper_two_way_kernel,
+    &tn_cuda_feed_kernel,           &tn_cuda_lookup_kernel,  &tn_cuda_pool_kernel,
+    &tn_cuda_adjust_kernel,         &tn_cuda_sample_kernel,  NULL,
 };
 
 /* Failures are passed over: there is nobody to tell, and the rest must still be freed. */

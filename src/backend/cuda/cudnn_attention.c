@@ -312,7 +312,7 @@ static int configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_ke
     (void)kernel;
     const tn_cuda_device *device = state;
     out[0] = (tn_config){{0}};
-    return device->cudnn && device->queue.can_overlap && !problem->narrow_kv &&
+    return device->cudnn && device->queue.can_overlap && !problem->narrow_kv && problem->causal &&
            takes(problem->head_size, problem->soft_cap, problem->sinks) &&
            problem->sequences <= MOST_SEQUENCES && problem->rows >= problem->sequences * TILE / 2 &&
            problem->rows >= TILE;

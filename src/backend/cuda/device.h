@@ -57,6 +57,8 @@ typedef struct tn_cuda_device {
     tn_cuda_slot *slots;
     tn_cuda_draw *draws;
     tn_cuda_history *history;
+    tn_row_place *places;
+    tn_row_lookups *lookups; /* NULL unless it has a lookup op */
     tn_cuda_step step;
 
     tn_cuda_stores *stores;
@@ -265,6 +267,12 @@ extern const tn_kernel tn_cuda_recurrent_kernel;
 extern const tn_kernel tn_cuda_chunked_kernel;
 extern const tn_kernel tn_cuda_merge_kernel;
 extern const tn_kernel tn_cuda_gate_kernel;
+extern const tn_kernel tn_cuda_two_way_kernel;
+extern const tn_kernel tn_cuda_hopper_two_way_kernel;
+extern const tn_kernel tn_cuda_feed_kernel;
+extern const tn_kernel tn_cuda_lookup_kernel;
+extern const tn_kernel tn_cuda_pool_kernel;
+extern const tn_kernel tn_cuda_adjust_kernel;
 extern const tn_kernel tn_cuda_sample_kernel;
 
 #endif

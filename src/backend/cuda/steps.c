@@ -26,6 +26,14 @@ static tn_format format_of(bool precise) {
     return precise ? TN_F32 : TN_BF16;
 }
 
+static bool has_op(const tn_program *program, tn_op_kind kind) {
+    bool found = false;
+    for (int32_t i = 0; i < program->op_count; i++) {
+        found = found || program->ops[i].kind == kind;
+    }
+    return found;
+}
+
 static size_t lay_out_work(tn_cuda_device *device, size_t scratch_bytes) {
     const tn_program *program = device->program;
     const tn_limits *limits = &device->limits;
@@ -41,8 +49,13 @@ static size_t lay_out_work(tn_cuda_device *device, size_t scratch_bytes) {
     device->scratch = tn_cuda_carve(&carver, scratch_bytes, 1);
     device->counters = tn_cuda_carve(&carver, TN_CUDA_COUNTERS, sizeof(uint32_t));
     device->slots = tn_cuda_carve(&carver, limits->sequences, sizeof(tn_cuda_slot));
-    device->draws = tn_cuda_carve(&carver, limits->sequences, sizeof(tn_cuda_draw));
-    device->history = tn_cuda_carve(&carver, limits->sequences * logits, sizeof(tn_cuda_history));
+    const size_t samplers = has_op(program, TN_OP_SAMPLE) ? limits->sequences : 0;
+    device->draws = tn_cuda_carve(&carver, samplers, sizeof(tn_cuda_draw));
+    device->history = tn_cuda_carve(&carver, samplers * logits, sizeof(tn_cuda_history));
+    device->places = tn_cuda_carve(&carver, limits->tokens, sizeof(tn_row_place));
+    device->lookups = has_op(program, TN_OP_LOOKUP)
+                          ? tn_cuda_carve(&carver, limits->tokens, sizeof(tn_row_lookups))
+                          : NULL;
     device->step = lay_out_step(&carver, device);
     return carver.used;
 }
@@ -215,7 +228,9 @@ static size_t write_step(const tn_cuda_flight *flight, const tn_cuda_device *dev
     const tn_cuda_step out = lay_out_step(&(tn_cuda_carver){flight->step, 0}, device);
     *out.header = (tn_cuda_step_header){step->token_count, step->sequence_count, step->output_count,
                                         flight->samples};
-    memcpy(out.tokens, step->tokens, step->token_count * sizeof *out.tokens);
+    if (step->tokens) {
+        memcpy(out.tokens, step->tokens, step->token_count * sizeof *out.tokens);
+    }
     for (int32_t i = 0; i < step->output_count; i++) {
         out.outputs[i] = step->outputs[i];
     }
@@ -227,12 +242,31 @@ static size_t write_step(const tn_cuda_flight *flight, const tn_cuda_device *dev
             const int32_t count =
                 write_table(out.pages + page_count, &first, in, store, device->program);
             out.sequences[store * limits->sequences + i] = (tn_cuda_sequence){
-                in->first_row,    in->row_count,      in->position,   in->slot,
-                in->rotary_table, page_count - first, in->state_from, in->state_to};
+                in->first_row,      in->row_count,  in->position, in->slot,        in->rotary_table,
+                page_count - first, in->state_from, in->state_to, in->rotary_shift};
             page_count += count;
         }
     }
     return (char *)(out.pages + page_count) - flight->step;
+}
+
+/* These go by themselves, since a decode step has none, and should not copy the room for them. */
+static tine_status send_row_arrays(const tn_cuda_device *device, const tn_step *step,
+                                   tine_error *error) {
+    cudaStream_t stream = device->queue.stream;
+    const size_t lookup_bytes = step->token_count * sizeof *step->lookups;
+    if (step->places) {
+        TN_CUDA_TRY(cudaMemcpyAsync(device->places, step->places,
+                                    step->token_count * sizeof *step->places,
+                                    cudaMemcpyHostToDevice, stream));
+    }
+    if (device->lookups && step->lookups) {
+        TN_CUDA_TRY(cudaMemcpyAsync(device->lookups, step->lookups, lookup_bytes,
+                                    cudaMemcpyHostToDevice, stream));
+    } else if (device->lookups) {
+        TN_CUDA_TRY(cudaMemsetAsync(device->lookups, 0, lookup_bytes, stream));
+    }
+    return TINE_OK;
 }
 
 tine_status tn_cuda_begin_step(tn_cuda_device *device, const tn_shape *shape, const tn_step *step,
@@ -250,6 +284,7 @@ tine_status tn_cuda_begin_step(tn_cuda_device *device, const tn_shape *shape, co
         device->needs |= step->outputs[i].slot >= 0 ? device->slot_needs[step->outputs[i].slot] : 0;
     }
     TN_TRY(tn_cuda_enter(error));
+    TN_TRY(send_row_arrays(device, step, error));
     device->queue.fenced = true;
     TN_CUDA_TRY(tn_cuda_launch_copy(&device->queue, &copy));
     device->queue.fenced = true;

@@ -104,13 +104,16 @@ struct HeadMap {
     float other[2][HEAD];
     int partner[HEAD];
 
-    /* By a whole block, which must then synchronise. */
-    __device__ void fill(const tn_cuda_attention &job, int table, int position) {
-        const int half = job.rotary ? job.rotary->size / 2 : 0;
+    /* By a whole block, which must then synchronise. `place` may be NULL. */
+    __device__ void fill(const tn_cuda_attention &job, const tn_cuda_sequence &sequence,
+                         int position, const tn_row_place *place) {
+        const int size = job.rotary ? job.rotary->size : 0;
+        const int distance = job.rotary ? tn_rotary_distance(job.rotary) : 0;
         for (int entry = threadIdx.x; entry < 2 * HEAD; entry += blockDim.x) {
             const int kind = entry / HEAD;
             const int i = entry % HEAD;
-            const int pair = i < half ? i + half : i < 2 * half ? i - half : i;
+            const int run = i >= 2 * distance ? 2 * distance : 0; /* the start of i's */
+            const int pair = i >= size ? i : i - run < distance ? i + distance : i - distance;
             const float *weight = kind == QUERY ? job.query_norm.weight : job.key_norm.weight;
             const bool weighted = weight && i < job.head_size;
             float own_factor = weighted ? weight[i] : 1;
@@ -118,7 +121,11 @@ struct HeadMap {
             float sine = 0;
             float cosine = 1;
             if (pair != i) {
-                const float angle = (float)position * job.rotary->frequencies[table][min(i, pair)];
+                const int turn = min(i, pair) - run / 2;
+                const int at =
+                    place ? place->on[job.rotary->axes[turn]] : position + sequence.rotary_shift;
+                const float angle =
+                    (float)at * job.rotary->frequencies[sequence.rotary_table][turn];
                 const double turns = angle * (0.5 * M_1_PI);
                 sincospif(2 * (float)(turns - rint(turns)), &sine, &cosine);
                 own_factor *= job.rotary->scale;

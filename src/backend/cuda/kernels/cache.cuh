@@ -17,6 +17,7 @@ struct WideCache {
     using Chunk = uint4;
     static constexpr int CHUNKS = 1;
     static constexpr bool NARROW = false;
+    static constexpr bool PAGED = true;
 
     TN_DEVICE int pitch(const tn_cuda_attention &job) {
         return job.head_pitch;
@@ -32,12 +33,18 @@ struct WideCache {
     }
 };
 
+/* A two-way op's, which are in the prepared rows. */
+struct NoCache : WideCache {
+    static constexpr bool PAGED = false;
+};
+
 /* Of every four codes the middle two change places, so that a word's even bytes are neighbours, and
  * so are its odd ones. */
 struct NarrowCache {
     using Chunk = uint2;
     static constexpr int CHUNKS = 2;
     static constexpr bool NARROW = true;
+    static constexpr bool PAGED = true;
 
     TN_DEVICE int pitch(const tn_cuda_attention &job) {
         return TN_CUDA_NARROW_PITCH((unsigned)job.head_size);

@@ -404,7 +404,7 @@ static __global__ void __launch_bounds__(THREADS, HEAD > 128 ? 1 : 2)
         prefetch_to_l2(cached_head<Cache>(job, second_page, head, second),
                        TILE * Cache::pitch(job) * sizeof(uint16_t));
     }
-    shared.map.fill(job, sequence.rotary_table, block.position);
+    shared.map.fill(job, sequence, block.position, nullptr);
     __syncthreads();
 
     wait_for_last_kernel();

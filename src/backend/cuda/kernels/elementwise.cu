@@ -1,4 +1,4 @@
-/* The merge and gate ops. A thread takes a chunk at a time. */
+/* The ops that take a row at a time, and have no matrix. A thread mostly takes a chunk. */
 #include "backend/cuda/kernels/linear.cuh"
 
 /* A norm of the block's run of a row, once its scale is known. */
@@ -86,6 +86,110 @@ static __global__ void merge(const __grid_constant__ tn_cuda_merge job) {
     store(Scaling(job.sum_norm, width, sum), sum);
 }
 
+/* A block to a row. */
+static __global__ void merge_layer_norm(const __grid_constant__ tn_cuda_merge job) {
+    let_next_kernel_start();
+    const int row = blockIdx.x;
+    if (row >= *job.row_count) {
+        return;
+    }
+    const int source = job.gathered ? job.gathered[row].row : row;
+    wait_for_last_kernel();
+    norm_row(
+        job.norm, (const Floats *)job.norm.weight, job.width,
+        [&](int chunk) { return load_chunk(job.input, row, chunk); },
+        [&](int chunk, const Floats &x) {
+            Floats y = job.residual.data ? *F32::at(job.residual, source, chunk) : Floats{};
+#pragma unroll
+            for (int i = 0; i < CHUNK; i++) {
+                y.at[i] = job.scale * (y.at[i] + x.at[i]);
+            }
+            *F32::at(job.output, row, chunk) = y;
+        });
+}
+
+TN_DEVICE Floats look_up(const tn_cuda_row_op &job, int row, int chunk) {
+    Floats sum = job.input.data ? *F32::at(job.input, row, chunk) : Floats{};
+#pragma unroll
+    for (int entry = 0; entry < TN_LOOKUPS; entry++) {
+        const float weight = job.lookups[row].weights[entry];
+        const Floats x =
+            weight != 0 ? load_chunk(job.table, job.lookups[row].rows[entry], chunk) : Floats{};
+#pragma unroll
+        for (int i = 0; i < CHUNK; i++) {
+            sum.at[i] += weight * x.at[i];
+        }
+    }
+    return sum;
+}
+
+TN_DEVICE Floats mean_of_span(const tn_cuda_row_op &job, int index, int chunk) {
+    const int span = max(job.outputs[index].span, 1);
+    const int first = job.outputs[index].row - span + 1;
+    Floats sum = {};
+#pragma unroll 4
+    for (int row = first; row < first + span; row++) {
+        const Floats x = *F32::at(job.input, max(row, 0), chunk);
+#pragma unroll
+        for (int i = 0; i < CHUNK; i++) {
+            sum.at[i] += x.at[i];
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < CHUNK; i++) {
+        sum.at[i] /= (float)span;
+    }
+    return sum;
+}
+
+/* Joined rows need not start on a chunk. */
+TN_DEVICE Floats join(const tn_cuda_row_op &job, int index, int chunk) {
+    const int width = job.width / job.joins;
+    const int first = job.outputs[index].row - job.joins + 1;
+    Floats x;
+#pragma unroll
+    for (int i = 0; i < CHUNK; i++) {
+        const int column = min(chunk * CHUNK + i, job.width - 1);
+        x.at[i] = load_number(job.input, max(first + column / width, 0), column % width);
+    }
+    return x;
+}
+
+/* A NaN stays one. */
+TN_DEVICE Floats adjust(const tn_cuda_row_op &job, int row, int chunk) {
+    Floats x = load_chunk(job.input, row, chunk);
+    const auto apply = [&](const float *first, const float *second, auto change) {
+        if (first) {
+            const Floats a = ((const Floats *)first)[chunk];
+            const Floats b = ((const Floats *)second)[chunk];
+#pragma unroll
+            for (int i = 0; i < CHUNK; i++) {
+                x.at[i] = change(x.at[i], a.at[i], b.at[i]);
+            }
+        }
+    };
+    apply(job.shifts, job.scales,
+          [](float y, float shift, float scale) { return (y - shift) * scale; });
+    apply(job.lows, job.highs, [](float y, float low, float high) {
+        return y < low ? low : y > high ? high : y;
+    });
+    return x;
+}
+
+/* A block to a row. */
+template <Floats MAKE(const tn_cuda_row_op &, int, int)>
+static __global__ void make_rows(const __grid_constant__ tn_cuda_row_op job) {
+    let_next_kernel_start();
+    const int row = blockIdx.x;
+    if (row >= *job.row_count) {
+        return;
+    }
+    wait_for_last_kernel();
+    for (int chunk = threadIdx.x; chunk * CHUNK < job.width; chunk += blockDim.x) {
+        store_chunk(job.output, row, chunk, MAKE(job, row, chunk));
+    }
+}
+
 /* A block to a row. The gates need not start on a chunk, so they are read one by one. */
 static __global__ void gate(const __grid_constant__ tn_cuda_gate job) {
     let_next_kernel_start();
@@ -113,7 +217,17 @@ static __global__ void gate(const __grid_constant__ tn_cuda_gate job) {
 
 extern "C" cudaError_t tn_cuda_launch_merge(tn_cuda_queue *queue, const tn_cuda_merge *job) {
     const tn_cuda_grid grid = row_grid(job->rows * (job->width / job->norm_width), job->norm_width);
-    return tn_cuda_launch(queue, (const void *)merge, grid, job);
+    const auto kernel = job->norm.kind == TN_NORM_LAYER ? merge_layer_norm : merge;
+    return tn_cuda_launch(queue, (const void *)kernel, grid, job);
+}
+
+extern "C" cudaError_t tn_cuda_launch_row_op(tn_cuda_queue *queue, const tn_cuda_row_op *job,
+                                             tn_op_kind kind) {
+    const auto kernel = kind == TN_OP_LOOKUP   ? make_rows<look_up>
+                        : kind == TN_OP_ADJUST ? make_rows<adjust>
+                        : job->joins > 0       ? make_rows<join>
+                                               : make_rows<mean_of_span>;
+    return tn_cuda_launch(queue, (const void *)kernel, row_grid(job->rows, job->width), job);
 }
 
 extern "C" cudaError_t tn_cuda_launch_gate(tn_cuda_queue *queue, const tn_cuda_gate *job) {

@@ -6,8 +6,8 @@
 
 #include "backend/cuda/kernels/attention.cuh"
 
-TN_DEVICE uint16_t *prepared_query(const tn_cuda_attention &job, int row, int head) {
-    return (uint16_t *)job.scratch + ((size_t)row * job.heads + head) * job.head_pitch;
+TN_DEVICE uint16_t *prepared_head(const tn_cuda_attention &job, int row, int head) {
+    return job.prepared + (size_t)row * job.prepared_pitch + head * job.head_pitch;
 }
 
 /* Enough blocks for any way of dividing the rows among the sequences. */
@@ -16,8 +16,16 @@ static int run_blocks(const tn_cuda_attention *job, int run_queries) {
            job->kv_heads;
 }
 
+/* How far past its own position a query may see. */
+enum Sight {
+    CAUSAL,
+    AS_PLACED, /* if the job sees ahead */
+    TWO_WAY
+};
+
 /* A block's queries, counted from its first. Those past `count` stand for the last. */
 struct Run {
+    const Sight sight; /* a constant, so that a kernel pays for its own kind alone */
     tn_cuda_sequence sequence;
     unsigned group_heads;
     int kv_head;
@@ -25,26 +33,47 @@ struct Run {
     int count;
     int first_position;
     int last_position;
+    int last_key; /* that any of the queries sees */
 
-    /* Later queries see more keys, so their blocks go first. False for a block with none. */
+    /* False for a block with no queries. A sequence's runs start at the number of whole runs that
+     * the earlier ones' queries make, plus its own number, so a search finds them. Later queries
+     * see more keys, so their blocks go first. */
     __device__ bool find(const tn_cuda_attention &job, int run_queries) {
         group_heads = job.heads / job.kv_heads;
         kv_head = blockIdx.x % job.kv_heads;
-        int run = blockIdx.x / job.kv_heads;
-        for (int i = 0; i < job.step.header->sequence_count; i++) {
-            sequence = job.step.sequences[i];
-            const int queries = sequence.row_count * group_heads;
-            const int runs = TN_DIVIDE_UP(queries, run_queries);
-            if (run < runs) {
-                first_query = (runs - 1 - run) * run_queries;
-                count = min(run_queries, queries - first_query);
-                first_position = position(0);
-                last_position = position(count - 1);
-                return true;
-            }
-            run -= runs;
+        const int place = blockIdx.x / job.kv_heads;
+        const auto first_run = [&](int index) {
+            return (int)(job.step.sequences[index].first_row * group_heads / run_queries) + index;
+        };
+        int index = 0;
+        for (int left = job.step.header->sequence_count; left > 1; left -= left / 2) {
+            index += first_run(index + left / 2) <= place ? left / 2 : 0;
         }
-        return false;
+        sequence = job.step.sequences[index];
+        const int queries = sequence.row_count * group_heads;
+        const int run = TN_DIVIDE_UP(queries, run_queries) - 1 - (place - first_run(index));
+        if (run < 0) {
+            return false;
+        }
+        first_query = run * run_queries;
+        count = min(run_queries, queries - first_query);
+        first_position = position(0);
+        last_position = position(count - 1);
+        last_key = last_seen(job, count - 1);
+        if (sight == AS_PLACED && job.sees_ahead) {
+            for (int query = threadIdx.x % WARP; query < count; query += WARP) {
+                last_key = max(last_key, last_seen(job, query));
+            }
+            last_key = __reduce_max_sync(ALL_LANES, last_key);
+        }
+        return true;
+    }
+
+    __device__ int last_seen(const tn_cuda_attention &job, int query) const {
+        const int own = position(query);
+        return sight == TWO_WAY ? own + min(job.window - 1, sequence.row_count - 1 - own)
+               : sight == AS_PLACED && job.sees_ahead ? own + job.places[row(query)].ahead
+                                                      : own;
     }
 
     __device__ int offset(int query) const {
@@ -67,7 +96,9 @@ struct Run {
 
     /* The page that holds a position; past the end, the last. */
     __device__ int page(const tn_cuda_attention &job, int position) const {
-        return job.step.pages[sequence.first_page + min(position, last_position) / PAGE];
+        return sight == TWO_WAY
+                   ? 0
+                   : job.step.pages[sequence.first_page + min(position, last_key) / PAGE];
     }
 };
 
@@ -105,15 +136,18 @@ struct Queries {
 
     /* Strikes out what a query may not see of the keys from position `start` on. */
     __device__ void mask(const tn_cuda_attention &job, const Run &run, int start) {
-        if (start + KEYS - 1 <= run.first_position && run.last_position - start < job.window) {
+        const int all_see = run.sight == TWO_WAY ? run.last_seen(job, 0) : run.first_position;
+        if (start + KEYS - 1 <= all_see && run.last_position - start < job.window) {
             return;
         }
 #pragma unroll
         for (int row = 0; row < 2 * TILES; row++) {
-            const int lead = run.position(own(row)) - start - 2 * (threadIdx.x % 4);
+            const int last = run.last_seen(job, own(row));
+            const unsigned seen = (unsigned)job.window + (last - run.position(own(row)));
+            const int lead = last - start - 2 * (threadIdx.x % 4);
 #pragma unroll
             for (int i = 0; i < KEYS / 4; i++) {
-                if ((unsigned)(lead - i / 2 * 8 - i % 2) >= (unsigned)job.window) {
+                if ((unsigned)(lead - i / 2 * 8 - i % 2) >= seen) {
                     scores[row / 2][i / 2][row % 2 * 2 + i % 2] = -INFINITY;
                 }
             }
@@ -218,7 +252,7 @@ struct Heads {
 
     __device__ void fetch_queries(const tn_cuda_attention &job, const Run &run) {
         fetch<WideCache>(run.count, job.head_pitch, [&](int first, int row) {
-            return prepared_query(job, run.row(first + row), run.head(first + row));
+            return prepared_head(job, run.row(first + row), run.head(first + row));
         });
     }
 
@@ -229,9 +263,13 @@ struct Heads {
                                  const int *pages, int start, int first_element = 0) {
         const int head = (kind == VALUE ? job.kv_heads : 0) + run.kv_head;
         const int skipped = ROWS < PAGE ? start % PAGE : 0;
-        const int count = run.last_position + 1 - start;
+        const int count = run.last_key + 1 - start;
         const int first_word = first_element / Cache::CHUNKS;
         fetch<Cache>(count, Cache::pitch(job) - first_word, [&](int first, int row) {
+            if (!Cache::PAGED) {
+                return prepared_head(job, run.sequence.first_row + start + first + row,
+                                     job.heads + head);
+            }
             return cached_head<Cache>(job, pages[first / PAGE], head, skipped + row) +
                    first % PAGE * Cache::pitch(job) + first_word;
         });

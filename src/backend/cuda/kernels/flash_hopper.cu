@@ -23,11 +23,13 @@ struct Shared {
     Tile values[2];
 };
 
+/* Past USED numbers, the heads are zeros. */
+template <int USED>
 TN_DEVICE void start_scores(Own &own, Tile &queries, Tile &keys) {
     const uint64_t left = describe_strips(queries.strips[0][threadIdx.x / WARPGROUP * 64], 0);
     const uint64_t right = describe_strips(keys.strips, 0);
 #pragma unroll
-    for (int chunk = 0; chunk < HEAD / CHUNK; chunk += 2) {
+    for (int chunk = 0; chunk < USED / CHUNK; chunk += 2) {
         const int offset = chunk / 8 * KEYS * 8 + chunk % 8;
         start_product(own.scores[0], left + offset, right + offset, chunk > 0);
     }
@@ -59,10 +61,10 @@ struct Fetcher {
     }
 
     __device__ void fetch(Shared &shared, const tn_cuda_attention &job, const Run &run) {
-        if (start + KEYS <= run.last_position) {
+        if (start + KEYS <= run.last_key) {
             shared.keys[stage ^ 1].fetch_cached<Cache>(job, run, KEY, pages + 2, start + KEYS);
         }
-        if (start <= run.last_position) {
+        if (start <= run.last_key) {
             shared.values[stage].fetch_cached<Cache>(job, run, VALUE, pages, start);
         }
         start += KEYS;
@@ -78,7 +80,7 @@ struct Fetcher {
      * multiplied may be replaced. */
     __device__ void meet(Shared &shared, const Run &run) const {
         wait_for_copies();
-        if (start <= run.last_position) {
+        if (start <= run.last_key) {
             shared.keys[stage].widen<Cache>();
         }
         shared.values[stage ^ 1].widen<Cache>();
@@ -87,13 +89,13 @@ struct Fetcher {
     }
 };
 
-template <typename Cache>
+template <typename Cache, int USED = HEAD>
 static __global__ void __launch_bounds__(THREADS, 1)
     flash(const __grid_constant__ tn_cuda_attention job) {
     extern __shared__ char memory[];
     Shared &shared = *(Shared *)(memory + (-shared_address(memory) & (STRIP_ALIGNMENT - 1)));
     let_next_kernel_start();
-    Run run;
+    Run run{Cache::PAGED ? CAUSAL : TWO_WAY};
     if (!run.find(job, RUN)) {
         return;
     }
@@ -113,7 +115,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
     show_writes_to_products();
     meet_warpgroups();
     show_registers_to_products();
-    start_scores(own, shared.queries, shared.keys[0]);
+    start_scores<USED>(own, shared.queries, shared.keys[0]);
     wait_for_products();
     for (int start = run.start(job), stage = 0;; start += KEYS, stage ^= 1) {
         if (!leads) {
@@ -135,10 +137,10 @@ static __global__ void __launch_bounds__(THREADS, 1)
         }
         show_registers_to_products();
         start_sums(own, weights, shared.values[stage]);
-        if (start + KEYS > run.last_position) {
+        if (start + KEYS > run.last_key) {
             break;
         }
-        start_scores(own, shared.queries, shared.keys[stage ^ 1]);
+        start_scores<USED>(own, shared.queries, shared.keys[stage ^ 1]);
         if (leads) {
             fetcher.fetch(shared, job, run);
         }
@@ -153,6 +155,9 @@ static __global__ void __launch_bounds__(THREADS, 1)
 extern "C" cudaError_t tn_cuda_launch_flash_hopper(tn_cuda_queue *queue,
                                                    const tn_cuda_attention *job) {
     const tn_cuda_grid grid = {{run_blocks(job, RUN)}, THREADS, sizeof(Shared) + STRIP_ALIGNMENT};
-    const auto kernel = job->narrow ? flash<NarrowCache> : flash<WideCache>;
+    const auto kernel = job->narrow            ? flash<NarrowCache>
+                        : !job->two_way        ? flash<WideCache>
+                        : job->head_size <= 80 ? flash<NoCache, 80>
+                                               : flash<NoCache>;
     return tn_cuda_launch(queue, (const void *)kernel, grid, job);
 }

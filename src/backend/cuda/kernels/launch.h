@@ -97,6 +97,7 @@ typedef struct tn_cuda_sequence {
     int32_t first_page; /* where the entry for its page 0 would be in the step's `pages` */
     int32_t state_from;
     int32_t state_to;
+    int32_t rotary_shift;
 } tn_cuda_sequence;
 
 /* The addresses never change, so a graph serves any step of its shape. A kernel may read the step
@@ -303,7 +304,7 @@ typedef struct tn_cuda_matmul {
 
 cudaError_t tn_cuda_launch_matmul(tn_cuda_queue *queue, const tn_cuda_matmul *matmul);
 
-/* ---- Merge and gate ---- */
+/* ---- Ops on rows ---- */
 
 /* `other` and `residual` may have no data. */
 typedef struct tn_cuda_merge {
@@ -338,6 +339,25 @@ typedef struct tn_cuda_gate {
 
 cudaError_t tn_cuda_launch_gate(tn_cuda_queue *queue, const tn_cuda_gate *gate);
 
+/* A lookup, pool or adjust op. Each reads only its own fields. */
+typedef struct tn_cuda_row_op {
+    const int32_t *row_count;
+    tn_cuda_matrix input; /* a lookup's may have no data */
+    tn_cuda_matrix output;
+    int32_t rows;
+    int32_t width; /* of the output */
+    tn_cuda_matrix table;
+    const tn_row_lookups *lookups;
+    const tn_step_output *outputs;
+    int32_t joins;
+    const float *shifts; /* this pair and the next may be NULL */
+    const float *scales;
+    const float *lows;
+    const float *highs;
+} tn_cuda_row_op;
+
+cudaError_t tn_cuda_launch_row_op(tn_cuda_queue *queue, const tn_cuda_row_op *job, tn_op_kind kind);
+
 /* ---- Attention ---- */
 
 #define TN_CUDA_PAGE_TOKENS 64
@@ -356,7 +376,8 @@ cudaError_t tn_cuda_launch_gate(tn_cuda_queue *queue, const tn_cuda_gate *gate);
 
 /* The input, the output and the cache are bfloat16. An op's share of a page is
  * [keys then values, kv_heads, TN_CUDA_PAGE_TOKENS, head_pitch], with zeros past head_size. In a
- * narrow cache, each head has its tokens' codes, two to a number, and then its tokens' scales. */
+ * narrow cache, each head has its tokens' codes, two to a number, and then its tokens' scales.
+ * A two-way op has no cache: its keys and values follow the queries in each prepared row. */
 typedef struct tn_cuda_attention {
     tn_cuda_step step;
     tn_cuda_matrix input;
@@ -378,18 +399,21 @@ typedef struct tn_cuda_attention {
     int32_t window; /* INT32_MAX if there is none */
     float scale;
     float soft_cap;
-    /* Decode: [sequences, heads, splits] of the built head size + 2 floats.
-     * Prefill: the normed and rotated queries, [rows, heads, head_pitch] in bfloat16. */
-    void *scratch;
+    void *scratch; /* in decode: [sequences, heads, splits] of the built head size + 2 floats */
+    uint16_t *prepared; /* otherwise: rows of normed and rotated heads, each `head_pitch` long */
+    int32_t prepared_pitch;
+    const tn_row_place *places; /* NULL if the step has none, as in any decode */
     uint32_t *counters;
     bool narrow;
+    bool two_way;
+    bool sees_ahead; /* only with places */
 } tn_cuda_attention;
 
 /* Up to `splits` blocks share the positions of one KV head. */
 cudaError_t tn_cuda_launch_decode(tn_cuda_queue *queue, const tn_cuda_attention *attention,
                                   int32_t splits);
 
-/* Norms and rotates any step's heads, into the scratch and the cache, for a flash kernel. */
+/* Norms and rotates any step's heads, into `prepared` and the cache, for a flash kernel. */
 cudaError_t tn_cuda_launch_prepare(tn_cuda_queue *queue, const tn_cuda_attention *attention);
 
 static inline size_t tn_cuda_flash_bytes(size_t built_head, size_t block_queries, size_t keys) {
@@ -402,8 +426,8 @@ static inline size_t tn_cuda_flash_bytes(size_t built_head, size_t block_queries
 cudaError_t tn_cuda_launch_flash(tn_cuda_queue *queue, const tn_cuda_attention *attention,
                                  int32_t block_queries, int32_t keys);
 
-/* Only on compute capability 9.0, and for head sizes up to 128 with no soft cap. A block takes 128
- * queries. */
+/* Only on compute capability 9.0, and for head sizes up to 128 with no soft cap, where no row sees
+ * ahead. A block takes 128 queries. */
 cudaError_t tn_cuda_launch_flash_hopper(tn_cuda_queue *queue, const tn_cuda_attention *attention);
 
 /* A step as a batch of a fixed size, whose places past the step's sequences have no rows. The cache
