@@ -7,7 +7,6 @@
 
 /* Seeded tables are this small so that a tied head gives logits of a real model's spread. */
 #define SEEDED_TABLE ((tn_seeded){.reach = 0.0625f})
-#define SEEDED_NORM ((tn_seeded){.center = 1, .reach = 0.125f})
 
 tn_name tn_name_of(const char *format, ...) {
     tn_name name;
@@ -261,7 +260,7 @@ static tn_norm adjusted_norm(tn_loader *loader, const char *name, int32_t width,
                              float offset) {
     const tn_weight weight = {
         .columns = 1,
-        .seeded = SEEDED_NORM,
+        .seeded = TN_SEEDED_NORM,
         .adjusted = !loader->seeded && (factor != 1 || offset != 0),
         .factor = factor,
         .offset = offset,

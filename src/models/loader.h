@@ -75,8 +75,9 @@ tn_weight_part tn_claim_transposed(tn_loader *loader, const char *name, tn_sizes
 /* Gives a weight its parts' format, and adds it. */
 int32_t tn_add_weight(tn_loader *loader, tn_weight weight);
 
-/* The spread of a seeded stand-in for a bias, and for a matrix with `columns` inputs. */
+/* The spread of a seeded stand-in for a bias, a norm, and a matrix with `columns` inputs. */
 #define TN_SEEDED_BIAS ((tn_seeded){.reach = 0.125f})
+#define TN_SEEDED_NORM ((tn_seeded){.center = 1, .reach = 0.125f})
 tn_seeded tn_seeded_matrix(int32_t columns);
 
 /* `out` outputs of a module such as "self_attn.q_proj": all that it has, or, if there is a `run`,
