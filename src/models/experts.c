@@ -33,6 +33,7 @@ typedef struct stack {
     int32_t rows;
     int32_t columns;  /* 0: it is their biases */
     bool interleaved; /* the joined tensor is gpt-oss's */
+    bool may_be_transposed;
 } stack;
 
 static stack up_stack(const tn_loader *loader, int32_t inner) {
@@ -71,7 +72,9 @@ static matrix claim_in_joined(tn_loader *loader, const stack *wanted, tn_name na
     const int32_t height = wanted->halves * wanted->rows;
     const bool alternate = wanted->interleaved && wanted->halves > 1;
     const tn_sizes sizes = {{experts, height, wanted->columns}};
-    tn_weight_part part = wanted->interleaved && wanted->columns
+    const tn_tensor *stored = wanted->may_be_transposed ? tn_loader_find(loader, name.text) : NULL;
+    const bool transposed = wanted->interleaved || (stored && stored->shape[1] != height);
+    tn_weight_part part = transposed && wanted->columns
                               ? tn_claim_transposed(loader, name.text, sizes, TN_ROLE_EXPERT)
                               : tn_claim(loader, name.text, sizes, role_of(wanted));
     part.first_stored = alternate ? half : half * wanted->rows;
@@ -133,6 +136,7 @@ static int32_t bind_stack(tn_loader *loader, stack wanted, const tn_experts *op,
         return TN_NONE;
     }
     const int32_t experts = op->routed + op->shared;
+    wanted.may_be_transposed = modules.may_be_transposed;
     /* One seeded expert stands for all. */
     const int32_t count = (loader->seeded ? 1 : experts) * wanted.halves;
     tn_weight_part *parts = calloc(count, sizeof *parts);

@@ -12,6 +12,7 @@ typedef struct tn_expert_modules {
     const char *routed; /* holds a module for each expert, or tensors with all of them stacked */
     const char *shared; /* if the op has one */
     int32_t inner;
+    bool may_be_transposed; /* stacked matrices are [in, out], unless their shape is [out, in] */
 } tn_expert_modules;
 
 /* Whether the shared expert is stored in the routed ones' formats. */

@@ -87,28 +87,6 @@ static void skip_other_parts(tn_loader *loader) {
     }
 }
 
-static tine_status refuse_unused(const tn_loader *loader, tine_error *error) {
-    const tn_tensors *tensors = &loader->checkpoint->tensors;
-    for (const tn_tensor *tensor = tensors->items; tensor < tensors->items + tensors->count;
-         tensor++) {
-        if (!tensor->accounted_for) {
-            return TN_FAIL(error, TINE_BAD_FILE,
-                           "%s: tensor %.200s is left unused by the model that its config "
-                           "describes",
-                           tensor->file, tensor->name);
-        }
-    }
-    return TINE_OK;
-}
-
-/* The parts of seeded weights only said where formats differ. */
-static void seed_weights(tn_program *program) {
-    for (int32_t i = 0; i < program->weight_count; i++) {
-        program->weights[i].part_count = 0;
-        program->weights[i].seeded.seed = tn_random(0, i);
-    }
-}
-
 tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoint,
                                   tn_build_options options, tine_error *error) {
     if ((unsigned)options.quantize > TINE_QUANTIZE_INT4 ||
@@ -117,6 +95,7 @@ tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoin
     }
     const bool seeded = options.seeded;
     tn_loader loader = {.checkpoint = checkpoint, .seeded = seeded, .quantize = options.quantize};
+    loader.tower = options.tower;
     loader.builder.program.narrow_kv = options.kv_type == TINE_KV_INT8;
     tine_error *failure = &loader.builder.failure;
     const tn_fields top = tn_checkpoint_fields(checkpoint, failure);
@@ -135,10 +114,5 @@ tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoin
         *out = (tn_architecture){family->name, loader.layers, loader.hidden_size,
                                  .context = loader.context};
     }
-    if (seeded) {
-        seed_weights(&loader.builder.program);
-    } else if (failure->status == TINE_OK) {
-        refuse_unused(&loader, failure);
-    }
-    return tn_build_finish(&out->program, &loader.builder, error);
+    return tn_loader_finish(&out->program, &loader, error);
 }

@@ -4,6 +4,7 @@
 
 #include "models/loader.h"
 #include "models/task.h"
+#include "models/tower.h"
 
 typedef struct tn_family {
     const char *name; /* the config's model_type */
@@ -34,6 +35,7 @@ typedef struct tn_build_options {
     bool seeded;
     tine_quantize quantize;
     tine_kv_type kv_type;
+    tn_tower *tower; /* or NULL; it is left as it is if the config has no vision tower */
 } tn_build_options;
 
 /* With `seeded`, weights are made up in the config's dtype and quantisation. Otherwise they point

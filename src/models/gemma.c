@@ -53,6 +53,9 @@ static void build(tn_loader *loader, const void *row) {
     const tn_vocabulary vocabulary = tn_begin_decoder(loader, true);
     const tn_embed embed = {vocabulary.table, TN_NONE, sqrtf((float)loader->hidden_size)};
     int32_t stream = tn_build_embed(&loader->builder, embed);
+    stream = tn_add_images(loader, stream);
+    attention[TN_LAYER_FULL].op.sees_ahead = tn_images_see_ahead(loader);
+    attention[TN_LAYER_SLIDING].op.sees_ahead = tn_images_see_ahead(loader);
     while (tn_next_layer(loader)) {
         stream = tn_add_self_attention(loader, stream, &attention[types.of[loader->layer]]);
         const int32_t fed = tn_add_feed_forward(loader, stream, dense);

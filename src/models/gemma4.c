@@ -236,6 +236,8 @@ static void build(tn_loader *loader, const void *variant) {
     const tn_vocabulary vocabulary = tn_begin_decoder(loader, true);
     const tn_embed embed = {vocabulary.table, TN_NONE, sqrtf((float)loader->hidden_size)};
     int32_t stream = tn_build_embed(&loader->builder, embed);
+    stream = tn_add_images(loader, stream);
+    sizes.attention[TN_LAYER_SLIDING].op.sees_ahead = tn_images_see_ahead(loader);
     const int32_t inputs =
         sizes.input_size ? add_layer_inputs(loader, stream, sizes.input_size) : TN_NONE;
     while (tn_next_layer(loader)) {

@@ -74,9 +74,11 @@ static void build(tn_loader *loader, const void *row) {
 
     const tn_vocabulary vocabulary = tn_begin_decoder(loader, false);
     int32_t stream = tn_build_embed(&loader->builder, tn_embed_of(vocabulary.table));
+    stream = tn_add_images(loader, stream);
     while (tn_next_layer(loader)) {
         stream = tn_add_self_attention(loader, stream, &attention[types.of[loader->layer]]);
         stream = tn_add_mixture(loader, stream, &feed_forward);
+        stream = tn_add_deep_images(loader, stream);
     }
     tn_end_decoder(loader, stream, vocabulary.head, 0);
 }
@@ -137,6 +139,26 @@ static const variant qwen3_moe = {
     .mixture = {.experts = 128, .top_k = 8, .inner = 768, .has_options = true},
 };
 
+static const variant qwen3_vl = {
+    .reads_attention_bias = true,
+    .head_norms = true,
+    .rotary = {.theta = 5e5},
+    .usual = {.kv_heads = 32, .head_size = 128, .context = 128000, .epsilon = 1e-6},
+};
+
+static const variant qwen3_vl_moe = {
+    .reads_attention_bias = true,
+    .head_norms = true,
+    .rotary = {.theta = 5e5},
+    .usual = {.inner = 5632, .kv_heads = 16, .context = 128000, .epsilon = 1e-6},
+    .mixture = {.experts = 60,
+                .top_k = 4,
+                .inner = 1408,
+                .has_options = true,
+                .always_renormalises = true,
+                .may_be_transposed = true},
+};
+
 static const variant phi3 = {
     .joined_projections = true,
     .has_window = true,
@@ -148,5 +170,8 @@ const tn_family tn_llama_families[] = {
     {"llama", build, .variant = &llama},     {"mistral", build, .variant = &mistral},
     {"mixtral", build, .variant = &mixtral}, {"qwen2", build, .variant = &qwen2},
     {"qwen3", build, .variant = &qwen3},     {"qwen3_moe", build, .variant = &qwen3_moe},
-    {"phi3", build, .variant = &phi3},       {0},
+    {"phi3", build, .variant = &phi3},
+    {"qwen3_vl_text", build, &qwen3_vl, .wrapper = "qwen3_vl"},
+    {"qwen3_vl_moe_text", build, &qwen3_vl_moe, .wrapper = "qwen3_vl_moe"},
+    {0},
 };

@@ -246,7 +246,9 @@ int32_t tn_bind_vector(tn_loader *loader, const char *name, tn_sizes sizes, tn_s
 }
 
 float tn_read_factor(tn_loader *loader, const char *name) {
-    const tn_weight_part part = tn_claim(loader, name, (tn_sizes){{1}}, TN_ROLE_VECTOR);
+    const tn_tensor *tensor = tn_loader_find(loader, name);
+    const tn_sizes sizes = {{!tensor || tensor->rank > 0}};
+    const tn_weight_part part = tn_claim(loader, name, sizes, TN_ROLE_VECTOR);
     float factor = 1;
     if (part.rows && !loader->seeded) {
         const tn_weight weight = {1, 1, part.format, .part_count = 1, .parts = &part};
@@ -331,4 +333,35 @@ tn_vocabulary tn_bind_vocabulary(tn_loader *loader, const char *module, bool tie
     out.head =
         tied ? out.table : bind_table(loader, head_name, rows, loader->hidden_size, TN_ROLE_HEAD);
     return out;
+}
+
+static tine_status refuse_unused(const tn_loader *loader, tine_error *error) {
+    const tn_tensors *tensors = &loader->checkpoint->tensors;
+    for (const tn_tensor *tensor = tensors->items; tensor < tensors->items + tensors->count;
+         tensor++) {
+        if (!tensor->accounted_for) {
+            return TN_FAIL(error, TINE_BAD_FILE,
+                           "%s: tensor %.200s is left unused by the model that its config "
+                           "describes",
+                           tensor->file, tensor->name);
+        }
+    }
+    return TINE_OK;
+}
+
+/* The parts of seeded weights only said where formats differ. */
+static void seed_weights(tn_program *program) {
+    for (int32_t i = 0; i < program->weight_count; i++) {
+        program->weights[i].part_count = 0;
+        program->weights[i].seeded.seed = tn_random(0, i);
+    }
+}
+
+tine_status tn_loader_finish(tn_program *out, tn_loader *loader, tine_error *error) {
+    if (loader->seeded) {
+        seed_weights(&loader->builder.program);
+    } else if (!tn_builder_failed(&loader->builder)) {
+        refuse_unused(loader, &loader->builder.failure);
+    }
+    return tn_build_finish(out, &loader->builder, error);
 }

@@ -36,7 +36,11 @@ typedef struct tn_loader {
     float epsilon;     /* of its norms */
     float norm_offset; /* what tn_bind_rms_norm adds to a stored weight */
     bool routed;       /* it has experts */
+    struct tn_tower *tower; /* to build beside a text model, or NULL */
 } tn_loader;
+
+/* Seeds the weights, or refuses a tensor that is left unused; then as tn_build_finish. */
+tine_status tn_loader_finish(tn_program *out, tn_loader *loader, tine_error *error);
 
 /* Takes the first of `roots`, which end with NULL, that has tensors under `root + probe`. */
 void tn_loader_find_root(tn_loader *loader, const char *const *roots, const char *probe);
@@ -61,7 +65,7 @@ void tn_loader_skip_all(tn_loader *loader, const char *prefix);
 
 /* A tensor's sizes, up to the first 0. */
 typedef struct tn_sizes {
-    int64_t of[4];
+    int64_t of[5];
 } tn_sizes;
 
 /* All the rows of a tensor of the current scope that must be there with these sizes. With seeded

@@ -17,6 +17,7 @@ tn_mixture tn_read_mixture(tn_loader *loader, const tn_usual_mixture *usual,
     loader->routed = true;
     out.op = tn_read_routing(config, "num_experts_per_tok", usual->top_k, experts,
                              usual->shared_inner != 0);
+    out.may_be_transposed = usual->may_be_transposed;
     out.op.activation = dense.activation;
     if (usual->inner) {
         out.inner = tn_read_size(config, "moe_intermediate_size", usual->inner, TN_MAX_WIDTH);
@@ -26,7 +27,7 @@ tn_mixture tn_read_mixture(tn_loader *loader, const tn_usual_mixture *usual,
                                         usual->shared_inner, TN_MAX_WIDTH);
     }
     if (usual->has_options) {
-        out.op.renormalises = tn_field_boolean(config, "norm_topk_prob", usual->renormalises);
+        out.op.renormalises = usual->always_renormalises || tn_field_boolean(config, "norm_topk_prob", usual->renormalises);
         out.period = tn_read_size(config, "decoder_sparse_step", 1, INT32_MAX);
         out.dense_layers = tn_field_array(config, "mlp_only_layers", TN_JSON_INTEGER);
     }
@@ -65,7 +66,7 @@ int32_t tn_add_mixture(tn_loader *loader, int32_t stream, const tn_mixture *mixt
     const bool as_mixtral = tn_loader_find(loader, "block_sparse_moe.gate.weight");
     const char *router = as_mixtral ? "block_sparse_moe.gate" : "mlp.gate";
     tn_expert_modules modules = {as_mixtral ? "block_sparse_moe.experts" : "mlp.experts",
-                                 "mlp.shared_expert", mixture->inner};
+                                 "mlp.shared_expert", mixture->inner, mixture->may_be_transposed};
     tn_experts op = mixture->op;
     op.norm = tn_bind_rms_norm(loader, mixture->dense.norm, loader->hidden_size);
     op.residual = stream;

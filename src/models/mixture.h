@@ -12,6 +12,8 @@ typedef struct tn_usual_mixture {
     int32_t shared_inner; /* 0: the family has no shared expert */
     bool renormalises;
     bool has_options; /* norm_topk_prob, decoder_sparse_step and mlp_only_layers */
+    bool always_renormalises; /* whatever the first of those says */
+    bool may_be_transposed; /* see tn_expert_modules */
 } tn_usual_mixture;
 
 typedef struct tn_mixture {
@@ -19,6 +21,7 @@ typedef struct tn_mixture {
     tn_experts op;         /* less its weights */
     int32_t inner;
     int32_t shared_inner;
+    bool may_be_transposed;
     int32_t period;              /* the last layer of every so many has experts, */
     const tn_json *dense_layers; /* unless it is listed here */
 } tn_mixture;

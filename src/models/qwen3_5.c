@@ -96,8 +96,6 @@ static tn_self_attention read_attention(tn_loader *loader, const tn_layer_types 
     if (!tn_field_boolean(config, "attn_output_gate", true)) {
         tn_field_fail(config, TINE_UNSUPPORTED, "attn_output_gate", "must be true in this family");
     }
-    /* A text token has one position on all three axes of `mrope_section`, so those change nothing.
-     */
     tn_place_attention(&block, loader, types, (tn_rotary_request){.part = 0.25}, 0);
     return block;
 }
@@ -120,6 +118,7 @@ static void build(tn_loader *loader, const void *row) {
 
     const tn_vocabulary vocabulary = tn_begin_decoder(loader, false);
     int32_t stream = tn_build_embed(&loader->builder, tn_embed_of(vocabulary.table));
+    stream = tn_add_images(loader, stream);
     while (tn_next_layer(loader)) {
         stream = types.of[loader->layer] == TN_LAYER_LINEAR
                      ? add_delta(loader, stream, delta, kind)
