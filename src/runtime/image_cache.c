@@ -127,22 +127,22 @@ static tine_status decode(tn_pixels *out, const tn_image *image, tine_error *err
                             image->key.size, error);
 }
 
-tine_status tn_image_open(tn_image **out, tn_image_cache *cache, const tn_prompt_image *given,
+tine_status tn_image_open(tn_image **out, tn_image_cache *cache, tn_str file, tn_image_fit fit,
                           const char *scope, tine_error *error) {
     const size_t scope_bytes = strlen(scope) + 1;
     tn_image *fresh = malloc(sizeof *fresh + scope_bytes);
     if (!fresh) {
         return TN_FAIL_MEMORY(error);
     }
-    const XXH128_hash_t hash = XXH3_128bits_withSecret(given->file.data, given->file.length,
+    const XXH128_hash_t hash = XXH3_128bits_withSecret(file.data, file.length,
                                                        cache->secret, sizeof cache->secret);
     *fresh = (tn_image){
         .cache = cache,
         .scope = memcpy(fresh + 1, scope, scope_bytes),
-        .key = {{hash.low64, hash.high64}, given->fit.size},
-        .tokens = given->fit.tokens,
+        .key = {{hash.low64, hash.high64}, fit.size},
+        .tokens = fit.tokens,
     };
-    tn_buffer_append(&fresh->file, given->file);
+    tn_buffer_append(&fresh->file, file);
     tine_status status = fresh->file.failed ? TN_FAIL_MEMORY(error) : TINE_OK;
     *out = status == TINE_OK ? settle(fresh, false) : NULL;
     if (status == TINE_OK && !*out) {
@@ -152,9 +152,6 @@ tine_status tn_image_open(tn_image **out, tn_image_cache *cache, const tn_prompt
     if (*out != fresh) {
         drop_input(fresh);
         free(fresh);
-    }
-    if (status != TINE_OK) {
-        tn_error_prefix(error, "%s", given->name);
     }
     return status;
 }

@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
-#include "runtime/prompt_images.h"
+#include "image/processor.h"
 
 /* The most that is kept of features that no step is about to read. */
 #define TN_FEATURE_BYTES ((int64_t)256 << 20)
@@ -64,7 +64,7 @@ void tn_image_cache_trim(tn_image_cache *cache);
 
 /* Gives the image with one more user. A file that the namespace has not had before is decoded
  * here, so a damaged one is refused. */
-tine_status tn_image_open(tn_image **out, tn_image_cache *cache, const tn_prompt_image *given,
+tine_status tn_image_open(tn_image **out, tn_image_cache *cache, tn_str file, tn_image_fit fit,
                           const char *scope, tine_error *error);
 tn_image *tn_image_share(tn_image *image);
 void tn_image_release(tn_image *image);

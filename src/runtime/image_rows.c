@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "runtime/prompt_images.h"
+
 /* In tokens. */
 static tn_image_size grid_of(const tn_tower *tower, const tn_image *image) {
     const int32_t side = tower->patch * tower->block;
@@ -19,10 +21,15 @@ tine_status tn_image_rows_init(tn_image_rows *out, const tn_tower *tower, tn_ima
     int32_t shift = 0;
     for (size_t i = 0; i < count; i++) {
         tn_image_span *span = &out->spans[i];
+        tine_status status = TINE_OK;
         if (twin) {
             span->image = tn_image_share(twin->spans[i].image);
         } else {
-            TN_TRY(tn_image_open(&span->image, cache, &images[i], scope, error));
+            status = tn_image_open(&span->image, cache, images[i].file, images[i].fit, scope, error);
+        }
+        if (status != TINE_OK) {
+            tn_error_prefix(error, "%s", images[i].name);
+            return status;
         }
         out->count++;
         span->first = images[i].first_token;
@@ -57,9 +64,16 @@ const tn_image_span *tn_span_from(const tn_image_rows *rows, int32_t position) {
     return low < rows->count ? &rows->spans[low] : NULL;
 }
 
-const tn_image_span *tn_span_at(const tn_image_rows *rows, int32_t position) {
+static const tn_image_span *span_at(const tn_image_rows *rows, int32_t position) {
     const tn_image_span *span = tn_span_from(rows, position);
     return span && span->first <= position ? span : NULL;
+}
+
+int32_t tn_text_from(const tn_image_rows *rows, int32_t position) {
+    for (const tn_image_span *span; (span = span_at(rows, position));) {
+        position = span->end;
+    }
+    return position;
 }
 
 const tn_image_span *tn_span_cut_by(const tn_image_rows *rows, int32_t end) {
@@ -86,7 +100,7 @@ void tn_feed_rows(tn_row_arrays out, const tn_image_rows *rows, const tn_step_se
     for (int32_t row = 0; row < sequence->row_count; row++) {
         const int32_t position = sequence->position + row;
         const int32_t plain = position + tn_rotary_shift_at(rows, position);
-        const tn_image_span *span = tn_span_at(rows, position);
+        const tn_image_span *span = span_at(rows, position);
         out.given[row] = NULL;
         out.places[row] = (tn_row_place){{plain, plain, plain}, 0};
         if (!span) {

@@ -24,18 +24,20 @@ typedef struct tn_image_rows {
     int32_t count;
 } tn_image_rows;
 
+struct tn_prompt_image;
+
 /* Opens a prompt's images, or shares those of `twin` unless it is NULL. Free `out` after a failure
  * too. */
 tine_status tn_image_rows_init(tn_image_rows *out, const tn_tower *tower, tn_image_cache *cache,
-                               const tn_prompt_image *images, size_t count, const char *scope,
+                               const struct tn_prompt_image *images, size_t count, const char *scope,
                                const tn_image_rows *twin, tine_error *error);
 void tn_image_rows_free(tn_image_rows *rows);
 
 /* The first span that ends after `position`, or NULL. */
 const tn_image_span *tn_span_from(const tn_image_rows *rows, int32_t position);
 
-/* The span that has `position`, or NULL. */
-const tn_image_span *tn_span_at(const tn_image_rows *rows, int32_t position);
+/* The first position from this one on that is no image's. */
+int32_t tn_text_from(const tn_image_rows *rows, int32_t position);
 
 /* The span that a step which ends at `end` must not cut, or NULL. A step may start within one, as
  * the cache's rows of an image were made with all of it in sight. */

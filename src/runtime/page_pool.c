@@ -94,10 +94,16 @@ static void keep_snapshot(tn_page_pool *pool, const tn_transcript *transcript, i
     }
 }
 
-static tn_str tokens_of_page(const tn_page_pool *pool, const tn_transcript *transcript,
-                             int32_t index) {
-    const size_t count = (size_t)page_tokens(pool);
-    return (tn_str){(const char *)(transcript->tokens + index * count), count * sizeof(int32_t)};
+static tn_str content_of(tn_page_key *room, const tn_page_pool *pool,
+                         const tn_transcript *transcript, int32_t index) {
+    const int32_t count = page_tokens(pool);
+    return tn_page_content(room, &transcript->images, transcript->tokens, index * count, count);
+}
+
+static tn_prefix *find_page(const tn_page_pool *pool, const tn_prefix *parent,
+                            const tn_transcript *transcript, int32_t index) {
+    tn_page_key room;
+    return tn_prefix_find(&pool->stores.tree, parent, content_of(&room, pool, transcript, index));
 }
 
 /* NULL if the cache lacks the pages before this one. */
@@ -110,7 +116,8 @@ static tn_prefix *parent_of(const tn_page_pool *pool, const tn_transcript *trans
 static tn_prefix *find_or_add_node(tn_page_pool *pool, const tn_transcript *transcript,
                                    int32_t index) {
     tn_prefix_tree *tree = &pool->stores.tree;
-    const tn_str content = tokens_of_page(pool, transcript, index);
+    tn_page_key room;
+    const tn_str content = content_of(&room, pool, transcript, index);
     tn_prefix *parent = parent_of(pool, transcript, index);
     if (!parent && index == 0) {
         parent = tn_prefix_add(tree, NULL, tn_buffer_str(&transcript->scope));
@@ -188,8 +195,7 @@ static void resume_at(tn_page_pool *pool, tn_transcript *transcript, int32_t bou
     const int32_t start = transcript->computed / page_tokens(pool);
     slide_window(pool, transcript, boundary);
     for (int32_t index = start; index < boundary; index++) {
-        node = tn_prefix_find(&pool->stores.tree, parent_of(pool, transcript, index),
-                              tokens_of_page(pool, transcript, index));
+        node = find_page(pool, parent_of(pool, transcript, index), transcript, index);
         put_cached(pool, transcript, TN_STORE_PAGES, index, node);
         if (index >= boundary - window_reach(pool)) {
             put_cached(pool, transcript, TN_STORE_WINDOW_PAGES, index, node);
@@ -215,7 +221,7 @@ void tn_pages_catch_up(tn_page_pool *pool, tn_transcript *transcript, int32_t mo
     int32_t furthest = start;
     int32_t past_gap = 0; /* the first boundary whose window is clear of all missing pages */
     for (int32_t index = start; node && index < most / page_tokens(pool); index++) {
-        node = tn_prefix_find(&pool->stores.tree, node, tokens_of_page(pool, transcript, index));
+        node = find_page(pool, node, transcript, index);
         if (!node) {
             break;
         }

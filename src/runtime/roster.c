@@ -10,9 +10,13 @@ bool tn_roster_init(tn_roster *roster, tn_engine *engine, const tn_roster_option
     roster->step_tokens = tn_arena_alloc(arena, limits->tokens, sizeof(int32_t));
     roster->step_sequences = tn_arena_alloc(arena, limits->sequences, sizeof(tn_step_sequence));
     roster->step_outputs = tn_arena_alloc(arena, limits->outputs, sizeof(tn_step_output));
+    const size_t fed_rows = engine->program->given_width > 0 ? limits->tokens : 1;
+    roster->step_given = (const float **)tn_arena_alloc(arena, fed_rows, sizeof(const float *));
+    roster->step_places = tn_arena_alloc(arena, fed_rows, sizeof(tn_row_place));
     return roster->step_tokens && roster->step_sequences && roster->step_outputs &&
+           roster->step_given && roster->step_places &&
            tn_stock_init(&roster->slots, options->slots) &&
-           tn_page_pool_init(&roster->pool, engine, options->cache, options->prefill_chunk);
+           tn_page_pool_init(&roster->pool, engine, options->cache, TN_MAX(options->prefill_chunk, options->whole_rows));
 }
 
 void tn_roster_free(tn_roster *roster) {
@@ -176,7 +180,8 @@ static void add_owed(tn_demand *owed, const tn_roster *roster, const tn_sequence
     tn_demand_add(owed, &roster->pool, sequence->transcript, TN_MIN(soon, last));
 }
 
-static void update(tn_roster *roster) {
+void tn_roster_update(tn_roster *roster) {
+    tn_roster_sweep(roster);
     tn_demand owed = {0};
     for (tn_sequence *sequence = TAILQ_FIRST(&roster->queue); sequence;
          sequence = TAILQ_NEXT(sequence, link)) {
@@ -193,7 +198,44 @@ static void update(tn_roster *roster) {
     }
 }
 
-/* How many of its positions could be submitted now. Some changes wait for its last token. */
+/* The next image that it has to read, if a chunk would reach that. */
+static tn_image *image_ahead(const tn_roster *roster, const tn_sequence *sequence) {
+    const tn_transcript *transcript = sequence->transcript;
+    const tn_image_span *span = tn_span_from(&transcript->images, transcript->computed);
+    return span && span->first - transcript->computed < roster->prefill_chunk ? span->image : NULL;
+}
+
+/* The oldest sequence always gets its image, and the others theirs while all that is needed at
+ * once stays within bounds. */
+tn_image *tn_roster_wanted_image(const tn_roster *roster, const tn_image *current, uint64_t round) {
+    tn_image *wanted = NULL;
+    int64_t bytes = 0;
+    for (const tn_sequence *sequence = first_running(roster); sequence;
+         sequence = next_running(sequence)) {
+        tn_image *image = image_ahead(roster, sequence);
+        if (image && image->needed_at != round) {
+            const bool has_room = bytes == 0 || bytes + tn_feature_bytes(image) <= TN_FEATURE_BYTES;
+            if (!image->features && ((!wanted && has_room) || image == current)) {
+                wanted = image;
+            }
+            bytes += tn_feature_bytes(image);
+            image->needed_at = round;
+        }
+    }
+    return wanted;
+}
+
+void tn_roster_fail_image(const tn_roster *roster, const tn_image *image, const tine_error *cause) {
+    for (tn_sequence *sequence = first_running(roster); sequence;
+         sequence = next_running(sequence)) {
+        if (image_ahead(roster, sequence) == image) {
+            tn_answer_fail(&sequence->answer, cause);
+        }
+    }
+}
+
+/* How many of its positions could be submitted now. Some changes wait for its last token, and an
+ * image's rows for the tower. */
 static int32_t rows_ready(const tn_roster *roster, const tn_sequence *sequence) {
     const tn_answer *answer = &sequence->answer;
     const bool has_all = answer->generated_tokens + sequence->unread >= answer->max_tokens;
@@ -201,7 +243,8 @@ static int32_t rows_ready(const tn_roster *roster, const tn_sequence *sequence) 
         rotary_table_for(roster, sequence) != tn_rotary_table_of(sequence->transcript)) {
         return 0;
     }
-    return length_of(sequence) - sequence->transcript->computed;
+    const int32_t computed = sequence->transcript->computed;
+    return tn_seen_until(&sequence->transcript->images, computed, length_of(sequence)) - computed;
 }
 
 static bool pause_youngest_after(tn_roster *roster, const tn_sequence *older) {
@@ -235,7 +278,8 @@ static tn_step_output output_for(tn_passenger *passenger, int32_t row, int32_t p
     tn_step_output output = {row, sequence->slot, .position = position};
     if (is_scoring(sequence)) {
         output.scores = 1;
-        output.token = sequence->transcript->tokens[sequence->scored++];
+        output.token = sequence->transcript->tokens[sequence->scored];
+        sequence->scored = tn_text_from(&sequence->transcript->images, sequence->scored + 1);
         passenger->scores++;
     } else if (sequence->logits) {
         output.slot = -1;
@@ -255,7 +299,6 @@ static const int32_t *table_for(const tn_roster *roster, const tn_transcript *tr
 static void board(tn_step *step, tn_flight *flight, tn_roster *roster, tn_sequence *sequence,
                   int32_t rows) {
     tn_transcript *transcript = sequence->transcript;
-    const int32_t wanted = first_wanted(sequence);
     tn_passenger passenger = {sequence, transcript->computed + rows,
                               .first_output = step->output_count};
     roster->step_sequences[step->sequence_count++] = (tn_step_sequence){
@@ -269,9 +312,10 @@ static void board(tn_step *step, tn_flight *flight, tn_roster *roster, tn_sequen
         .state_from = tn_starting_state(transcript),
         .state_to = transcript->state,
         .snapshots = table_for(roster, transcript, TN_STORE_STATES),
+        .rotary_shift = tn_rotary_shift_at(&transcript->images, transcript->computed),
     };
     for (int32_t position = transcript->computed; position < passenger.reached; position++) {
-        if (position >= wanted) {
+        if (position >= first_wanted(sequence)) {
             roster->step_outputs[step->output_count++] =
                 output_for(&passenger, step->token_count, position);
         }
@@ -303,6 +347,37 @@ static int32_t grant_rows(const tn_roster *roster, int32_t room) {
     return room;
 }
 
+/* A step stops short of an image that sees ahead, or has all the rest of it. The step's first
+ * prompt may overrun the chunk for that. */
+static int32_t keep_image_whole(const tn_transcript *transcript, int32_t rows, bool may_overrun) {
+    const int32_t computed = transcript->computed;
+    const tn_image_span *span = tn_span_cut_by(&transcript->images, computed + rows);
+    if (!span || span->first > computed) {
+        return span ? span->first - computed : rows;
+    }
+    return may_overrun ? span->end - computed : 0;
+}
+
+/* Only a step with an image's rows has given rows and places. */
+static void feed_images(tn_step *step, const tn_flight *flight, const tn_roster *roster) {
+    bool any = false;
+    for (int32_t i = 0; i < step->sequence_count; i++) {
+        const tn_passenger *passenger = &flight->passengers[i];
+        const tn_image_span *span =
+            tn_span_from(&passenger->sequence->transcript->images, step->sequences[i].position);
+        any = any || (span && span->first < passenger->reached);
+    }
+    for (int32_t i = 0; any && i < step->sequence_count; i++) {
+        const int32_t row = step->sequences[i].first_row;
+        const tn_row_arrays arrays = {roster->step_tokens + row, roster->step_given + row,
+                                      roster->step_places + row};
+        tn_feed_rows(arrays, &flight->passengers[i].sequence->transcript->images,
+                     &step->sequences[i]);
+    }
+    step->given = any ? roster->step_given : NULL;
+    step->places = any ? roster->step_places : NULL;
+}
+
 /* Every decoding sequence gets its row, and every sequence an output. Prompts share what is left
  * of the chunk and of the outputs. */
 tn_step tn_roster_pack(tn_flight *flight, tn_roster *roster) {
@@ -310,8 +385,7 @@ tn_step tn_roster_pack(tn_flight *flight, tn_roster *roster) {
     tn_step step = {.tokens = roster->step_tokens,
                     .sequences = roster->step_sequences,
                     .outputs = roster->step_outputs};
-    tn_roster_sweep(roster);
-    update(roster);
+    tn_roster_update(roster);
     int32_t decoding = 0;
     for (const tn_sequence *sequence = first_running(roster); sequence;
          sequence = next_running(sequence)) {
@@ -319,6 +393,7 @@ tn_step tn_roster_pack(tn_flight *flight, tn_roster *roster) {
     }
     int32_t room = grant_rows(roster, TN_MIN(roster->prefill_chunk, limits->tokens - decoding));
     int32_t spare_outputs = limits->outputs - tn_roster_running(roster);
+    bool is_first_prompt = true;
     for (tn_sequence *sequence = first_running(roster); sequence;
          sequence = next_running(sequence)) {
         const int32_t computed = sequence->transcript->computed;
@@ -326,7 +401,9 @@ tn_step tn_roster_pack(tn_flight *flight, tn_roster *roster) {
         if (rows > 1) {
             const int32_t to_first_output = first_wanted(sequence) - computed + 1;
             room += sequence->granted;
-            rows = TN_MIN(TN_MIN(rows, room), to_first_output + spare_outputs);
+            rows = TN_MIN(TN_MIN(rows, TN_MAX(room, 0)), to_first_output + spare_outputs);
+            rows = keep_image_whole(sequence->transcript, rows, is_first_prompt);
+            is_first_prompt = false;
             room -= rows;
             spare_outputs -= TN_MAX(rows - to_first_output, 0);
         }
@@ -338,6 +415,7 @@ tn_step tn_roster_pack(tn_flight *flight, tn_roster *roster) {
         tn_pages_plan_snapshots(&roster->pool, flight->passengers[i].sequence->transcript,
                                 step.sequences[i].position);
     }
+    feed_images(&step, flight, roster);
     roster->totals.steps += step.token_count > 0;
     return step;
 }

@@ -27,6 +27,7 @@ typedef struct tn_roster_options {
     int32_t slots;
     int32_t prefill_chunk;
     tn_cache_caps cache;
+    int32_t whole_rows; /* of an image that no step may cut; the engine has room for them, or 0 */
 } tn_roster_options;
 
 typedef struct tn_roster {
@@ -41,6 +42,8 @@ typedef struct tn_roster {
     int32_t *step_tokens;
     tn_step_sequence *step_sequences;
     tn_step_output *step_outputs;
+    const float **step_given;
+    tn_row_place *step_places;
 } tn_roster;
 
 /* Free it after a failure too. */
@@ -59,7 +62,18 @@ static inline int32_t tn_roster_running(const tn_roster *roster) {
     return roster->slots.limit - tn_stock_available(&roster->slots);
 }
 
-/* Makes the next step, which is empty if nothing can be computed yet, and which must be submitted
+/* Sweeps, admits those that have room, and moves each on as far as the prefix cache can. */
+void tn_roster_update(tn_roster *roster);
+
+/* After an update: the image that the tower should work on, or NULL. It stays with `current`, which
+ * may be NULL, while that is wanted. It marks the features that the next step may read as needed.
+ */
+tn_image *tn_roster_wanted_image(const tn_roster *roster, const tn_image *current, uint64_t round);
+
+/* Fails the running sequences that wait for the image. */
+void tn_roster_fail_image(const tn_roster *roster, const tn_image *image, const tine_error *cause);
+
+/* Updates, and makes the next step, which is empty if nothing can be computed yet, and which must be submitted
  * before the roster is used again. Each passenger holds its sequence. */
 tn_step tn_roster_pack(tn_flight *flight, tn_roster *roster);
 

@@ -1,6 +1,8 @@
 /* Shares the device among threads, and keeps a GPU one step ahead of the host. */
 #include "runtime/scheduler.h"
 
+#include "base/system.h"
+
 static bool allocate(tn_scheduler *scheduler, const tn_engine *engine) {
     tn_arena *arena = &scheduler->roster.arena;
     for (size_t i = 0; i < TN_COUNT(scheduler->flights); i++) {
@@ -12,9 +14,11 @@ static bool allocate(tn_scheduler *scheduler, const tn_engine *engine) {
 
 static void note_committed(tn_scheduler *scheduler, tn_engine *engine) {
     memcpy(scheduler->committed, tn_part(engine, 0)->committed, sizeof scheduler->committed);
+    const tn_vision *vision = scheduler->vision;
+    scheduler->tower_bytes = vision && vision->shares_device ? vision->held_bytes : 0;
 }
 
-tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine,
+tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine, tn_vision *vision,
                              const tn_roster_options *options, tine_error *error) {
     tn_scheduler *scheduler = calloc(1, sizeof *scheduler);
     if (!scheduler) {
@@ -22,6 +26,7 @@ tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine,
     }
     pthread_mutex_init(&scheduler->lock, NULL);
     pthread_cond_init(&scheduler->turn_ended, NULL);
+    scheduler->vision = vision;
     note_committed(scheduler, engine);
     if (!tn_roster_init(&scheduler->roster, engine, options) || !allocate(scheduler, engine)) {
         tn_scheduler_free(scheduler);
@@ -46,7 +51,7 @@ static void deliver(tn_scheduler *scheduler, const tn_passenger *passenger,
     tn_answer *answer = &sequence->answer;
     const tn_sample *sample = &samples[passenger->first_output];
     for (int32_t i = 0; i < passenger->scores; i++) {
-        tn_answer_add_prompt_token(answer, sample++);
+        tn_sequence_report(sequence, sample++);
     }
     if (passenger->samples) {
         tn_transcript *transcript = sequence->transcript;
@@ -57,7 +62,7 @@ static void deliver(tn_scheduler *scheduler, const tn_passenger *passenger,
         }
         tn_answer_add(answer, sample);
     } else if (passenger->wants_logits ||
-               (answer->max_tokens == 0 && passenger->reached == answer->prompt_tokens - 1)) {
+               (answer->max_tokens == 0 && sequence->reported == answer->prompt_tokens)) {
         tn_answer_finish(answer, TINE_FINISH_LENGTH);
     } else {
         tn_answer_note_prefill(answer, passenger->reached);
@@ -127,13 +132,51 @@ static bool may_submit(const tn_scheduler *scheduler) {
            scheduler->flight_count <= scheduler->roster.engine->backend->steps_ahead;
 }
 
+/* Gives the tower a turn, if a sequence is about to need an image. It has the device to itself. */
+static void see_images(tn_scheduler *scheduler) {
+    tn_vision *vision = scheduler->vision;
+    tn_roster *roster = &scheduler->roster;
+    if (!vision || !may_submit(scheduler) || !tn_image_cache_is_in_use(&vision->cache)) {
+        return;
+    }
+    tn_roster_update(roster);
+    tn_image *image = tn_roster_wanted_image(roster, vision->run.image, ++vision->cache.round);
+    tn_image_cache_trim(&vision->cache);
+    if (!image) {
+        tn_vision_abandon(vision);
+        return;
+    }
+    while (scheduler->flight_count > 0) {
+        collect(scheduler);
+    }
+    tine_error error;
+    pthread_mutex_unlock(&scheduler->lock);
+    const double start = tn_seconds();
+    const tine_status status = tn_vision_advance(vision, image, &error);
+    const double seconds = tn_seconds() - start;
+    pthread_mutex_lock(&scheduler->lock);
+    roster->totals.tower_seconds += seconds;
+    roster->totals.tower_runs += image->features != NULL;
+    if (status != TINE_OK) {
+        tn_roster_fail_image(roster, image, &error);
+    }
+}
+
+/* With no sequence left there will be no turn, in which the tower would let go of its image. */
+static void sweep(tn_scheduler *scheduler) {
+    tn_roster_sweep(&scheduler->roster);
+    if (scheduler->vision && TAILQ_EMPTY(&scheduler->roster.queue)) {
+        tn_vision_abandon(scheduler->vision);
+    }
+}
+
 static void end_turn(tn_scheduler *scheduler) {
     tn_roster *roster = &scheduler->roster;
     for (tn_sequence *sequence = TAILQ_FIRST(&roster->queue);
          sequence && scheduler->failure.status != TINE_OK; sequence = TAILQ_NEXT(sequence, link)) {
         tn_answer_fail(&sequence->answer, &scheduler->failure);
     }
-    tn_roster_sweep(roster);
+    sweep(scheduler);
     note_committed(scheduler, roster->engine);
     scheduler->driven = false;
     scheduler->turns++;
@@ -143,6 +186,7 @@ static void end_turn(tn_scheduler *scheduler) {
 /* Finishes one step. On a device that can, the next is then running while its events are read. */
 static void drive(tn_scheduler *scheduler) {
     scheduler->driven = true;
+    see_images(scheduler);
     while (may_submit(scheduler) && submit(scheduler)) {
     }
     while (scheduler->flight_count > 0) {
@@ -209,7 +253,7 @@ void tn_scheduler_drop(tn_scheduler *scheduler, tn_sequence *sequence) {
     tn_roster_withdraw(&scheduler->roster, sequence);
     tn_sequence_release(sequence);
     if (!scheduler->driven) { /* else its pages may be in a step that is being submitted */
-        tn_roster_sweep(&scheduler->roster);
+        sweep(scheduler);
     }
     pthread_mutex_unlock(&scheduler->lock);
 }

@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "runtime/roster.h"
+#include "runtime/vision.h"
 
 typedef struct tn_scheduler {
     pthread_mutex_t lock; /* of the roster, its pages, and each sequence's answer */
@@ -17,12 +18,15 @@ typedef struct tn_scheduler {
     int32_t sessions;
     int32_t committed[TN_STORE_COUNT]; /* the device's, as of the last turn */
 
+    tn_vision *vision;   /* NULL if the model takes no images */
+    int64_t tower_bytes; /* on the text model's device, as of the last turn */
+
     tn_roster roster;
     tn_flight flights[2]; /* oldest first */
     int32_t flight_count;
 } tn_scheduler;
 
-tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine,
+tine_status tn_scheduler_new(tn_scheduler **out, tn_engine *engine, tn_vision *vision,
                              const tn_roster_options *options, tine_error *error);
 void tn_scheduler_free(tn_scheduler *scheduler);
 

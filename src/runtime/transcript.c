@@ -32,6 +32,7 @@ tine_status tn_transcript_reserve(tn_transcript *transcript, int32_t length, int
 void tn_transcript_free(tn_transcript *transcript) {
     tn_buffer_free(&transcript->scope);
     free(transcript->tokens);
+    tn_image_rows_free(&transcript->images);
     for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
         free(transcript->tables[store].items);
     }

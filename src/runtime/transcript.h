@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "program/program.h"
+#include "runtime/image_rows.h"
 
 #define TN_MAX_NAMESPACE_BYTES 1024
 #define TN_MOST_MARKS 16
@@ -31,12 +31,13 @@ static inline int32_t tn_table_at(const tn_table *table, int32_t index) {
 }
 
 typedef struct tn_transcript {
-    /* All that KV depends on or is kept apart by, besides the tokens: a byte for the rotary table,
+    /* All that KV depends on or is kept apart by, besides tokens and images: a byte for the rotary table,
      * then the namespace. */
     tn_buffer scope;
     int32_t *tokens;
     size_t token_capacity;
     int32_t token_count; /* that the host knows */
+    tn_image_rows images;
 
     tn_marks marks;
 

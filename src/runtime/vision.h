@@ -8,6 +8,7 @@
 #include "image/patches.h"
 #include "runtime/image_cache.h"
 #include "runtime/placement.h"
+#include "runtime/prompt_images.h"
 #include "tune/tuner.h"
 
 /* The engine is made ready for this many at least, if any image may have so many. */
