@@ -1,4 +1,4 @@
-tine_add_part(checkpoint SOURCES checkpoint.c fields.c safetensors.c tensors.c)
+tine_add_part(checkpoint SOURCES checkpoint.c fields.c pipeline.c safetensors.c tensors.c)
 tine_add_part(gguf SOURCES gguf/config.c gguf/gguf.c gguf/header.c gguf/names.c gguf/rotary.c
   gguf/tokenizer.c gguf/types.c gguf/view.c gguf/writer.c)
 tine_add_part(import

@@ -28,11 +28,27 @@ static tine_status refuse_other_weights(const char *folder, const char *const *e
     return status;
 }
 
+static tine_status add_stage_weights(tn_checkpoint *checkpoint, tine_error *error) {
+    const tn_pipeline *pipeline = &checkpoint->pipeline;
+    for (const tn_stage *stage = pipeline->stages; stage < pipeline->stages + pipeline->count;
+         stage++) {
+        if (stage->kind == TN_STAGE_DENSE) {
+            TN_TRY(
+                tn_safetensors_add_part(&checkpoint->tensors, stage->folder, stage->prefix, error));
+        }
+    }
+    return TINE_OK;
+}
+
 static tine_status open_folder(tn_checkpoint *checkpoint, const char *folder, tine_error *error) {
     tn_arena *arena = &checkpoint->arena;
     checkpoint->folder = tn_arena_copy(arena, folder, strlen(folder));
     if (!checkpoint->folder) {
         return TN_FAIL_MEMORY(error);
+    }
+    TN_TRY(tn_pipeline_read(&checkpoint->pipeline, arena, checkpoint->folder, error));
+    if (checkpoint->pipeline.count > 0) { /* the oldest pipelines give the transformer a folder */
+        folder = checkpoint->folder = checkpoint->pipeline.stages[0].folder;
     }
     const char *generation_name = "generation_config.json";
     TN_TRY(tn_path_join(&checkpoint->config_path, folder, "config.json", error));
@@ -46,7 +62,8 @@ static tine_status open_folder(tn_checkpoint *checkpoint, const char *folder, ti
     checkpoint->has_weights = checkpoint->tensors.mapping_count > 0;
     static const char *const endings[] = {".safetensors", ".gguf", "pytorch_model.bin",
                                           "pytorch_model.bin.index.json", NULL};
-    return checkpoint->has_weights ? TINE_OK : refuse_other_weights(folder, endings, error);
+    return checkpoint->has_weights ? add_stage_weights(checkpoint, error)
+                                   : refuse_other_weights(folder, endings, error);
 }
 
 static tine_status open_gguf(tn_checkpoint *checkpoint, const char *path, tine_error *error) {
@@ -88,4 +105,24 @@ tn_fields tn_checkpoint_fields(const tn_checkpoint *checkpoint, tine_error *fail
 tn_fields tn_checkpoint_text_fields(const tn_checkpoint *checkpoint, tine_error *failure) {
     const tn_fields top = tn_checkpoint_fields(checkpoint, failure);
     return tn_field_is_set(&top, "text_config") ? tn_field_object(&top, "text_config") : top;
+}
+
+tn_fields tn_checkpoint_side_fields(tn_checkpoint *checkpoint, const char *folder, const char *name,
+                                    tine_error *failure) {
+    tn_fields side = {.file = name, .failure = failure};
+    tn_path path;
+    if (!folder || failure->status != TINE_OK ||
+        tn_path_join(&path, folder, name, failure) != TINE_OK) {
+        return side;
+    }
+    const char *kept = tn_arena_copy(&checkpoint->arena, path.text, strlen(path.text));
+    const tn_json *object = NULL;
+    if (!kept) {
+        (void)TN_FAIL_MEMORY(failure);
+    } else if (tn_json_load_optional(&object, &checkpoint->arena, folder, name, failure) ==
+               TINE_OK) {
+        side.file = kept;
+        side.object = object;
+    }
+    return side;
 }

@@ -5,16 +5,18 @@
 
 #include "base/file.h"
 #include "checkpoint/fields.h"
+#include "checkpoint/pipeline.h"
 #include "checkpoint/tensors.h"
 
 /* Start from {0}; close it after a failure too. */
 typedef struct tn_checkpoint {
     tn_arena arena;
-    const char *folder; /* or the GGUF file; NULL for a bare config */
+    const char *folder; /* of config.json, or the GGUF file; NULL for a bare config */
     tn_path config_path;
     tn_path generation_path;
     const tn_json *config;
     const tn_json *generation; /* or NULL */
+    tn_pipeline pipeline;
     tn_tensors tensors;
     bool has_weights;
 } tn_checkpoint;
@@ -27,5 +29,9 @@ tn_fields tn_checkpoint_fields(const tn_checkpoint *checkpoint, tine_error *fail
 
 /* The part of it that describes the language model: `text_config` if there is one, else the top. */
 tn_fields tn_checkpoint_text_fields(const tn_checkpoint *checkpoint, tine_error *failure);
+
+/* The top of a file that may be absent. So it is if `folder` is NULL, or no folder. */
+tn_fields tn_checkpoint_side_fields(tn_checkpoint *checkpoint, const char *folder, const char *name,
+                                    tine_error *failure);
 
 #endif

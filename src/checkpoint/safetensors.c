@@ -2,6 +2,7 @@
 #include "checkpoint/safetensors.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/file.h"
@@ -222,4 +223,21 @@ tine_status tn_safetensors_open(tn_tensors *tensors, const char *folder, tine_er
     }
     TN_TRY(tn_path_join(&path, folder, "model.safetensors.index.json", error));
     return tn_path_exists(path.text) ? open_index(tensors, folder, path.text, error) : TINE_OK;
+}
+
+tine_status tn_safetensors_add_part(tn_tensors *tensors, const char *folder, const char *prefix,
+                                    tine_error *error) {
+    const size_t first = tensors->count;
+    TN_TRY(add_file(tensors, folder, "model.safetensors", error));
+    for (tn_tensor *tensor = tensors->items + first; tensor < tensors->items + tensors->count;
+         tensor++) {
+        const size_t size = strlen(prefix) + strlen(tensor->name) + 1;
+        char *name = tn_arena_alloc(&tensors->arena, size, 1);
+        if (!name) {
+            return TN_FAIL_MEMORY(error);
+        }
+        snprintf(name, size, "%s%s", prefix, tensor->name);
+        tensor->name = name;
+    }
+    return tn_tensors_sort(tensors, error);
 }

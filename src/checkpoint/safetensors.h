@@ -8,4 +8,8 @@
  * is mapped. */
 tine_status tn_safetensors_open(tn_tensors *tensors, const char *folder, tine_error *error);
 
+/* Adds those of the model.safetensors that a folder must have, with `prefix` before their names. */
+tine_status tn_safetensors_add_part(tn_tensors *tensors, const char *folder, const char *prefix,
+                                    tine_error *error);
+
 #endif

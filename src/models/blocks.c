@@ -1,6 +1,8 @@
 /* The start and end of a decoder, attention, and the dense feed-forward. */
 #include "models/blocks.h"
 
+#include "models/ending.h"
+
 #define DAMPING 0.03125f
 
 tn_vocabulary tn_begin_decoder(tn_loader *loader, bool tied_by_default) {
@@ -23,7 +25,7 @@ void tn_end_decoder(tn_loader *loader, int32_t stream, int32_t head, float soft_
     linear.norm = tn_bind_rms_norm(loader, "norm", loader->hidden_size);
     linear.activation = soft_cap != 0 ? TN_ACTIVATION_SOFT_CAP : TN_ACTIVATION_NONE;
     linear.limit = soft_cap;
-    tn_build_head(&loader->builder, stream, linear);
+    tn_add_decoder_ending(loader, stream, linear);
 }
 
 void tn_damp_seeded(tn_loader *loader, int32_t weight) {
@@ -105,7 +107,7 @@ static tn_attention bind_attention(tn_loader *loader, const tn_self_attention *b
 }
 
 int32_t tn_add_projection_out(tn_loader *loader, int32_t mixed, tn_linear project_out) {
-    project_out.gathers = loader->layer == loader->layers - 1;
+    project_out.gathers = tn_layer_gathers(loader);
     if (project_out.residual != TN_NONE) {
         tn_damp_seeded(loader, project_out.weight);
         tn_damp_seeded(loader, project_out.bias);

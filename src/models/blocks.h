@@ -12,7 +12,7 @@ tn_vocabulary tn_begin_decoder(tn_loader *loader, bool tied_by_default);
 /* Enters each such model's layer in turn, until the last or a failure. */
 bool tn_next_layer(tn_loader *loader);
 
-/* Adds its final norm and head. A `soft_cap` of 0 is none. */
+/* Adds its final norm and its ending. A `soft_cap` of 0 is none. */
 void tn_end_decoder(tn_loader *loader, int32_t stream, int32_t head, float soft_cap);
 
 /* stream + post_norm(o_proj(attention(q, k and v of input_layernorm(stream)))) */
@@ -36,7 +36,7 @@ void tn_place_attention(tn_self_attention *block, tn_loader *loader, const tn_la
 int32_t tn_add_self_attention(tn_loader *loader, int32_t stream, const tn_self_attention *block);
 
 /* Adds the product that follows attention or the delta rule. After the last layer's, no token's row
- * matters but those whose logits are wanted, so the rest are dropped there. */
+ * matters but the outputs', so the rest are dropped there unless a mean is wanted. */
 int32_t tn_add_projection_out(tn_loader *loader, int32_t mixed, tn_linear project_out);
 
 /* Refuses a model whose next op would overfill a store with `width` more numbers. */

@@ -3,9 +3,11 @@
 
 #include <stdio.h>
 
+#include "models/task_files.h"
+
 static const tn_family *const family_tables[] = {
-    tn_llama_families,  tn_qwen3_5_families, tn_gemma_families,
-    tn_gemma4_families, tn_gpt_oss_families, tn_gpt2_families,
+    tn_llama_families,   tn_qwen3_5_families, tn_gemma_families, tn_gemma4_families,
+    tn_gpt_oss_families, tn_gpt2_families,    tn_bert_families,  tn_modernbert_families,
 };
 
 /* Multimodal models whose text path is any one of the families, unchanged. */
@@ -22,7 +24,7 @@ static const tn_family *find_family(tn_loader *loader, const tn_fields *top) {
     }
     const tn_fields *fields = loader->wrapped ? &loader->config : top;
     type = tn_field_string(fields, "model_type", NULL);
-    char names[256] = "";
+    char names[320] = "";
     for (size_t table = 0; table < TN_COUNT(family_tables); table++) {
         for (const tn_family *family = family_tables[table]; family->name; family++) {
             const bool is_wrapper = family->wrapper && strcmp(type, family->wrapper) == 0;
@@ -38,20 +40,6 @@ static const tn_family *find_family(tn_loader *loader, const tn_fields *top) {
     tn_field_fail(fields, TINE_UNSUPPORTED, "model_type",
                   "\"%.100s\" is not a supported family; those are %s", type, names);
     return NULL;
-}
-
-static void refuse_other_tasks(const tn_fields *config) {
-    const tn_json *classes = tn_field_array(config, "architectures", TN_JSON_STRING);
-    const char *name = classes && classes->count ? classes->items[0].string.data : "";
-    const char *task = strstr(name, "For");
-    if (task && strcmp(task, "ForCausalLM") != 0 && strcmp(task, "ForConditionalGeneration") != 0) {
-        tn_field_fail(config, TINE_UNSUPPORTED, "architectures",
-                      "names %.100s, which does not generate text", name);
-    }
-    if (!tn_field_boolean(config, "is_causal", true)) {
-        tn_field_fail(config, TINE_UNSUPPORTED, "is_causal",
-                      "is false, so the model does not generate text");
-    }
 }
 
 static void read_scheme(tn_loader *loader, const tn_family *family) {
@@ -122,7 +110,9 @@ tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoin
     const tn_fields top = tn_checkpoint_fields(checkpoint, failure);
     loader.config = tn_checkpoint_text_fields(checkpoint, failure);
     const tn_family *family = find_family(&loader, &top);
-    refuse_other_tasks(&top);
+    if (family) {
+        tn_begin_task(&loader, family);
+    }
     read_scheme(&loader, family);
     if (seeded) {
         loader.format = read_dtype(&loader, &top);
@@ -132,8 +122,9 @@ tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoin
     }
     if (family && failure->status == TINE_OK) {
         family->build(&loader, family->variant);
+        tn_finish_task(&loader, family);
         *out = (tn_architecture){family->name, loader.layers, loader.hidden_size,
-                                 .context = loader.context};
+                                 .context = loader.context, .task = loader.task};
     }
     if (seeded) {
         seed_weights(&loader.builder.program);

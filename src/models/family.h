@@ -3,7 +3,6 @@
 #define TN_MODELS_FAMILY_H
 
 #include "models/loader.h"
-#include "models/task.h"
 
 typedef struct tn_family {
     const char *name; /* the config's model_type */
@@ -11,6 +10,7 @@ typedef struct tn_family {
     const void *variant; /* for families that share a builder */
     const char *wrapper; /* the model_type of the multimodal model around it, if it has its own */
     bool takes_mxfp4;
+    bool is_encoder;
 } tn_family;
 
 /* Each ends with a family that has no name. */
@@ -20,6 +20,8 @@ extern const tn_family tn_gemma_families[];
 extern const tn_family tn_gemma4_families[];
 extern const tn_family tn_gpt_oss_families[];
 extern const tn_family tn_gpt2_families[];
+extern const tn_family tn_bert_families[];
+extern const tn_family tn_modernbert_families[];
 
 typedef struct tn_architecture {
     const char *family;

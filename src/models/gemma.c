@@ -25,7 +25,7 @@ static tn_self_attention read_attention(const tn_loader *loader, const variant *
     }
     if (tn_field_boolean(config, "use_bidirectional_attention", false)) {
         tn_field_fail(config, TINE_UNSUPPORTED, "use_bidirectional_attention",
-                      "is true, so the model does not generate text");
+                      "is true, but a decoder that attends both ways is not supported");
     }
     return block;
 }

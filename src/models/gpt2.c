@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "models/blocks.h"
+#include "models/ending.h"
 #include "models/family.h"
 
 typedef struct shape {
@@ -94,7 +95,7 @@ static void build(tn_loader *loader, const void *variant) {
     tn_loader_enter_root(loader);
     tn_linear head = tn_linear_of(vocabulary.head, TN_NONE);
     head.norm = tn_bind_norm(loader, "ln_f", TN_NORM_LAYER, loader->hidden_size);
-    tn_build_head(&loader->builder, stream, head);
+    tn_add_decoder_ending(loader, stream, head);
 }
 
 const tn_family tn_gpt2_families[] = {{"gpt2", .build = build}, {0}};

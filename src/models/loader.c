@@ -39,8 +39,12 @@ void tn_loader_find_root(tn_loader *loader, const char *const *roots, const char
     tn_loader_enter_root(loader);
 }
 
+void tn_loader_enter(tn_loader *loader, const char *scope) {
+    snprintf(loader->scope, sizeof loader->scope, "%s", scope);
+}
+
 void tn_loader_enter_root(tn_loader *loader) {
-    snprintf(loader->scope, sizeof loader->scope, "%s", loader->root);
+    tn_loader_enter(loader, loader->root);
 }
 
 void tn_loader_enter_layer(tn_loader *loader, const char *list, int32_t layer) {
@@ -308,6 +312,25 @@ int32_t tn_bind_table(tn_loader *loader, const char *module, int32_t rows, int32
     return bind_table(loader, tn_name_of("%s%s.weight", loader->scope, module), rows, width, role);
 }
 
+static int32_t bind_answers(tn_loader *loader, tn_name head) {
+    const int32_t width = loader->hidden_size;
+    tn_weight_part parts[TN_COUNT(loader->answers)];
+    tn_weight weight = {.columns = width, .parts = parts, .seeded = SEEDED_TABLE};
+    for (size_t i = 0; i < TN_COUNT(parts) && loader->answers[i] != TN_NONE; i++) {
+        if (loader->answers[i] >= loader->vocabulary) {
+            tn_field_fail(&loader->config, TINE_BAD_FILE, "vocab_size",
+                          "is %d, but LogitScore names token %d", loader->vocabulary,
+                          loader->answers[i]);
+        }
+        parts[i] =
+            claim(loader, head, (tn_sizes){{loader->vocabulary, width}}, TN_ROLE_FINAL, false);
+        parts[i].rows = 1;
+        parts[i].first_stored = loader->answers[i];
+        weight.rows = ++weight.part_count;
+    }
+    return tn_add_weight(loader, weight);
+}
+
 /* As in transformers, a config that says "tied" makes one of the two stand for a missing other,
  * but two that are both stored and differ stay apart. */
 tn_vocabulary tn_bind_vocabulary(tn_loader *loader, const char *module, bool tied_by_default) {
@@ -325,6 +348,15 @@ tn_vocabulary tn_bind_vocabulary(tn_loader *loader, const char *module, bool tie
         tied = !table || tn_tensors_equal(table, head);
         head->accounted_for = true;
         table_name = table ? table_name : head_name;
+    }
+    if (loader->ending != TN_ENDING_LOGITS) {
+        const int32_t looked_up =
+            bind_table(loader, table_name, rows, loader->hidden_size, TN_ROLE_TABLE);
+        if (loader->ending == TN_ENDING_ANSWERS) {
+            return (tn_vocabulary){looked_up, bind_answers(loader, tied ? table_name : head_name)};
+        }
+        tn_loader_skip_all(loader, head_name.text);
+        return (tn_vocabulary){looked_up, TN_NONE};
     }
     tn_vocabulary out = {.table = bind_table(loader, table_name, rows, loader->hidden_size,
                                              tied ? TN_ROLE_TIED : TN_ROLE_TABLE)};

@@ -3,6 +3,7 @@
 #define TN_MODELS_LOADER_H
 
 #include "checkpoint/scheme.h"
+#include "models/task.h"
 #include "program/builder.h"
 
 #define TN_MAX_SLICES 6
@@ -16,6 +17,14 @@ enum {
     TN_MAX_CONTEXT = 1 << 24, /* float32 counts positions exactly up to here */
 };
 
+/* What a family puts after its last layer. */
+typedef enum tn_ending {
+    TN_ENDING_LOGITS,
+    TN_ENDING_POOLED,
+    TN_ENDING_CLASSIFIER, /* of sequences, with one label */
+    TN_ENDING_ANSWERS     /* the logits of a token for "yes", and perhaps of one for "no" */
+} tn_ending;
+
 /* The config's failures go to the builder's, so the first of either kind is the one kept. */
 typedef struct tn_loader {
     tn_builder builder;
@@ -26,10 +35,13 @@ typedef struct tn_loader {
     bool seeded;      /* make weights up rather than bind them */
     tn_format format; /* of seeded weights */
     tine_quantize quantize;
-    const char *root; /* "model.", or whatever this checkpoint's names start with */
-    char scope[96];   /* the root, and perhaps a layer: names are looked up under it */
-    int32_t layer;    /* the one entered last */
-    int32_t layers;   /* the family fills in the rest */
+    tn_task task;
+    tn_ending ending;
+    int32_t answers[2]; /* those tokens; the second may be TN_NONE */
+    const char *root;   /* "model.", or whatever this checkpoint's names start with */
+    char scope[96];     /* the root, and perhaps a layer: names are looked up under it */
+    int32_t layer;      /* the one entered last */
+    int32_t layers;     /* the family fills in the rest */
     int32_t hidden_size;
     int32_t vocabulary;
     int32_t context;
@@ -41,7 +53,8 @@ typedef struct tn_loader {
 /* Takes the first of `roots`, which end with NULL, that has tensors under `root + probe`. */
 void tn_loader_find_root(tn_loader *loader, const char *const *roots, const char *probe);
 
-/* Looks names up under the root from now on, or under "<root><list>.<layer>.". */
+/* Looks names up under `scope` from now on, or the root, or "<root><list>.<layer>.". */
+void tn_loader_enter(tn_loader *loader, const char *scope);
 void tn_loader_enter_root(tn_loader *loader);
 void tn_loader_enter_layer(tn_loader *loader, const char *list, int32_t layer);
 
@@ -119,10 +132,11 @@ tn_norm tn_bare_norm(tn_loader *loader, int32_t width);
 
 typedef struct tn_vocabulary {
     int32_t table;
-    int32_t head; /* the same weight if they are tied */
+    int32_t head; /* the same weight if they are tied; TN_NONE if the ending needs none */
 } tn_vocabulary;
 
-/* Binds the token embedding, which is `module` under the root, and lm_head. */
+/* Binds the token embedding, which is `module` under the root, and the rows of lm_head that the
+ * ending needs. */
 tn_vocabulary tn_bind_vocabulary(tn_loader *loader, const char *module, bool tied_by_default);
 
 #endif

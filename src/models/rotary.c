@@ -134,6 +134,21 @@ static void scale_longrope(tn_rotary *rotary, const rotary_source *source) {
     *rotary_switch = source->original_context;
 }
 
+/* Pair i is slowed by factor ^ (((i + 1) / pairs) ^ mixed_b), at every length. With no mixed_b the
+ * power is 1, and is worked out by way of theta. */
+static void scale_ntk(tn_rotary *rotary, rotary_source source) {
+    const double factor = fmax(read_factor(&source, TN_REQUIRED), 1);
+    const bool mixed = tn_field_is_set(&source.parameters, "mixed_b");
+    const double power = tn_field_real(&source.parameters, "mixed_b", 1, 0, 100);
+    const int32_t pairs = rotary->size / 2;
+    source.theta *= mixed ? 1 : factor;
+    for (int32_t pair = 0; pair < pairs; pair++) {
+        const double share = pow((mixed ? pair + 1.0 : 1.0) / pairs, power);
+        rotary->frequencies[0][pair] =
+            1 / period(&source, rotary, pair) / (float)pow(factor, share);
+    }
+}
+
 /* A field of the rotary parameters, which older configs keep beside them instead. */
 static double inner_or_outer(const rotary_source *source, const char *key, const char *outer_key,
                              double fallback, double lowest, double highest) {
@@ -213,9 +228,10 @@ int32_t tn_read_rotary(tn_loader *loader, tn_rotary_request request) {
     const tn_fields *config = &loader->config;
     rotary_source source = {.loader = loader};
     source.parameters = find_parameters(loader, &request);
-    source.theta = inner_or_outer(&source, "rope_theta",
-                                  request.is_local ? "rope_local_base_freq" : "rope_theta",
-                                  request.theta != 0 ? request.theta : 10000, 1.001, 1e15);
+    const char *theta_key = request.is_local ? "rope_local_base_freq" : "rope_theta";
+    source.theta =
+        inner_or_outer(&source, "rope_theta", request.theta_key ? request.theta_key : theta_key,
+                       request.theta != 0 ? request.theta : 10000, 1.001, 1e15);
     /* Here the outer field wins, as it does in transformers. */
     const char *original = "original_max_position_embeddings";
     const int32_t inner =
@@ -243,6 +259,10 @@ int32_t tn_read_rotary(tn_loader *loader, tn_rotary_request request) {
     }
     for (int32_t pair = 0; pair < rotary.size / 2; pair++) {
         rotary.frequencies[0][pair] = 1 / period(&source, &rotary, pair);
+    }
+    if (request.has_ntk && strcmp(type, "ntk") == 0) {
+        scale_ntk(&rotary, source);
+        type = "default";
     }
     apply_type(&rotary, &source, type_key, type);
     return tn_build_rotary(&loader->builder, &rotary);

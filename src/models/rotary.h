@@ -16,6 +16,8 @@ typedef struct tn_rotary_request {
     /* Parameters that name no layer type are for the other layers, and theta is
      * rope_local_base_freq. */
     bool is_local;
+    const char *theta_key; /* where an older config has theta, if the family has its own name */
+    bool has_ntk;          /* GTE's type of that name */
 } tn_rotary_request;
 
 /* Adds the table to the program and gives its index. YaRN may raise the loader's context. */

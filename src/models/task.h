@@ -33,6 +33,8 @@ typedef struct tn_task {
     tn_task_kind kind;
     bool two_way; /* an encoder, with no stores; else a causal decoder, with pages and states */
     tn_pooled_rows pooled;
+    int32_t trailing_token; /* or TN_NONE: rows of this token at the end do not count as the last */
+    int32_t vocabulary;
     int32_t result_width;
     int32_t width;      /* of an embedding as it is handed out; 1 for a score */
     int32_t max_tokens; /* of an input, with all that frames it; at most the context */
@@ -41,8 +43,10 @@ typedef struct tn_task {
     const char *default_prompt; /* the text, or "" */
     bool skips_prompt;          /* its rows are not pooled */
     bool lower_case;
-    bool templated; /* texts are the messages of a chat */
+    bool cuts_start; /* of a text that is truncated, and not its end */
+    bool templated;  /* texts are the messages of a chat, if there is a template */
     bool needs_template;
+    bool adds_generation_prompt;
     const char *usual_template; /* NULL, or Jinja for a checkpoint whose own takes no pair */
     bool ignores_segments;      /* every token is in segment 0 */
     tn_lookup_layout lookups;

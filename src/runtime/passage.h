@@ -12,6 +12,7 @@ typedef struct tn_passage_reader {
     const tn_task *task;
     const tn_tokenizer *tokens;
     const tn_chat *chat; /* NULL unless texts go through a template */
+    bool chat_takes_parts;
     tn_chat *usual_chat;
 } tn_passage_reader;
 

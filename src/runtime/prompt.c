@@ -137,7 +137,7 @@ static tine_status place_boundaries(tn_marks *out, size_t token_count,
         }
         const tn_encode_input stretch = {{chat->text.data + start, end - start},
                                          (const uint8_t *)chat->from_message.data + start,
-                                         false};
+                                         .post_process = false};
         status = tn_tokenizer_encode(&after, tokenizer, &stretch, error);
         out->positions[next] = (int32_t)(token_count - TN_MIN(after.count, token_count));
         end = start;
@@ -164,7 +164,8 @@ static tine_status encode_chat(tn_tokens *ids, tn_buffer *text, tn_marks *bounda
     }
     if (status == TINE_OK) { /* the template writes BOS itself, so there is no post-processing */
         const tn_encode_input input = {tn_buffer_str(&rendered.text),
-                                       (const uint8_t *)rendered.from_message.data, false};
+                                       (const uint8_t *)rendered.from_message.data,
+                                       .post_process = false};
         status = tn_tokenizer_encode(ids, tokenizer->tokens, &input, error);
     }
     if (status == TINE_OK && boundaries) {

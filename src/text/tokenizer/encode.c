@@ -108,7 +108,7 @@ static tine_status encode_framed(encoder *e, const tn_encode_input *input) {
         .lead = input->text.length > 0 ? tn_char_length(input->text.data[0]) : 0,
         .from_message = input->from_message,
     };
-    const tn_tokens *frame = &e->tokenizer->frame;
+    const tn_tokens *frame = &e->tokenizer->frames.single.tokens;
     for (size_t i = 0; i < frame->count; i++) {
         if (frame->ids[i] == TN_FRAME_TEXT) {
             TN_TRY(split_at_added(e, &e->tokenizer->added.raw, text, encode_raw));
@@ -128,6 +128,7 @@ tine_status tn_tokenizer_encode(tn_tokens *out, const tn_tokenizer *tokenizer,
     }
     encoder e = {
         .tokenizer = tokenizer,
+        .scratch = {.lowers_first = input->lower_case},
         .pre_job = {.pre_tokenizer = &tokenizer->pre_tokenizer,
                     .take_word = encode_word,
                     .user = &e,

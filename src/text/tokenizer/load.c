@@ -12,7 +12,7 @@ static tine_status load_parts(tn_tokenizer *tokenizer, const tn_json *root, tine
     TN_TRY(tn_normalizer_load(&tokenizer->normalizer, root, error));
     TN_TRY(tn_added_load(&tokenizer->added, vocabulary, &tokenizer->normalizer, root, error));
     TN_TRY(tn_pre_tokenizer_load(&tokenizer->pre_tokenizer, root, error));
-    TN_TRY(tn_post_processor_load(&tokenizer->frame, vocabulary, root, error));
+    TN_TRY(tn_post_processor_load(&tokenizer->frames, vocabulary, root, error));
     return tn_decoder_load(&tokenizer->decoder, root, error);
 }
 
@@ -71,7 +71,7 @@ void tn_tokenizer_free(tn_tokenizer *tokenizer) {
         tn_normalizer_free(&tokenizer->normalizer);
         tn_pre_tokenizer_free(&tokenizer->pre_tokenizer);
         tn_word_model_free(&tokenizer->model);
-        free(tokenizer->frame.ids);
+        tn_frames_free(&tokenizer->frames);
         tn_decoder_free(&tokenizer->decoder);
         free(tokenizer);
     }
@@ -83,4 +83,8 @@ int32_t tn_tokenizer_size(const tn_tokenizer *tokenizer) {
 
 int32_t tn_tokenizer_find(const tn_tokenizer *tokenizer, tn_str token) {
     return tn_vocabulary_find(&tokenizer->model.vocabulary, token);
+}
+
+bool tn_tokenizer_is_control(const tn_tokenizer *tokenizer, int32_t id) {
+    return tn_vocabulary_is_control(&tokenizer->model.vocabulary, id);
 }

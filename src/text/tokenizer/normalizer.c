@@ -139,6 +139,7 @@ static tine_status read_step(void *part, int type, const tn_json *json, tine_err
         return read_bert(self, json, error);
     case LOWERCASE:
         added.map = lower_case;
+        self->has_lowercase = true;
         break;
     case STRIP_ACCENTS:
         added.map = drop_marks;
@@ -268,9 +269,11 @@ tine_status tn_normalize(tn_traced *text, const tn_normalizer *self, tn_normaliz
                          tine_error *error) {
     const size_t limit = tn_growth_limit(text->text.length);
     int spare = 0; /* the draft that does not hold the text */
-    for (size_t i = 0; i < self->count && text->text.length > 0; i++) {
+    static const step lowering = {.map = lower_case};
+    const bool lowers = scratch->lowers_first && !self->has_lowercase;
+    for (size_t i = !lowers; i <= self->count && text->text.length > 0; i++) {
         tn_rewriter rewriter = {.source = *text, .draft = &scratch->drafts[spare], .limit = limit};
-        TN_TRY(apply(&rewriter, &self->steps[i], &scratch->matcher, error));
+        TN_TRY(apply(&rewriter, i > 0 ? &self->steps[i - 1] : &lowering, &scratch->matcher, error));
         TN_TRY(tn_rewriter_finish(text, &rewriter, error));
         spare ^= rewriter.edited;
     }

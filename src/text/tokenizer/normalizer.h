@@ -7,6 +7,7 @@
 
 typedef struct tn_normalizer {
     struct tn_normalizer_step *steps;
+    bool has_lowercase;
     size_t count;
     size_t capacity;
     tn_arena data;
@@ -19,6 +20,7 @@ void tn_normalizer_free(tn_normalizer *self);
 typedef struct tn_normalizer_scratch {
     tn_draft drafts[2];
     tn_matcher matcher;
+    bool lowers_first; /* unless the normaliser has a Lowercase step */
 } tn_normalizer_scratch;
 
 void tn_normalizer_scratch_free(tn_normalizer_scratch *scratch);

@@ -14,7 +14,7 @@ struct tn_tokenizer {
     tn_normalizer normalizer;
     tn_pre_tokenizer pre_tokenizer;
     tn_word_model model;
-    tn_tokens frame;
+    tn_frames frames;
     tn_decoder decoder;
 };
 

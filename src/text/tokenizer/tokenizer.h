@@ -30,6 +30,9 @@ int32_t tn_tokenizer_size(const tn_tokenizer *tokenizer);
 /* The id of the added or vocabulary token spelt so, or -1. */
 int32_t tn_tokenizer_find(const tn_tokenizer *tokenizer, tn_str token);
 
+/* Whether one of its ids is that of a control token. */
+bool tn_tokenizer_is_control(const tn_tokenizer *tokenizer, int32_t id);
+
 typedef struct tn_encode_input {
     tn_str text; /* refused unless it is UTF-8 */
     /* NULL, or a flag for each byte of `text`: set where it came from a message. A control token
@@ -37,11 +40,33 @@ typedef struct tn_encode_input {
      * normaliser or the model would make one of it. */
     const uint8_t *from_message;
     bool post_process; /* add the post-processor's tokens, such as BOS */
+    bool lower_case;   /* before the normaliser, unless that has a Lowercase step */
 } tn_encode_input;
 
 /* Appends the text's ids to `out`, or none if it fails. */
 tine_status tn_tokenizer_encode(tn_tokens *out, const tn_tokenizer *tokenizer,
                                 const tn_encode_input *input, tine_error *error);
+
+typedef struct tn_segmented_input {
+    tn_str texts[2];
+    bool is_pair;
+    bool lower_case;
+    /* The texts are cut, the longer first, to this many tokens with their frame. They are not if it
+     * is 0, or leaves them no room. */
+    size_t limit;
+    bool cuts_start; /* of each text, and not its end */
+} tn_segmented_input;
+
+/* Start from {0}; free both arrays, after a failure too. */
+typedef struct tn_segmented {
+    tn_tokens tokens;
+    tn_tokens segments; /* of each token */
+    size_t full_count;  /* before any cut */
+} tn_segmented;
+
+/* Replaces what `out` holds with one text or a pair, and the post-processor's tokens. */
+tine_status tn_tokenizer_encode_segments(tn_segmented *out, const tn_tokenizer *tokenizer,
+                                         const tn_segmented_input *input, tine_error *error);
 
 /* Turns ids into text as they arrive. What it appends is always whole UTF-8, with U+FFFD for stray
  * bytes. Ids that the tokenizer lacks, as in a padded embedding, give no text. */
