@@ -8,6 +8,8 @@ add_executable(tine
   cli/answer.c cli/bench.c cli/cache_commands.c cli/chat.c cli/console.c cli/inspect.c cli/main.c
   cli/model.c cli/options.c cli/report.c cli/run.c cli/serve.c cli/serve_load.c cli/timing.c
   cli/tokenize.c cli/tune.c
+  cli/bench_inputs.c cli/lines.c cli/retrieve.c
+  server/batches.c server/embeddings.c server/rerank.c
   hub/blob.c hub/cache.c hub/fetch.c hub/gguf.c hub/http.c hub/inventory.c hub/listing.c
   hub/names.c hub/settings.c
   server/access.c server/call.c server/connections.c server/engine.c server/exchange.c

@@ -34,10 +34,10 @@ typedef enum tine_status {
     TINE_IO_ERROR,         /* a file that is missing or cannot be read or written */
     TINE_BAD_FILE,         /* a file that is damaged or contradicts another */
     TINE_UNSUPPORTED,      /* a sound checkpoint or device that needs something Tine lacks */
-    TINE_CONTEXT_EXCEEDED, /* a prompt that leaves no room for an answer */
+    TINE_CONTEXT_EXCEEDED, /* a prompt that leaves no room for an answer, or too long an input */
     TINE_OUT_OF_MEMORY,
     TINE_DEVICE_ERROR,
-    TINE_CANCELLED /* a progress callback stopped a load */
+    TINE_CANCELLED /* a progress callback stopped the call */
 } tine_status;
 
 typedef struct tine_error {
@@ -135,7 +135,7 @@ typedef struct tine_load_options {
     tine_device device;
     int32_t threads;       /* 0: as many as the process may use */
     int32_t context;       /* most tokens in one sequence; 0: the model's own, or what fits */
-    int32_t max_sequences; /* most requests that share a step, the rest wait; 0: 16 */
+    int32_t max_sequences; /* most requests or inputs in a step; 0: 16, or many inputs */
     int32_t prefill_chunk; /* most tokens in one step; 0: the default for the model and device */
     bool random_weights;   /* make seeded weights from config.json alone, for benchmarks */
     tine_progress_fn on_progress;
@@ -155,6 +155,7 @@ typedef struct tine_load_options {
     int32_t cache_entries; /* distinct prefixes; starts as 4096 */
     tine_quantize quantize;
     tine_kv_type kv_type;
+    const char *task; /* as in tine_model_info: refuse a model for any other; NULL: take any */
 } tine_load_options;
 
 TINE_API void tine_load_options_init(tine_load_options *options, size_t size);
@@ -163,7 +164,7 @@ TINE_API void tine_load_options_init(tine_load_options *options, size_t size);
 typedef struct tine_model_info {
     size_t size;
     char family[32];       /* "llama", "qwen3", ... */
-    char task[32];         /* "generation" */
+    char task[32];         /* "generation", "embedding" or "scoring" */
     char formats[64];      /* of the weights, most bytes first: "bf16", or "f16, f32" */
     char device[16];       /* "cpu", "cuda" or "ref" */
     char device_name[128]; /* the processor or the card */
@@ -198,6 +199,7 @@ typedef struct tine_model_info {
     int64_t cpu_weight_bytes;
     int64_t cpu_needed_bytes;
     int64_t cpu_budget_bytes;
+    int32_t dimensions; /* of an embedding; 1 for a score, and 0 for generation */
 } tine_model_info;
 
 /* Describes a checkpoint without loading its weights. `path` is its folder, its config.json or
@@ -213,7 +215,7 @@ typedef struct tine_model tine_model;
 TINE_API tine_status tine_model_load(tine_model **out, const char *path,
                                      const tine_load_options *options, tine_error *error);
 
-/* Close the model's streams and release its sessions first. */
+/* Close the model's streams and batches and release its sessions first. */
 TINE_API void tine_model_free(tine_model *model);
 TINE_API void tine_model_describe(tine_model_info *out, tine_model *model);
 
@@ -225,7 +227,7 @@ TINE_API tine_status tine_model_tokenizer(const tine_tokenizer **out, const tine
  * of the layers that see the whole context or, if there are none, of those with a window. */
 typedef struct tine_model_stats {
     size_t size;
-    int32_t running; /* requests, and calls on sessions */
+    int32_t running; /* requests, batches, and calls on sessions */
     int32_t waiting; /* those not yet started, and those paused for memory */
     int32_t sessions;
     int32_t cache_entries; /* distinct prefixes that only the prefix cache holds */
@@ -268,7 +270,8 @@ typedef struct tine_speed_limit {
 } tine_speed_limit;
 
 /* Measures the device, for under a second, and works out the limits for a prompt of `prompt`
- * tokens and for `batch` sequences that decode at `depth`. Running requests wait meanwhile. */
+ * tokens and for `batch` sequences that decode at `depth`. Running requests wait meanwhile.
+ * A model that embeds or scores prefills `batch` such prompts together, and its decode is NAN. */
 TINE_API tine_status tine_model_speed_limit(tine_speed_limit *out, tine_model *model,
                                             int32_t prompt, int32_t depth, int32_t batch,
                                             tine_error *error);
@@ -443,8 +446,8 @@ TINE_API tine_status tine_stream_next(const tine_event **out, tine_stream *strea
 TINE_API tine_status tine_stream_poll(const tine_event **out, tine_stream *stream,
                                       tine_error *error);
 
-/* Finishes one step for the model's open streams, or waits for another thread's. Returns false if
- * no stream had anything left to compute. With tine_stream_poll, one thread can serve them all. */
+/* Moves the model's open streams or batches on by a step, or waits for another thread to. Returns
+ * false if none had anything left to compute. By polling, one thread can serve them all. */
 TINE_API bool tine_model_step(tine_model *model);
 
 /* Ends the request within a step. The next event is TINE_EVENT_DONE, whose counts include the
@@ -489,6 +492,74 @@ TINE_API int32_t tine_session_tokens(tine_session *session);
 
 /* How many of those have their KV on the device now. */
 TINE_API int32_t tine_session_cached_tokens(tine_session *session);
+
+/* ---- Embedding and scoring ---- */
+
+/* Set `text` or `tokens`, and leave the rest zero. */
+typedef struct tine_input {
+    const char *text;   /* to embed, or the document to score */
+    size_t text_length; /* in bytes; the text may hold NULs */
+    /* All that the model reads: its special tokens, any prompt and any query. They are never cut.
+     */
+    const int32_t *tokens;
+    size_t token_count;
+    /* The `token_type_ids` of those. A scoring model that has them needs them; else NULL will do.
+     */
+    const int32_t *segments;
+} tine_input;
+
+typedef struct tine_batch_request {
+    size_t size;
+    const tine_input *inputs;
+    size_t input_count;
+    const char *query; /* for scoring only: what each text is scored against */
+    size_t query_length;
+    /* What goes before each text, or before the query: one of the checkpoint's named prompts, or
+     * your own. With neither, it is the checkpoint's default, if it has one. */
+    const char *prompt_name;
+    const char *prompt;
+    int32_t dimensions; /* keep so many of an embedding's numbers, scaled to length 1; 0: all */
+    int32_t max_tokens; /* of an input; 0, or more than the model's context: that */
+    bool truncate;      /* cut a longer text, which is otherwise TINE_CONTEXT_EXCEEDED */
+    /* Hears the share of the inputs that are done, after each step, on the calling thread. */
+    tine_progress_fn on_progress;
+    void *user;
+} tine_batch_request;
+
+TINE_API void tine_batch_request_init(tine_batch_request *request, size_t size);
+
+#define TINE_NO_INPUT SIZE_MAX
+
+typedef struct tine_results {
+    float *numbers;        /* `width` for each input, in their order; all are finite */
+    int32_t *token_counts; /* what the model read of each */
+    size_t count;
+    int32_t width;
+    size_t failed_input; /* after a failure: the index of the one at fault, or TINE_NO_INPUT */
+} tine_results;
+
+/* These give a vector, or a score, for each input. Calls from several threads share steps, and a
+ * small one does not wait for a large one to end. Release `out` with tine_results_free. */
+TINE_API tine_status tine_embed(tine_results *out, tine_model *model,
+                                const tine_batch_request *request, tine_error *error);
+TINE_API tine_status tine_score(tine_results *out, tine_model *model,
+                                const tine_batch_request *request, tine_error *error);
+TINE_API void tine_results_free(tine_results *results);
+
+/* Whichever of those two the model does, as a call that you poll. tine_model_step computes it. */
+typedef struct tine_batch tine_batch;
+
+/* Checks and tokenises every input. `failed_input` may be NULL, and is set as in tine_results. The
+ * request's `on_progress` is not used. */
+TINE_API tine_status tine_batch_open(tine_batch **out, size_t *failed_input, tine_model *model,
+                                     const tine_batch_request *request, tine_error *error);
+
+/* Lends the results of the first inputs, as many as are done, until the batch is closed. It does so
+ * after a failure too, and neither waits nor computes. */
+TINE_API tine_status tine_batch_poll(tine_results *out, tine_batch *batch, tine_error *error);
+
+/* Cancels what is not done, and frees the batch. It does not wait for a step to end. */
+TINE_API void tine_batch_close(tine_batch *batch);
 
 #ifdef __cplusplus
 }

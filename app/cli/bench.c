@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/system.h"
-#include "cli/command.h"
+#include "cli/bench_inputs.h"
 #include "cli/console.h"
 #include "cli/model.h"
 #include "cli/report.h"
@@ -12,8 +12,6 @@
 enum {
     DEFAULT_PROMPT = 512,
     DEFAULT_GENERATE = 128,
-    DEFAULT_REPEAT = 3,
-    MOST_REPEATS = 100,
     MOST_SEQUENCES = 1024,
     MOST_TOKENS = 1 << 24,
     WARM_UP_PROMPT = 32,
@@ -31,7 +29,7 @@ typedef struct plan {
 
 /* Of one phase. With no repeats it was skipped. */
 typedef struct series {
-    double tokens_per_second[MOST_REPEATS];
+    double tokens_per_second[TN_MOST_REPEATS];
     size_t count;
     int64_t kv_tokens;
 } series;
@@ -83,7 +81,7 @@ static tine_status make_plan(plan *out, const tn_arguments *arguments, const tin
     const int32_t longest = (int32_t)TN_MIN(decoded ? decoded + lead : 0, context);
     decode.companion_tokens = longest - decode.depth;
     *out = (plan){.prompt = prompt,
-                  .repeat = given_or(arguments->repeat, DEFAULT_REPEAT),
+                  .repeat = given_or(arguments->repeat, TN_USUAL_REPEATS),
                   .decode = decode,
                   .context = arguments->load.context ? context : TN_MAX(prompt + 1, longest)};
     return TINE_OK;
@@ -144,19 +142,8 @@ static tine_status measure(results *out, tine_model *model, const plan *run,
                                   (int32_t)TN_MAX(mean_depth, 1), run->decode.batch, error);
 }
 
-static int compare_doubles(const void *a, const void *b) {
-    const double left = *(const double *)a;
-    const double right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
 static double median(series phase) {
-    if (phase.count == 0) {
-        return NAN;
-    }
-    double *rates = phase.tokens_per_second;
-    qsort(rates, phase.count, sizeof *rates, compare_doubles);
-    return (rates[(phase.count - 1) / 2] + rates[phase.count / 2]) / 2;
+    return tn_median(phase.tokens_per_second, phase.count);
 }
 
 static void report_speeds(tn_report *report, const results *found) {
@@ -217,6 +204,10 @@ static tine_status bench(const tn_arguments *arguments, tine_error *error) {
     plan run;
     TN_TRY(tn_model_locate(&path, arguments->operands[0], need, error));
     TN_TRY(tine_inspect(&info, path.text, &options, error));
+    if (info.dimensions > 0) {
+        TN_TRY(tine_inspect(&info, path.text, &arguments->load, error));
+        return tn_bench_inputs(arguments, path.text, &info, error);
+    }
     TN_TRY(make_plan(&run, arguments, &info, error));
     options.context = run.context;
     tn_model_allow_bare_config(&options, &info);
@@ -249,7 +240,7 @@ static const tn_option option_table[] = {
     {"batch", "N", "sequences that decode together (default: 1)", TN_OPTION_INT32, TN_FIELD(batch),
      1, MOST_SEQUENCES},
     {"repeat", "N", "runs to take the median of (default: 3)", TN_OPTION_INT32, TN_FIELD(repeat), 1,
-     MOST_REPEATS},
+     TN_MOST_REPEATS},
     {0},
 };
 
@@ -262,7 +253,8 @@ const tn_command tn_command_bench = {
     .details = TN_MODEL_HELP
     "\nA bare config.json is timed with random weights. Prompts are random tokens, and go the\n"
     "way of any request. Decoding is greedy unless --temperature, --top-k, --top-p or --min-p\n"
-    "is given, and its speed is summed over the batch.",
+    "is given, and its speed is summed over the batch. A model that embeds or scores is\n"
+    "timed on --batch inputs of --prompt tokens (default: 128), and on one short query.",
     .options = {option_table, tn_json_option_table, tn_sampling_option_table, tn_load_option_table},
     .check = check_options,
     .run = bench,

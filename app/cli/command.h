@@ -11,8 +11,9 @@ typedef struct tn_arguments {
     const char **operands;
     size_t operand_count;
     tine_load_options load;
-    tine_request request;     /* with no prompt */
-    tn_server_options server; /* with its defaults */
+    tine_request request;         /* with no prompt */
+    tine_batch_request retrieval; /* with no inputs */
+    tn_server_options server;     /* with its defaults */
     tn_words names;
     const char *system;
     int32_t prompt;
@@ -20,6 +21,7 @@ typedef struct tn_arguments {
     int32_t depth;
     int32_t batch;
     int32_t repeat;
+    int32_t top;
     bool raw;
     bool chat;
     bool json;
@@ -76,6 +78,8 @@ typedef struct tn_command {
 
 extern const tn_command tn_command_run;
 extern const tn_command tn_command_serve;
+extern const tn_command tn_command_embed;
+extern const tn_command tn_command_rerank;
 extern const tn_command tn_command_tokenize;
 extern const tn_command tn_command_inspect;
 extern const tn_command tn_command_tune;

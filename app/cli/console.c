@@ -2,6 +2,7 @@
 #include "cli/console.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -119,9 +120,12 @@ static void draw_bar(tn_progress *progress, double fraction, const char *detail)
     for (int i = 0; i < BAR_CELLS; i++) {
         cells[i] = i + 1 <= fraction * BAR_CELLS ? '#' : '.';
     }
+    char bar[BAR_CELLS + 24] = "";
+    if (!isnan(fraction)) {
+        snprintf(bar, sizeof bar, "[%s] %3d%% ", cells, (int)(100 * fraction));
+    }
     char line[512];
-    snprintf(line, sizeof line, "[%s] %3d%% %s%s", cells, (int)(100 * fraction), detail,
-             progress->label);
+    snprintf(line, sizeof line, "%s%s%s", bar, detail, progress->label);
     struct winsize window = {0};
     ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
     const size_t columns = window.ws_col ? window.ws_col : USUAL_COLUMNS;
@@ -160,6 +164,25 @@ void tn_progress_download(const char *file, int64_t done, int64_t total, void *u
         draw_bar(progress, fraction, detail);
     } else if (now - progress->shown >= plain_line_seconds) {
         tn_console_note("%s: %d%%", file, (int)(100 * fraction));
+        progress->shown = now;
+    }
+}
+
+void tn_progress_texts(tn_progress *progress, int64_t done, double fraction, bool prints) {
+    follow_task(progress, "texts/s", done);
+    const double now = tn_seconds();
+    const bool draws = isatty(STDERR_FILENO);
+    if (now - progress->shown < (draws ? redraw_seconds : plain_line_seconds) ||
+        (prints && isatty(STDOUT_FILENO))) {
+        return;
+    }
+    char detail[96];
+    snprintf(detail, sizeof detail, "%lld done, %.1f ", (long long)done,
+             (double)(done - progress->first_done) / (now - progress->started));
+    if (draws) {
+        draw_bar(progress, fraction, detail);
+    } else {
+        tn_console_note("%s%s", detail, progress->label);
         progress->shown = now;
     }
 }

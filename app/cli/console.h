@@ -34,6 +34,9 @@ void tn_progress_download(const char *file, int64_t done, int64_t total, void *u
 bool tn_progress_load(double fraction, void *user);
 bool tn_progress_tune(double fraction, void *user);
 
+/* `fraction` may be NAN. With `prints`, results that go to a terminal show the progress instead. */
+void tn_progress_texts(tn_progress *progress, int64_t done, double fraction, bool prints);
+
 void tn_progress_clear(tn_progress *progress);
 
 /* Such as "269.1 MB", in powers of 1000. */

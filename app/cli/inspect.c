@@ -22,6 +22,8 @@ static tine_status inspect(const tn_arguments *arguments, tine_error *error) {
     tn_report_count(&report, "active_parameters", "  for each token", info.active_parameters);
     tn_report_count(&report, "layers", "layers", info.layers);
     tn_report_count(&report, "hidden_size", "hidden size", info.hidden_size);
+    tn_report_count(&report, "dimensions", info.dimensions > 1 ? "dimensions" : NULL,
+                    info.dimensions);
     tn_report_count(&report, "vocabulary_size", "vocabulary", info.vocabulary_size);
     tn_report_count(&report, "trained_context", "trained context", info.trained_context);
     tn_report_count(&report, "context", "context", info.context);

@@ -12,9 +12,9 @@ enum {
 };
 
 static const tn_command *const commands[] = {
-    &tn_command_run,     &tn_command_serve, &tn_command_tokenize,
-    &tn_command_inspect, &tn_command_tune,  &tn_command_bench,
-    &tn_command_pull,    &tn_command_list,  &tn_command_rm,
+    &tn_command_run,      &tn_command_serve,   &tn_command_embed, &tn_command_rerank,
+    &tn_command_tokenize, &tn_command_inspect, &tn_command_tune,  &tn_command_bench,
+    &tn_command_pull,     &tn_command_list,    &tn_command_rm,
 };
 
 static void print_overview(FILE *stream) {

@@ -257,9 +257,11 @@ static tine_status set_value(void *field, const tn_option *option, const char *t
 
 /* No list can be longer than the command line. */
 static tine_status start_arguments(tn_arguments *out, size_t words, tine_error *error) {
-    *out = (tn_arguments){.prompt = -1, .generate = -1, .depth = -1, .batch = -1, .repeat = -1};
+    *out = (tn_arguments){
+        .prompt = -1, .generate = -1, .depth = -1, .batch = -1, .repeat = -1, .top = -1};
     tine_load_options_init(&out->load, sizeof out->load);
     tine_request_init(&out->request, sizeof out->request);
+    tine_batch_request_init(&out->retrieval, sizeof out->retrieval);
     out->operands = tn_arena_alloc(&out->arena, words, sizeof *out->operands);
     out->request.stop = tn_arena_alloc(&out->arena, words, sizeof *out->request.stop);
     out->request.logit_bias = tn_arena_alloc(&out->arena, words, sizeof *out->request.logit_bias);

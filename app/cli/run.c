@@ -60,6 +60,7 @@ static tine_status load_and_speak(const tn_arguments *arguments, const char *pro
     tn_path folder;
     tine_model *model = NULL;
     TN_TRY(tn_model_locate(&folder, arguments->operands[0], need, error));
+    options.task = "generation";
     TN_TRY(tn_model_open(&model, folder.text, options, error));
     const tine_status status = speak(arguments, model, prompt, error);
     tine_model_free(model);

@@ -11,7 +11,6 @@
 #include "hub/names.h"
 
 enum {
-    DEFAULT_BATCH = 64,
     MOST_SEQUENCES = 1024,
     LARGEST_BODY = 256 << 20,
     LONGEST_WAIT = 86400
@@ -105,7 +104,7 @@ static void print_address(const char *url) {
 static tine_status run_server(tn_served_model *models, const tn_arguments *arguments,
                               tine_error *error) {
     tn_serve_load load = {models, arguments->operands, arguments->operand_count, arguments->load};
-    load.options.max_sequences = arguments->batch > 0 ? arguments->batch : DEFAULT_BATCH;
+    load.options.max_sequences = TN_MAX(arguments->batch, 0);
     const tn_server_owner owner = {
         .models = models,
         .model_count = load.count,
@@ -181,6 +180,8 @@ static const tn_option option_table[] = {
      TN_OPTION_POSITIVE, TN_FIELD(server.heartbeat), 0, LONGEST_WAIT},
     {"drain-timeout", "SECONDS", "for answers to end after SIGTERM (default: 25)", TN_OPTION_FLOAT,
      TN_FIELD(server.drain_timeout), 0, LONGEST_WAIT},
+    {"truncate", NULL, "cut overlong texts to embed or score, unless the request says",
+     TN_OPTION_FLAG, TN_FIELD(server.truncate), 0, 0},
     {"random-weights", NULL, "serve seeded random weights, for benchmarks", TN_OPTION_FLAG,
      TN_FIELD(load.random_weights), 0, 0},
     {"max-tokens", "N", "most tokens in an answer, unless the request says", TN_OPTION_INT32,

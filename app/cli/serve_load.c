@@ -6,6 +6,10 @@
 #include "cli/console.h"
 #include "cli/model.h"
 
+enum {
+    USUAL_ANSWERS = 64
+};
+
 typedef struct plan {
     tine_load_options options;
     tine_model_info info;
@@ -22,6 +26,10 @@ static tine_status survey(plan *out, tn_served_model *served, const char *source
     const char *path = served->path.text;
     *out = (plan){options, {.size = sizeof out->info}};
     TN_TRY(tine_inspect(&out->info, path, &options, error));
+    if (options.max_sequences == 0 && out->info.dimensions == 0) {
+        out->options.max_sequences = USUAL_ANSWERS;
+        TN_TRY(tine_inspect(&out->info, path, &out->options, error));
+    }
     if (out->info.has_weights || options.random_weights) {
         return TINE_OK;
     }
@@ -69,7 +77,7 @@ static tine_status share_memory(plan *own, const plan *all, size_t count, tine_e
                        "and the budget is %s",
                        own->info.device, tn_size_of(fixed).text, tn_size_of(total).text);
     }
-    const double share = flexible_bytes(&own->info) / flexible;
+    const double share = flexible_bytes(&own->info) / TN_MAX(flexible, 1); /* encoders have no KV */
     own->options.memory_bytes = (int64_t)(fixed_bytes(&own->info) + share * (total - fixed));
     /* Or it could move to a budget not its own. */
     if (own->options.device == TINE_DEVICE_AUTO && !own->info.on_cpu[0]) {

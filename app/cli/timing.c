@@ -1,9 +1,21 @@
 /* Opens streams on random prompts and reads the clock between their tokens. */
 #include "cli/timing.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/system.h"
+
+static int compare_doubles(const void *a, const void *b) {
+    const double left = *(const double *)a;
+    const double right = *(const double *)b;
+    return (left > right) - (left < right);
+}
+
+double tn_median(double *values, size_t count) {
+    qsort(values, count, sizeof *values, compare_doubles);
+    return count > 0 ? (values[(count - 1) / 2] + values[count / 2]) / 2 : NAN;
+}
 
 /* Knuth's 64-bit linear congruential generator. Its low bits are poor, and are dropped. */
 static int32_t draw_token(tn_workload *workload) {

@@ -4,6 +4,12 @@
 
 #include "base/error.h"
 
+#define TN_USUAL_REPEATS 3
+#define TN_MOST_REPEATS 100
+
+/* Sorts the values. NAN if there are none. */
+double tn_median(double *values, size_t count);
+
 typedef struct tn_workload {
     tine_model *model;
     tine_request sampling;

@@ -46,6 +46,22 @@ bool tn_call_refuse_as(tn_call *call, const tine_error *cause) {
     return TN_REFUSE(call, status, code, NULL, "%s", cause->message);
 }
 
+bool tn_call_fail_as(tn_call *call, const tine_error *cause) {
+    call->engine->broken = call->engine->broken || cause->status == TINE_DEVICE_ERROR;
+    return cause->status == TINE_BAD_FILE /* the model's fault, not the request's */
+               ? TN_REFUSE(call, TN_HTTP_FAILED, NULL, NULL, "%s", cause->message)
+               : tn_call_refuse_as(call, cause);
+}
+
+bool tn_call_take_seats(tn_call *call, int32_t count) {
+    if (!tn_server_engine_take_seats(call->engine, count)) {
+        return TN_REFUSE(call, TN_HTTP_BUSY, "queue_full", NULL,
+                         "the queue of %s is full; try again shortly", call->engine->name);
+    }
+    call->seats = count;
+    return true;
+}
+
 bool tn_call_check_answer(tn_call *call, size_t bytes, const char *advice) {
     const size_t most = call->service->most_answer_bytes;
     return bytes <= most || TN_REFUSE(call, TN_HTTP_BAD_REQUEST, "answer_too_large", NULL,
@@ -120,6 +136,16 @@ bool tn_call_select_model(tn_call *call, const tn_str *name) {
     return TN_REFUSE(call, TN_HTTP_NOT_FOUND, "model_not_found", "model",
                      "no model \"%.*s\" is loaded; /v1/models lists those that are",
                      TN_STR_ARGS(*name));
+}
+
+bool tn_call_need_task(tn_call *call, const char *task) {
+    const char *own = call->engine->info.task;
+    const char *route = strcmp(own, "embedding") == 0 ? "/v1/embeddings"
+                        : strcmp(own, "scoring") == 0 ? "/v1/rerank"
+                                                      : "/v1/chat/completions";
+    return strcmp(own, task) == 0 || TN_REFUSE(call, TN_HTTP_BAD_REQUEST, "wrong_task", "model",
+                                               "%s is for %s, not for %s; it answers at %s",
+                                               call->engine->name, own, task, route);
 }
 
 bool tn_call_need_tokenizer(tn_call *call, const char *field) {

@@ -35,7 +35,9 @@ typedef struct tn_service {
     size_t engine_count; /* 0 until all are loaded */
     const tine_request *defaults;
     size_t most_answer_bytes; /* that are held of one answer, uncollected or unread */
-    int64_t started;          /* Unix time */
+    size_t most_body_bytes;
+    bool truncates;
+    int64_t started; /* Unix time */
     /* The event loop's own. */
     tn_phase phase;
     int64_t responses[TN_HTTP_STATUS_COUNT];
@@ -65,6 +67,8 @@ typedef struct tn_writer {
     void (*event)(tn_call *call, size_t choice, const tine_event *event);
     void (*end)(tn_call *call);
     void (*release)(tn_call *call);
+    /* For a batch, in place of those: hears of each result once, from `first` on. */
+    void (*results)(tn_call *call, const tine_results *results, size_t first);
 } tn_writer;
 
 struct tn_call {
@@ -78,13 +82,17 @@ struct tn_call {
     tn_buffer body;
     const tn_json *json;
 
-    /* What the route leaves: a fault, an output, or choices and a writer for their events. */
+    /* What the route leaves: a fault, an output, or a writer with choices or a batch. */
     tn_fault fault;
     tn_buffer output;
     const char *content_type; /* NULL: JSON */
     tn_server_engine *engine;
     tn_choice *choices;
     size_t choice_count;
+    tine_batch *batch;
+    size_t input_count;
+    size_t inputs_done;
+    int64_t input_tokens; /* of those that are done */
     int32_t seats;
     bool streamed;
     const tn_writer *writer;
@@ -108,6 +116,12 @@ void tn_call_set_fault(tn_call *call, int status, const char *code, const char *
 /* Records why the library would not take a request, and returns false. */
 bool tn_call_refuse_as(tn_call *call, const tine_error *cause);
 
+/* The same for one that it took and could not finish. On the event loop. */
+bool tn_call_fail_as(tn_call *call, const tine_error *cause);
+
+/* Takes so many of the engine's seats, or refuses the call as one too many. */
+bool tn_call_take_seats(tn_call *call, int32_t count);
+
 /* Refuses an answer of which `bytes` are too many to hold. `advice` ends the message. */
 bool tn_call_check_answer(tn_call *call, size_t bytes, const char *advice);
 
@@ -119,6 +133,7 @@ void tn_call_run_with_body(tn_call *call, bool (*route)(tn_call *call));
 
 /* Sets the call's engine. With one model any name reaches it, and so does none. */
 bool tn_call_select_model(tn_call *call, const tn_str *name);
+bool tn_call_need_task(tn_call *call, const char *task);
 bool tn_call_need_tokenizer(tn_call *call, const char *field);
 
 #endif

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/system.h"
+#include "server/batches.h"
 #include "server/generation.h"
 #include "server/routes.h"
 
@@ -56,6 +57,10 @@ static void log_outcome(const tn_exchange *exchange, int status) {
         tn_buffer_printf(&line, ", %s: %lld prompt tokens, %lld cached, %lld generated",
                          call->engine->name, prompt, cached, generated);
     }
+    if (call->input_count > 0) {
+        tn_buffer_printf(&line, ", %s: %zu texts, %lld tokens", call->engine->name,
+                         call->inputs_done, (long long)call->input_tokens);
+    }
     if (status == TN_HTTP_FAILED) {
         tn_buffer_printf(&line, ": %s", fault->cause.message);
     } else if (fault->code || fault->field) {
@@ -70,6 +75,7 @@ static void retire(tn_exchange *exchange, int status) {
     tn_call *call = &exchange->call;
     transport->service->responses[status]++;
     log_outcome(exchange, status);
+    tn_batches_close(call);
     tn_generation_close(call);
     tn_buffer_free(&call->body);
     tn_buffer_free(&call->output);
@@ -174,7 +180,7 @@ static void start_stream(tn_exchange *exchange) {
 static void pump(tn_exchange *exchange, double now) {
     const tn_server_options *options = exchange->transport->options;
     tn_call *call = &exchange->call;
-    if (tn_generation_poll(call) || call->output.failed) {
+    if ((call->batch ? tn_batches_poll(call) : tn_generation_poll(call)) || call->output.failed) {
         finish(exchange);
     } else if (exchange->streaming &&
                tn_connection_unsent(exchange->connection) > call->service->most_answer_bytes) {

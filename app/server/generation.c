@@ -14,12 +14,7 @@ static bool take_seats(tn_call *call, size_t count) {
         return TN_REFUSE_FIELD(call, "n", "n times the number of prompts is %zu; the limit is %d",
                                count, most);
     }
-    if (!tn_server_engine_take_seats(call->engine, (int32_t)count)) {
-        return TN_REFUSE(call, TN_HTTP_BUSY, "queue_full", NULL,
-                         "the queue of %s is full; try again shortly", call->engine->name);
-    }
-    call->seats = (int32_t)count;
-    return true;
+    return tn_call_take_seats(call, (int32_t)count);
 }
 
 static void return_seats(tn_call *call, int32_t count) {
@@ -102,10 +97,7 @@ static bool poll_choice(tn_call *call, size_t index) {
         const tine_event *event = NULL;
         tine_error cause;
         if (tine_stream_poll(&event, choice->stream, &cause) != TINE_OK) {
-            call->engine->broken = call->engine->broken || cause.status == TINE_DEVICE_ERROR;
-            return cause.status == TINE_BAD_FILE /* the model's fault, not the request's */
-                       ? TN_REFUSE(call, TN_HTTP_FAILED, NULL, NULL, "%s", cause.message)
-                       : tn_call_refuse_as(call, &cause);
+            return tn_call_fail_as(call, &cause);
         }
         if (!event) {
             break;
@@ -145,7 +137,7 @@ void tn_generation_close(tn_call *call) {
         return_seats(call, call->seats);
         tn_server_engine_wake(call->engine);
     }
-    if (call->writer) {
+    if (call->writer && call->writer->release) {
         call->writer->release(call);
     }
 }

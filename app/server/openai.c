@@ -26,8 +26,8 @@ static void write_model(tn_call *call, const tn_server_engine *engine) {
     tn_json_quote(&call->output, tn_str_of(engine->name));
     tn_buffer_printf(&call->output,
                      ",\"object\":\"model\",\"created\":%lld,\"owned_by\":\"tine\","
-                     "\"max_model_len\":%d}",
-                     (long long)call->service->started, engine->info.context);
+                     "\"max_model_len\":%d,\"task\":\"%s\"}",
+                     (long long)call->service->started, engine->info.context, engine->info.task);
 }
 
 bool tn_route_models(tn_call *call) {
@@ -62,8 +62,8 @@ static tn_openai_form *read_form(tine_request *settings, tn_call *call) {
     const tn_json *json = call->json;
     const tn_json *options = tn_json_get(json, "stream_options");
     const bool read =
-        tn_read_model(call) && tn_openai_refuse_unsupported(call) &&
-        tn_openai_read_settings(settings, call) &&
+        tn_read_model(call) && tn_call_need_task(call, "generation") &&
+        tn_openai_refuse_unsupported(call) && tn_openai_read_settings(settings, call) &&
         tn_read_integer(&form->choices_each, call, "n", 1, TN_MOST_CHOICES) &&
         tn_read_flag(&call->streamed, call, json, "stream") &&
         (!options || tn_expect_kind(call, "stream_options", options, TN_JSON_OBJECT)) &&

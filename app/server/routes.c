@@ -35,6 +35,9 @@ static bool report_unknown(tn_call *call) {
 static const tn_route routes[] = {
     {"/v1/chat/completions", tn_route_chat, tn_openai_write_fault, .is_post = true},
     {"/v1/completions", tn_route_completions, tn_openai_write_fault, .is_post = true},
+    {"/v1/embeddings", tn_route_embeddings, tn_openai_write_fault, .is_post = true},
+    {"/v1/rerank", tn_route_rerank, tn_openai_write_fault, .is_post = true},
+    {"/v2/rerank", tn_route_rerank_2, tn_openai_write_fault, .is_post = true},
     {"/v1/models", tn_route_models, tn_openai_write_fault, .is_post = false},
     {"/v1/models/", tn_route_model, tn_openai_write_fault, .is_post = false},
     {"/tokenize", tn_route_tokenize, tn_openai_write_fault, .is_post = true},

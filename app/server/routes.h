@@ -25,6 +25,9 @@ bool tn_call_need_service(tn_call *call);
 
 bool tn_route_chat(tn_call *call);
 bool tn_route_completions(tn_call *call);
+bool tn_route_embeddings(tn_call *call);
+bool tn_route_rerank(tn_call *call);
+bool tn_route_rerank_2(tn_call *call);
 bool tn_route_models(tn_call *call);
 bool tn_route_model(tn_call *call);
 bool tn_route_tokenize(tn_call *call);

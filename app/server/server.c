@@ -182,6 +182,8 @@ tine_status tn_server_run(const tn_server_options *options, const tn_server_owne
     server self = {
         .service = {.defaults = owner->defaults,
                     .most_answer_bytes = answer_to_body * (size_t)options->max_body,
+                    .most_body_bytes = (size_t)options->max_body,
+                    .truncates = options->truncate,
                     .started = time(NULL)},
         .transport = {options, owner, &self.access, .service = &self.service},
     };

@@ -28,6 +28,7 @@ typedef struct tn_server_options {
     float client_timeout;
     float drain_timeout;
     float heartbeat;
+    bool truncate; /* texts to embed or score, where a request does not say */
 } tn_server_options;
 
 tn_server_options tn_server_usual_options(void);

@@ -62,6 +62,7 @@ typedef struct tn_backend {
     bool narrows_values;           /* holds those that are not precise in 16 bits */
     int32_t prefill_chunk;         /* the default for tn_limits.tokens, */
     int64_t chunk_parameters;      /* in models of up to this size */
+    int32_t packed_chunk;          /* the same for embedding and scoring; 0: no other */
     int32_t steps_ahead; /* 1 if a step may be submitted before the last is collected, else 0 */
     bool overlaps;       /* its kernels run side by side, so each one's time depends on the next */
     const tn_kernel *const *kernels; /* ends with NULL; a split engine's has none, and no plans */

@@ -52,4 +52,15 @@ typedef struct tn_task {
     tn_activation activation;
 } tn_task;
 
+static inline const char *tn_task_name(tn_task_kind kind) {
+    return kind == TN_TASK_EMBEDDING ? "embedding"
+           : kind == TN_TASK_SCORING ? "scoring"
+                                     : "generation";
+}
+
+/* Whether each input must lie within one step, or may be read in chunks. */
+static inline bool tn_inputs_are_whole(const tn_task *task) {
+    return task->kind != TN_TASK_GENERATION && (task->two_way || task->pooled != TN_POOL_LAST);
+}
+
 #endif

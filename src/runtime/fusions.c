@@ -117,15 +117,14 @@ static bool has_line(const tn_buffer *text, const char *wanted) {
     return found != NULL;
 }
 
-static void add_lines(tn_buffer *all, tn_scheduler *scheduler, const tn_engine *engine,
-                      int32_t rows) {
+static void add_lines(tn_buffer *all, tine_model *model, const tn_engine *engine, int32_t rows) {
     const tn_program *program = engine->program;
     const tn_shape shape = tn_shape_of_rows(rows, &engine->limits);
     tn_choice *choices = calloc((size_t)program->op_count, sizeof *choices);
     if (choices) {
-        tn_scheduler_pause(scheduler);
+        tn_model_pause(model);
         tn_engine_resolve(choices, engine, &shape);
-        tn_scheduler_resume(scheduler);
+        tn_model_resume(model);
     }
     for (int32_t i = 0; choices && i < program->op_count; i++) {
         line one = {0};
@@ -144,7 +143,7 @@ static void add_lines(tn_buffer *all, tn_scheduler *scheduler, const tn_engine *
 size_t tine_model_fusions(char *out, size_t capacity, tine_model *model, int32_t rows) {
     tn_buffer all = {0};
     for (int32_t i = 0; i < tn_part_count(&model->engine); i++) {
-        add_lines(&all, model->scheduler, tn_part(&model->engine, i), rows);
+        add_lines(&all, model, tn_part(&model->engine, i), rows);
     }
     const size_t length = all.length;
     snprintf(out, capacity, "%s", length > 0 ? all.data : "");

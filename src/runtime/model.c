@@ -38,6 +38,16 @@ static tn_listener listen_to(tn_stretch *stretch) {
     return (tn_listener){pass_progress_on, pass_warning_on, stretch};
 }
 
+tine_status tn_refuse_task(const tine_model *model, const char *wanted, tine_error *error) {
+    return TN_FAIL(error, TINE_INVALID_ARGUMENT, "this model is for %s, not for %.100s",
+                   tn_task_name(model->architecture.task.kind), wanted);
+}
+
+tine_status tn_require_task(const tine_model *model, tn_task_kind kind, tine_error *error) {
+    return model->architecture.task.kind == kind ? TINE_OK
+                                                 : tn_refuse_task(model, tn_task_name(kind), error);
+}
+
 /* All of a load that touches no weight. Without `needs_weights`, a config alone will do. */
 static tine_status survey(tine_model *model, tn_machine machine, const char *path,
                           const tine_load_options *given, bool needs_weights, tine_error *error) {
@@ -56,6 +66,9 @@ static tine_status survey(tine_model *model, tn_machine machine, const char *pat
     const bool seeded = options.random_weights || !checkpoint->has_weights;
     const tn_build_options building = {seeded, options.quantize, options.kv_type};
     TN_TRY(tn_architecture_build(&model->architecture, checkpoint, building, error));
+    if (options.task && strcmp(options.task, tn_task_name(model->architecture.task.kind)) != 0) {
+        return tn_refuse_task(model, options.task, error);
+    }
     if (needs_weights && seeded && !options.random_weights) {
         return TN_FAIL(error, TINE_IO_ERROR,
                        "%s has no weights: a checkpoint is a folder with model.safetensors or "
@@ -115,6 +128,17 @@ static tine_status start_engine(tine_model *model, tine_error *error) {
     return parts > 1 ? tn_engine_prepare(engine, error) : TINE_OK;
 }
 
+static tine_status start_batcher(tine_model *model, tine_error *error) {
+    const tine_model_info *info = &model->placement.info;
+    tn_task *task = &model->architecture.task;
+    task->max_tokens = info->context; /* the options may have asked for more than the files do */
+    TN_TRY(
+        tn_intake_new(&model->intake, task, info, model->tokenizer, &model->no_tokenizer, error));
+    TN_TRY(start_engine(model, error));
+    TN_TRY(tn_report_progress(&model->listener, 1, error));
+    return tn_batcher_new(&model->batcher, &model->engine, task, info, error);
+}
+
 static tine_status load(tine_model *model, tn_machine machine, const char *path,
                         const tine_load_options *options, tine_error *error) {
     TN_TRY(survey(model, machine, path, options, true, error));
@@ -125,6 +149,9 @@ static tine_status load(tine_model *model, tn_machine machine, const char *path,
     tn_announce_placement(placement, &model->listener);
     TN_TRY(tn_report_progress(&model->listener, 0, error));
     TN_TRY(load_tokenizer(model, error));
+    if (model->architecture.task.kind != TN_TASK_GENERATION) {
+        return start_batcher(model, error);
+    }
     TN_TRY(tn_defaults_read(&model->defaults, &model->checkpoint, model->tokenizer,
                             &model->listener, error));
     TN_TRY(start_engine(model, error));
@@ -166,6 +193,8 @@ tine_status tine_model_load(tine_model **out, const char *path, const tine_load_
 void tine_model_free(tine_model *model) {
     if (model) {
         tn_scheduler_free(model->scheduler);
+        tn_batcher_free(model->batcher);
+        tn_intake_free(model->intake);
         tn_engine_close(&model->engine);
         for (size_t i = 0; i < TN_COUNT(model->tuners); i++) {
             tn_tuner_free(model->tuners[i]);
@@ -177,11 +206,32 @@ void tine_model_free(tine_model *model) {
     }
 }
 
+void tn_model_pause(tine_model *model) {
+    if (model->batcher) {
+        tn_batcher_pause(model->batcher);
+    } else {
+        tn_scheduler_pause(model->scheduler);
+    }
+}
+
+void tn_model_resume(tine_model *model) {
+    if (model->batcher) {
+        tn_batcher_resume(model->batcher);
+    } else {
+        tn_scheduler_resume(model->scheduler);
+    }
+}
+
+bool tine_model_step(tine_model *model) {
+    return model->batcher ? tn_batcher_step(model->batcher, NULL)
+                          : tn_scheduler_step(model->scheduler);
+}
+
 void tine_model_describe(tine_model_info *out, tine_model *model) {
     tn_device_info device = {0};
-    tn_scheduler_pause(model->scheduler);
+    tn_model_pause(model);
     model->engine.backend->describe(&device, model->engine.device);
-    tn_scheduler_resume(model->scheduler);
+    tn_model_resume(model);
     tine_model_info info = model->placement.info;
     info.peak_bytes = device.peak_bytes;
     tn_sized_export(out, out->size, &info, sizeof info);
@@ -207,11 +257,12 @@ tine_status tine_model_tune(tine_tuning_report **out, tine_model *model,
     *out = NULL;
     const tn_listener listener = {.on_progress = on_progress, .user = user};
     const int32_t parts = tn_part_count(&model->engine);
-    tn_scheduler_pause(model->scheduler);
-    tine_status status =
-        tn_scheduler_empty_pages(model->scheduler)
-            ? TINE_OK
-            : TN_FAIL(error, TINE_INVALID_ARGUMENT, "a model cannot be tuned while a request runs");
+    tn_model_pause(model);
+    const bool idle = model->batcher ? tn_batcher_is_idle(model->batcher)
+                                     : tn_scheduler_empty_pages(model->scheduler);
+    tine_status status = idle ? TINE_OK
+                              : TN_FAIL(error, TINE_INVALID_ARGUMENT,
+                                        "a model cannot be tuned while a request runs");
     for (int32_t i = 0; i < parts && status == TINE_OK; i++) {
         tn_stretch stretch = {&listener, (double)i / parts, 1.0 / parts};
         const tn_listener progress = listen_to(&stretch);
@@ -220,14 +271,14 @@ tine_status tine_model_tune(tine_tuning_report **out, tine_model *model,
     if (status == TINE_OK) {
         status = report_tuning(out, model, &listener, error);
     }
-    tn_scheduler_resume(model->scheduler);
+    tn_model_resume(model);
     return status;
 }
 
 tine_status tine_model_tuning(tine_tuning_report **out, tine_model *model, tine_error *error) {
     *out = NULL;
-    tn_scheduler_pause(model->scheduler);
+    tn_model_pause(model);
     const tine_status status = report_tuning(out, model, NULL, error);
-    tn_scheduler_resume(model->scheduler);
+    tn_model_resume(model);
     return status;
 }

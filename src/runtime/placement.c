@@ -22,10 +22,14 @@ enum {
     LARGE_VOCABULARY = 200000, /* gets half as many, as logits would be most of its work */
     LEAST_HYBRID_CHUNK = 2048,
     MOST_CHUNK_HALVINGS = 2,
+    SHORT_INPUT = 8, /* by default, a step has room for its tokens in inputs of this many */
 };
 
 /* The rest is left to the driver, the allocator and the program around the library. */
 #define USABLE_SHARE 0.95
+
+/* Tokens times parameters, in a step that a short query may have to wait for. */
+#define MOST_PACKED_WORK 1e13
 
 static tine_status check_options(const tine_load_options *options, int32_t trained_context,
                                  tine_error *error) {
@@ -57,7 +61,7 @@ static tine_status check_options(const tine_load_options *options, int32_t train
 }
 
 static tine_status estimate_work(int64_t *out, const tn_engine *engine, const tn_program *program,
-                                 const tn_limits *limits, tine_error *error) {
+                                 const tn_limits *limits, bool samples, tine_error *error) {
     const tn_limits rounded = tn_round_limits(limits);
     size_t bytes = 0;
     TN_TRY(tn_engine_scratch(&bytes, engine, program, limits, error));
@@ -66,7 +70,9 @@ static tine_status estimate_work(int64_t *out, const tn_engine *engine, const tn
         const bool narrow = engine->backend->narrows_values && !program->buffers[i].precise;
         bytes += rows * tn_format_bytes(narrow ? TN_BF16 : TN_F32, program->buffers[i].width);
     }
-    bytes += (size_t)rounded.sequences * program->vocabulary * SAMPLER_BYTES_PER_TOKEN;
+    if (samples) {
+        bytes += (size_t)rounded.sequences * program->vocabulary * SAMPLER_BYTES_PER_TOKEN;
+    }
     *out = (int64_t)bytes;
     return TINE_OK;
 }
@@ -105,10 +111,44 @@ static const tn_program *program_of(const tn_engine *part, const tn_placing *job
     return part->program ? part->program : &job->architecture->program;
 }
 
-static void plan_limits(tn_placement *out, tn_engine *engine, const tn_placing *job) {
+static bool generates(const tn_placing *job) {
+    return job->architecture->task.kind == TN_TASK_GENERATION;
+}
+
+static int32_t wanted_context(const tn_placing *job) {
+    const tn_architecture *architecture = job->architecture;
+    return job->options.context ? job->options.context
+           : generates(job)     ? architecture->context
+                                : architecture->task.max_tokens;
+}
+
+/* No stream waits on a model that embeds or scores, so its steps may be larger. */
+static int32_t packed_chunk(const tn_backend *backend, const tn_program *program, int32_t most) {
+    const double active = (double)tn_count_active(program);
+    int32_t chunk = TN_MIN(backend->packed_chunk, most);
+    while (chunk * active > MOST_PACKED_WORK) {
+        chunk /= 2;
+    }
+    return TN_MAX(chunk, usual_chunk(backend, program));
+}
+
+static void plan_packed_limits(tn_placement *out, const tn_placing *job) {
+    tine_model_info *info = &out->info;
+    tn_limits *limits = &out->limits;
+    const bool whole = tn_inputs_are_whole(&job->architecture->task);
+    const int32_t usual = TN_MIN(TN_DIVIDE_UP(info->prefill_chunk, SHORT_INPUT), MOST_SEQUENCES);
+    const int32_t given = job->options.max_sequences;
+    info->max_sequences = given ? TN_MIN(given, info->prefill_chunk) : usual;
+    limits->tokens = TN_MAX(info->prefill_chunk, whole ? limits->context : 0);
+    limits->sequences = limits->outputs = info->max_sequences;
+}
+
+static void plan_limits(tn_placement *out, tn_engine *engine, const tn_placing *job,
+                        int32_t most_packed) {
     tine_model_info *info = &out->info;
     const tn_engine *device = tn_part(engine, 0);
-    info->prefill_chunk = usual_chunk(device->backend, program_of(device, job));
+    const tn_program *program = program_of(device, job);
+    info->prefill_chunk = packed_chunk(device->backend, program, generates(job) ? 0 : most_packed);
     if (info->cpu_layers > 0 || info->cpu_expert_layers > 0) {
         const tn_engine *host = tn_part(engine, TN_SIDE_HOST);
         info->prefill_chunk =
@@ -118,7 +158,11 @@ static void plan_limits(tn_placement *out, tn_engine *engine, const tn_placing *
         info->prefill_chunk = job->options.prefill_chunk;
     }
     tn_limits *limits = &out->limits;
-    limits->context = job->options.context ? job->options.context : info->trained_context;
+    limits->context = wanted_context(job);
+    if (!generates(job)) {
+        plan_packed_limits(out, job);
+        return;
+    }
     limits->sequences = info->max_sequences;
     limits->tokens = TN_MAX(info->prefill_chunk, limits->sequences);
     const int32_t shared_outputs =
@@ -145,17 +189,18 @@ static tine_status add_share(tn_placement *out, const tn_engine *part, const tn_
         .weight_bytes = tn_count_weight_bytes(program),
         .needs.page_tokens = backend->page_tokens,
         .needs.window = job->architecture->program.window,
-        .needs.prefill_chunk = out->info.prefill_chunk,
+        .needs.prefill_chunk = generates(job) ? out->info.prefill_chunk : out->limits.tokens,
         .needs.sequences = out->info.max_sequences,
         .needs.cache_bytes = job->options.cache_bytes,
         .needs.cache_entries = job->options.cache_entries,
+        .needs.packed = !generates(job),
     };
     for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
         share->needs.item_bytes[store] = (int64_t)tn_item_bytes(backend, program, store);
     }
     out->info.kv_bytes_per_token +=
         (int64_t)(program->store_widths[TN_STORE_PAGES] * tn_kv_number_bytes(backend, program));
-    return estimate_work(&share->work_bytes, part, program, &out->limits, error);
+    return estimate_work(&share->work_bytes, part, program, &out->limits, generates(job), error);
 }
 
 /* An item lies on every side that uses its store, so there are as many as all of those can hold. */
@@ -219,8 +264,8 @@ static void describe_shares(tn_placement *out) {
     }
 }
 
-static tine_status plan(tn_placement *out, tn_engine *engine, const tn_offload *offload,
-                        const tn_placing *job, tine_error *error) {
+static tine_status plan_steps(tn_placement *out, tn_engine *engine, const tn_offload *offload,
+                              const tn_placing *job, int32_t most_packed, tine_error *error) {
     const tn_architecture *architecture = job->architecture;
     const tn_program *program = &architecture->program;
     tn_device_info device = {0};
@@ -229,7 +274,6 @@ static tine_status plan(tn_placement *out, tn_engine *engine, const tn_offload *
     tine_model_info *info = &out->info;
     *info = (tine_model_info){
         .size = sizeof *info,
-        .task = "generation",
         .threads = job->options.threads,
         .layers = architecture->layers,
         .hidden_size = architecture->hidden_size,
@@ -242,19 +286,34 @@ static tine_status plan(tn_placement *out, tn_engine *engine, const tn_offload *
         .page_tokens = engine->backend->page_tokens,
         .cpu_layers = offload->layers,
         .cpu_expert_layers = offload->expert_layers,
+        .dimensions = architecture->task.width,
     };
     snprintf(info->family, sizeof info->family, "%s", architecture->family);
+    snprintf(info->task, sizeof info->task, "%s", tn_task_name(architecture->task.kind));
     snprintf(info->device, sizeof info->device, "%s", engine->backend->name);
     snprintf(info->device_name, sizeof info->device_name, "%s", device.name);
     tn_describe_formats(info, program);
     tn_offload_describe(info->on_cpu, sizeof info->on_cpu, offload);
-    plan_limits(out, engine, job);
+    plan_limits(out, engine, job, most_packed);
     for (int32_t i = 0; i < tn_part_count(engine); i++) {
         TN_TRY(add_share(out, tn_part(engine, i), job, error));
     }
     plan_context(out, &job->options);
     describe_shares(out);
     return TINE_OK;
+}
+
+/* Large steps are worth less than a context, so they give way first when memory is short. */
+static tine_status plan(tn_placement *out, tn_engine *engine, const tn_offload *offload,
+                        const tn_placing *job, tine_error *error) {
+    const tine_model_info *info = &out->info;
+    for (int32_t most = LARGEST_CHUNK;; most = info->prefill_chunk / 2) {
+        TN_TRY(plan_steps(out, engine, offload, job, most, error));
+        if (generates(job) || info->prefill_chunk > most ||
+            (info->fits && info->context == wanted_context(job))) {
+            return TINE_OK;
+        }
+    }
 }
 
 static tn_device_options device_options(const tn_placing *job) {
@@ -280,7 +339,7 @@ static bool card_has_room(const tn_placement *placement, const tn_placing *job, 
     const tn_share *card = &placement->shares[TN_SIDE_CARD];
     const int32_t wanted = comfortably ? TN_AMPLE_CONTEXT : SHORTEST_USEFUL_CONTEXT;
     const int32_t context =
-        job->options.context ? job->options.context : TN_MIN(job->architecture->context, wanted);
+        job->options.context ? job->options.context : TN_MIN(wanted_context(job), wanted);
     return room_for_stores(card) >= (comfortably ? tn_comfortable_bytes(&card->needs, context)
                                                  : tn_context_bytes(&card->needs, context));
 }
@@ -378,7 +437,9 @@ tine_status tn_refuse_placement(const tn_placement *placement, tine_error *error
     const tn_share *share = &placement->shares[blames_host ? TN_SIDE_HOST : 0];
     const int32_t context = longest_context(placement, info->context);
     char advice[64] = "no context would fit";
-    if (context > 0) {
+    if (share->needs.packed && share->weight_bytes < share->budget_bytes && context == 0) {
+        snprintf(advice, sizeof advice, "a smaller context and prefill_chunk need less");
+    } else if (context > 0) {
         snprintf(advice, sizeof advice, "a context of %d would fit", context);
     }
     return TN_FAIL(

@@ -24,6 +24,7 @@ static tine_status reserve(tine_session *session, int32_t length, tine_error *er
 tine_status tine_session_create(tine_session **out, tine_model *model, const char *cache_namespace,
                                 tine_error *error) {
     *out = NULL;
+    TN_TRY(tn_require_task(model, TN_TASK_GENERATION, error));
     tine_session *session = calloc(1, sizeof *session);
     if (!session) {
         return TN_FAIL_MEMORY(error);

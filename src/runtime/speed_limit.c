@@ -20,23 +20,24 @@ tine_status tine_model_speed_limit(tine_speed_limit *out, tine_model *model, int
         return TN_FAIL(error, TINE_INVALID_ARGUMENT, "prompt, depth and batch cannot be negative");
     }
     tn_ceilings ceilings[TN_SIDE_COUNT] = {0};
+    const double prompts = model->batcher ? batch : 1;
     double prefill_seconds = 0;
     double decode_seconds = 0;
     for (int32_t i = 0; i < tn_part_count(&model->engine); i++) { /* parts take turns */
         const tn_engine *part = tn_part(&model->engine, i);
-        tn_scheduler_pause(model->scheduler);
+        tn_model_pause(model);
         const tine_status status =
             part->backend->measure_ceilings(&ceilings[i], part->device, error);
-        tn_scheduler_resume(model->scheduler);
+        tn_model_resume(model);
         TN_TRY(status);
-        prefill_seconds += least_seconds(part, &ceilings[i], 1, prompt, 0);
+        prefill_seconds += least_seconds(part, &ceilings[i], prompts, prompt, 0);
         decode_seconds += least_seconds(part, &ceilings[i], batch, 1, depth);
     }
     *out = (tine_speed_limit){
         .read_bytes_per_second = ceilings[0].read_bytes_per_second,
         .operations_per_second = ceilings[0].operations_per_second,
-        .prefill_tokens_per_second = prompt / prefill_seconds,
-        .decode_tokens_per_second = batch / decode_seconds,
+        .prefill_tokens_per_second = prompts * prompt / prefill_seconds,
+        .decode_tokens_per_second = model->batcher ? NAN : batch / decode_seconds,
     };
     return TINE_OK;
 }

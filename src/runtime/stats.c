@@ -25,7 +25,18 @@ static void count_memory(tine_model_stats *stats, const tine_model *model) {
     }
 }
 
-void tine_model_get_stats(tine_model_stats *out, tine_model *model) {
+static tine_model_stats stats_of_batches(const tine_model *model) {
+    const tn_share *share = &model->placement.shares[0];
+    tine_model_stats stats = {.device_bytes = share->weight_bytes + share->work_bytes};
+    int32_t committed[TN_STORE_COUNT];
+    tn_batcher_count(&stats, committed, model->batcher);
+    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+        stats.device_bytes += committed[store] * share->needs.item_bytes[store];
+    }
+    return stats;
+}
+
+static tine_model_stats stats_of_requests(const tine_model *model) {
     tn_scheduler *scheduler = model->scheduler;
     const tn_roster *roster = &scheduler->roster;
     pthread_mutex_lock(&scheduler->lock);
@@ -39,10 +50,19 @@ void tine_model_get_stats(tine_model_stats *out, tine_model *model) {
     stats.sessions = scheduler->sessions;
     count_memory(&stats, model);
     pthread_mutex_unlock(&scheduler->lock);
+    return stats;
+}
+
+void tine_model_get_stats(tine_model_stats *out, tine_model *model) {
+    const tine_model_stats stats =
+        model->batcher ? stats_of_batches(model) : stats_of_requests(model);
     tn_sized_export(out, out->size, &stats, sizeof stats);
 }
 
 void tine_model_clear_cache(tine_model *model) {
+    if (!model->scheduler) {
+        return;
+    }
     pthread_mutex_lock(&model->scheduler->lock);
     tn_stores_clear_cache(&model->scheduler->roster.pool.stores);
     pthread_mutex_unlock(&model->scheduler->lock);

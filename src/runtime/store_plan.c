@@ -42,7 +42,17 @@ static counts fixed_items(const tn_store_needs *needs, int32_t context, int64_t 
     return (counts){{0, TN_MIN(window, pages_for(needs, context)), 1}};
 }
 
+/* For the input that is read in chunks, and a step of so many whole ones beside it. */
+static counts packed_items(const tn_store_needs *needs, int32_t context, int32_t inputs) {
+    const int64_t pages = tn_chunked_pages(context, needs->prefill_chunk, needs->page_tokens) +
+                          pages_for(needs, needs->prefill_chunk) + inputs - 1;
+    return (counts){{pages, pages, 1 + inputs}};
+}
+
 static counts lone_items(const tn_store_needs *needs, int32_t context) {
+    if (needs->packed) {
+        return packed_items(needs, context, 1);
+    }
     counts items = fixed_items(needs, context, 1 + pages_for(needs, needs->prefill_chunk));
     items.of[TN_STORE_PAGES] = pages_for(needs, context);
     return items;
@@ -74,6 +84,9 @@ int64_t tn_context_bytes(const tn_store_needs *needs, int32_t context) {
 }
 
 int64_t tn_comfortable_bytes(const tn_store_needs *needs, int32_t context) {
+    if (needs->packed) {
+        return bytes_of(needs, packed_items(needs, context, FEW_SEQUENCES));
+    }
     counts items = resuming_items(needs, context);
     const int64_t all = needs->sequences * pages_for(needs, context);
     items.of[TN_STORE_PAGES] =
@@ -102,7 +115,7 @@ int32_t tn_longest_context(const tn_store_needs *needs, int64_t room, int32_t mo
 
 int32_t tn_usual_context(const tn_store_needs *needs, int64_t room, int32_t most) {
     const int32_t longest = tn_longest_context(needs, room, most);
-    if (needs->item_bytes[TN_STORE_PAGES] == 0) {
+    if (needs->item_bytes[TN_STORE_PAGES] == 0 || needs->packed) {
         return longest;
     }
     counts busy = busy_items(needs, longest);
@@ -161,15 +174,19 @@ void tn_plan_stores(int32_t items[TN_STORE_COUNT], tn_cache_caps *caps, const tn
                     int64_t room, int32_t context) {
     const counts snapshot = fixed_items(needs, context, 0);
     counts planned = lone_items(needs, context);
-    grow_towards(&planned, needs, resuming_items(needs, context), room);
-    grow_towards(&planned, needs, busy_items(needs, context), room);
-    add_shares(&planned, needs, snapshot, room - bytes_of(needs, planned),
-               has_cache(needs) ? SNAPSHOT_SHARE : SESSION_SHARE);
+    if (needs->packed) {
+        grow_towards(&planned, needs, packed_items(needs, context, needs->sequences), room);
+    } else {
+        grow_towards(&planned, needs, resuming_items(needs, context), room);
+        grow_towards(&planned, needs, busy_items(needs, context), room);
+        add_shares(&planned, needs, snapshot, room - bytes_of(needs, planned),
+                   has_cache(needs) ? SNAPSHOT_SHARE : SESSION_SHARE);
+    }
     for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
         items[store] =
             needs->item_bytes[store] ? (int32_t)TN_MIN(planned.of[store], MOST_ITEMS) : 0;
     }
-    if (needs->item_bytes[TN_STORE_PAGES] == 0) {
+    if (needs->item_bytes[TN_STORE_PAGES] == 0 && !needs->packed) {
         const int64_t all = needs->sequences * pages_for(needs, context);
         items[TN_STORE_PAGES] = (int32_t)TN_MIN(TN_MAX(all, MOST_EMPTY_PAGES), MOST_ITEMS);
     }

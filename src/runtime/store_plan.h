@@ -17,7 +17,14 @@ typedef struct tn_store_needs {
     int32_t sequences;
     int64_t cache_bytes; /* these two as in the load's options */
     int32_t cache_entries;
+    bool packed; /* the model embeds or scores: see runtime/packer.h */
 } tn_store_needs;
+
+/* The pages that a model that embeds or scores sets aside for an input that is read in chunks. */
+static inline int32_t tn_chunked_pages(int32_t context, int32_t longest_whole,
+                                       int32_t page_tokens) {
+    return context > longest_whole ? TN_DIVIDE_UP(context, page_tokens) : 0;
+}
 
 /* The least with which one sequence can reach `context`. */
 int64_t tn_context_bytes(const tn_store_needs *needs, int32_t context);

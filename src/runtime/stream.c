@@ -29,6 +29,7 @@ tine_status tine_stream_open_many(tine_stream **out, size_t count, tine_model *m
     for (size_t i = 0; i < count; i++) {
         out[i] = NULL;
     }
+    TN_TRY(tn_require_task(model, TN_TASK_GENERATION, error));
     tn_sequence_series series = {0};
     tine_status status = TINE_OK;
     for (size_t i = 0; status == TINE_OK && i < count; i++) {
@@ -71,10 +72,6 @@ tine_status tine_stream_next(const tine_event **out, tine_stream *stream, tine_e
 
 tine_status tine_stream_poll(const tine_event **out, tine_stream *stream, tine_error *error) {
     return next_event(out, stream, false, error);
-}
-
-bool tine_model_step(tine_model *model) {
-    return tn_scheduler_step(model->scheduler);
 }
 
 void tine_stream_cancel(tine_stream *stream) {

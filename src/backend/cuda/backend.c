@@ -162,6 +162,7 @@ const tn_backend tn_cuda_backend = {
     .narrows_values = true,
     .prefill_chunk = 2048,
     .chunk_parameters = 16000000000,
+    .packed_chunk = 16384,
     .steps_ahead = TN_CUDA_FLIGHTS - 1,
     .overlaps = true,
     .kernels = kernels,
