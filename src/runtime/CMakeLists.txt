@@ -3,4 +3,5 @@ tine_add_part(runtime
     prompt.c roster.c scheduler.c sequence.c session.c settings.c speed_limit.c stats.c stops.c
     store_plan.c stores.c stream.c transcript.c
     passage.c passage_chat.c
+    batch.c batcher.c intake.c packer.c
   LIBRARIES PkgConfig::XXHASH)
