@@ -1,5 +1,5 @@
 tine_add_part(cpu SOURCES attention.c ceilings.c coded.c cpu.c delta.c experts.c linear.c routes.c
-  rows.c targets.c tokens.c trials.c weights.c)
+  rows.c targets.c tokens.c trials.c two_way.c weights.c)
 
 # Compiles routines for one instruction set. Nothing else gets its flags, so that the library starts
 # on any processor.

@@ -47,10 +47,10 @@ static void compute_run_of_turns(void *context, int32_t task, int32_t thread) {
     const int32_t half = rotary->size / 2;
     for (int32_t row = run * RUN_ROWS; row < run_end(device, run); row++) {
         const float *frequencies = rotary->frequencies[device->row_sequences[row]->rotary_table];
-        const float position = (float)tn_cpu_position(device, row);
+        const tn_row_place place = tn_place_of(device->step, device->row_sequences[row], row);
         float *turns = device->turns[index] + (size_t)row * rotary->size;
         for (int32_t i = 0; i < half; i++) {
-            const float angle = position * frequencies[i];
+            const float angle = (float)place.on[rotary->axes[i]] * frequencies[i];
             turns[i] = cosf(angle) * rotary->scale;
             turns[half + i] = sinf(angle) * rotary->scale;
         }
@@ -134,22 +134,23 @@ static size_t scratch(const void *state, const tn_choice *choice) {
            blocks * sizeof(tn_cpu_queries);
 }
 
-static void list_blocks(attention_job *job, int32_t most) {
-    const tn_step *step = job->device->step;
-    const tn_attention *op = job->attention.op;
+int32_t tn_cpu_list_blocks(tn_cpu_queries *out, const tn_step *step, int32_t row_queries,
+                           int32_t most) {
+    int32_t count = 0;
     for (int32_t i = 0; i < step->sequence_count; i++) {
-        const int32_t queries = step->sequences[i].row_count * (op->heads / op->kv_heads);
+        const int32_t queries = step->sequences[i].row_count * row_queries;
         for (int32_t first = 0; first < queries; first += most) {
-            job->blocks[job->block_count++] = (tn_cpu_queries){
+            out[count++] = (tn_cpu_queries){
                 .sequence = &step->sequences[i],
                 .first = first,
                 .count = TN_MIN(queries - first, most),
             };
         }
     }
+    return count;
 }
 
-static tn_cpu_attention bind(const tn_cpu_device *device, const tn_op *op) {
+tn_cpu_attention tn_cpu_bind_heads(const tn_cpu_device *device, const tn_op *op) {
     const tn_attention *attention = &op->attention;
     const bool turns = attention->rotary != TN_NONE;
     return (tn_cpu_attention){
@@ -161,13 +162,20 @@ static tn_cpu_attention bind(const tn_cpu_device *device, const tn_op *op) {
         .input = tn_cpu_value(device, op->input),
         .input_width = device->program->values[op->input].width,
         .output = tn_cpu_value(device, op->output),
+        .rotary = turns ? &device->program->rotaries[attention->rotary] : NULL,
         .turns = turns ? device->turns[attention->rotary] : NULL,
-        .turn_size = turns ? device->program->rotaries[attention->rotary].size : 0,
-        .cache = device->stores[tn_attention_store(attention)].start +
-                 tn_cpu_page_bytes(device->program, attention->kv_offset),
-        .page_bytes = device->item_bytes[tn_attention_store(attention)],
-        .narrow = device->program->narrow_kv,
     };
+}
+
+static tn_cpu_attention bind(const tn_cpu_device *device, const tn_op *op) {
+    const tn_store store = tn_attention_store(&op->attention);
+    tn_cpu_attention bound = tn_cpu_bind_heads(device, op);
+    bound.places = op->attention.sees_ahead ? device->step->places : NULL;
+    bound.cache =
+        device->stores[store].start + tn_cpu_page_bytes(device->program, op->attention.kv_offset);
+    bound.page_bytes = device->item_bytes[store];
+    bound.narrow = device->program->narrow_kv;
+    return bound;
 }
 
 static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
@@ -186,9 +194,10 @@ static tine_status launch(void *state, const tn_op *op, const tn_choice *choice,
     job.attention.partials = job.workspaces + device->threads * job.workspace_floats;
     job.blocks = (tn_cpu_queries *)((char *)job.attention.partials +
                                     partial_bytes(&choice->problem, splits));
-    list_blocks(&job, block_queries(device, &choice->config));
-
     const int32_t kv_heads = op->attention.kv_heads;
+    job.block_count = tn_cpu_list_blocks(job.blocks, device->step, op->attention.heads / kv_heads,
+                                         block_queries(device, &choice->config));
+
     if (op->attention.source != TN_KV_SHARED) {
         tn_pool_run(device->pool, kv_heads * run_count(device), remember_run, &job);
     }

@@ -222,6 +222,11 @@ static const tn_kernel *const kernels[] = {
     &tn_cpu_chunked_delta_kernel,
     &tn_cpu_merge_kernel,
     &tn_cpu_gate_kernel,
+    &tn_cpu_two_way_kernel,
+    &tn_cpu_feed_kernel,
+    &tn_cpu_lookup_kernel,
+    &tn_cpu_pool_kernel,
+    &tn_cpu_adjust_kernel,
     &tn_cpu_sample_kernel,
     NULL,
 };

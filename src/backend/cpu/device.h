@@ -65,6 +65,11 @@ extern const tn_kernel tn_cpu_recurrent_delta_kernel;
 extern const tn_kernel tn_cpu_chunked_delta_kernel;
 extern const tn_kernel tn_cpu_merge_kernel;
 extern const tn_kernel tn_cpu_gate_kernel;
+extern const tn_kernel tn_cpu_two_way_kernel;
+extern const tn_kernel tn_cpu_feed_kernel;
+extern const tn_kernel tn_cpu_lookup_kernel;
+extern const tn_kernel tn_cpu_pool_kernel;
+extern const tn_kernel tn_cpu_adjust_kernel;
 extern const tn_kernel tn_cpu_sample_kernel;
 
 /* Newest first, and ends with NULL. */
@@ -79,6 +84,16 @@ tine_status tn_cpu_pack_weights(tn_cpu_device *device, tine_error *error);
 
 /* Works out what all of a step's ops share: each row's sequence and rotary angles. */
 void tn_cpu_start_step(tn_cpu_device *device, const tn_step *step);
+
+/* What both kinds of attention share: all but the cache. */
+tn_cpu_attention tn_cpu_bind_heads(const tn_cpu_device *device, const tn_op *op);
+
+/* Cuts each sequence's queries into blocks of up to `most`, and returns how many there are. */
+int32_t tn_cpu_list_blocks(tn_cpu_queries *out, const tn_step *step, int32_t row_queries,
+                           int32_t most);
+
+/* Adds a row of a table to `out`. */
+void tn_cpu_add_table_row(float *out, const tn_cpu_device *device, int32_t table, int32_t row);
 
 /* Entries of tn_backend. */
 tine_status tn_cpu_measure_ceilings(tn_ceilings *out, void *state, tine_error *error);

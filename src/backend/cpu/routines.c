@@ -10,6 +10,7 @@
 #include "backend/cpu/skeletons/norm.h"
 #include "backend/cpu/skeletons/rows.h"
 #include "backend/cpu/skeletons/stream.h"
+#include "backend/cpu/skeletons/two_way.h"
 
 #ifdef HAS_BF16_DOT
 #include "backend/cpu/layouts/bf16_dot.h"
@@ -20,14 +21,17 @@
 const tn_cpu_routines TN_CPU_ROUTINES = {
     .group_rows = GROUP_ROWS,
     .one_pass_rows = TN_MIN((int)ONE_PASS_ROWS, (int)GROUP_ROWS),
+    .panel_rows = PANEL,
     .layouts = {[TN_F32] = &f32_layout, [TN_F16] = &f16_layout, [TN_BF16] = &bf16_layout},
     .normalize = normalize,
     .finish = finish,
     .blend = blend,
     .gate = gate_row,
+    .adjust = adjust,
     .remember = remember,
     .attend = attend,
     .merge = merge,
+    .attend_two_way = attend_two_way,
     .recur = recur,
     .stream = stream,
 };

@@ -25,6 +25,7 @@ enum {
     TN_CPU_MAX_GROUP_ROWS = 12,
     TN_CPU_MAX_BLOCK_GROUPS = 16, /* row groups in one call of `attend` */
     TN_CPU_PAGE_TOKENS = 64,
+    TN_CPU_TWO_WAY_BATCH = 64, /* keys */
 };
 
 /* A half makes one chunk of the sums. Those of a gated weight are its gate rows and its up rows. */
@@ -122,9 +123,11 @@ typedef struct tn_cpu_attention {
     const float *input;
     int32_t input_width;
     float *output;
-    const float *turns; /* [rows][cosines, then sines] */
-    int32_t turn_size;  /* 0 without a rotary */
-    char *cache;        /* the op's part of page 0 */
+    const tn_rotary *rotary; /* or NULL */
+    const float *turns;      /* [rows][cosines, then sines] */
+    /* The rest is not for a two-way op. */
+    const tn_row_place *places; /* NULL unless rows see ahead */
+    char *cache;                /* the op's part of page 0 */
     size_t page_bytes;
     bool narrow;
     int32_t splits;
@@ -132,7 +135,7 @@ typedef struct tn_cpu_attention {
 } tn_cpu_attention;
 
 /* The same queries of one sequence, for each of a run of KV heads. A KV head's queries are numbered
- * by row, then by head. */
+ * by row, then by head; in a two-way op, by row alone. */
 typedef struct tn_cpu_queries {
     const tn_step_sequence *sequence;
     int32_t first_kv_head;
@@ -145,6 +148,20 @@ typedef struct tn_cpu_queries {
 static inline size_t tn_cpu_query_floats(int32_t head_size) {
     return 2 * (size_t)TN_ROUND_UP(head_size, TN_CPU_BAND) + 2 * TN_CPU_CHUNK;
 }
+
+/* The same for `attend_two_way` and all its queries, which are whole panels. */
+static inline size_t tn_cpu_two_way_floats(int32_t head_size, int32_t panel_rows, size_t queries) {
+    const size_t pitch = TN_ROUND_UP(head_size, TN_CPU_CHUNK);
+    return TN_CPU_TWO_WAY_BATCH * (panel_rows + 2 * pitch) + queries * (2 * pitch + 2);
+}
+
+/* An adjust op's vectors. Either pair may be NULL. */
+typedef struct tn_cpu_adjustment {
+    const float *shifts;
+    const float *scales;
+    const float *lows;
+    const float *highs;
+} tn_cpu_adjustment;
 
 /* One delta op at one step. Its part of a state is each head's matrix, as float32 bands with a row
  * for each element of a value, the last band having only the rows that are left. Then come the
@@ -166,6 +183,7 @@ typedef struct tn_cpu_delta {
 typedef struct tn_cpu_routines {
     int32_t group_rows;    /* the most in a row group */
     int32_t one_pass_rows; /* the most that go over a band only once */
+    int32_t panel_rows;    /* the queries that two-way attention takes together */
     const tn_cpu_layout *layouts[TN_FLOAT_FORMAT_COUNT];
 
     /* Copies a row if the norm is none. */
@@ -179,6 +197,7 @@ typedef struct tn_cpu_routines {
     /* out = in * activation(gates) */
     void (*gate)(float *out, const float *in, const float *gates, tn_activation activation,
                  int32_t count);
+    void (*adjust)(float *out, const float *in, const tn_cpu_adjustment *adjustment, int32_t count);
 
     /* Caches one KV head of one of a sequence's rows. */
     void (*remember)(const tn_cpu_attention *attention, const tn_step_sequence *sequence,
@@ -188,6 +207,9 @@ typedef struct tn_cpu_routines {
                    float *workspace);
     /* Joins the partials of one of the step's rows. */
     void (*merge)(const tn_cpu_attention *attention, int32_t row);
+    /* For one KV head. */
+    void (*attend_two_way)(const tn_cpu_attention *attention, const tn_cpu_queries *queries,
+                           float *workspace);
 
     /* Takes a key head, and the value heads that use it, through a sequence's rows. */
     void (*recur)(const tn_cpu_delta *delta, const tn_step_sequence *sequence, int32_t key_head);

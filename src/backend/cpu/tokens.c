@@ -6,14 +6,14 @@ typedef struct token_job {
     const tn_op *op;
 } token_job;
 
-static void add_table_row(float *out, const tn_cpu_device *device, int32_t weight, int32_t row,
-                          int32_t width) {
-    const tn_cpu_weight *table = &device->weights[weight];
-    const char *band = table->data + row / TN_CPU_BAND * table->band_bytes;
-    if (tn_is_quantised(table->format)) {
-        device->coded->add_row(out, band, row % TN_CPU_BAND, table->format, width);
+void tn_cpu_add_table_row(float *out, const tn_cpu_device *device, int32_t table, int32_t row) {
+    const tn_cpu_weight *packed = &device->weights[table];
+    const int32_t width = device->program->weights[table].columns;
+    const char *band = packed->data + row / TN_CPU_BAND * packed->band_bytes;
+    if (tn_is_quantised(packed->format)) {
+        device->coded->add_row(out, band, row % TN_CPU_BAND, packed->format, width);
     } else {
-        device->routines->layouts[table->format]->add_row(out, band, row % TN_CPU_BAND, width);
+        device->routines->layouts[packed->format]->add_row(out, band, row % TN_CPU_BAND, width);
     }
 }
 
@@ -27,12 +27,12 @@ static void embed_row(void *context, int32_t row, int32_t thread) {
     const int32_t token = tn_host_sampler_token(device->sampler, device->step, sequence, row);
     float *out = tn_cpu_value(device, job->op->output) + (size_t)row * width;
     memset(out, 0, width * sizeof(float));
-    add_table_row(out, device, embed->table, token, width);
+    tn_cpu_add_table_row(out, device, embed->table, token);
     if (embed->scale != 1) {
         device->routines->blend(out, out, embed->scale, out, 0, width);
     }
     if (embed->positions != TN_NONE) {
-        add_table_row(out, device, embed->positions, tn_cpu_position(device, row), width);
+        tn_cpu_add_table_row(out, device, embed->positions, tn_cpu_position(device, row));
     }
 }
 

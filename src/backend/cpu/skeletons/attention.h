@@ -6,8 +6,7 @@
 #include <float.h>
 
 #include "backend/cpu/skeletons/activation.h"
-#include "backend/cpu/skeletons/kv.h"
-#include "backend/cpu/skeletons/norm.h"
+#include "backend/cpu/skeletons/heads.h"
 
 enum {
     PAGE_TOKENS = TN_CPU_PAGE_TOKENS,
@@ -29,10 +28,6 @@ typedef struct query_group {
     float *highest; /* [rows] */
 } query_group;
 
-static inline int32_t heads_in_group(const tn_attention *op) {
-    return op->heads / op->kv_heads;
-}
-
 static inline int32_t first_visible(const tn_attention *op, int32_t position) {
     return op->window > 0 ? TN_MAX(position - op->window + 1, 0) : 0;
 }
@@ -40,6 +35,24 @@ static inline int32_t first_visible(const tn_attention *op, int32_t position) {
 static inline int32_t position_of(const tn_attention *op, const tn_step_sequence *sequence,
                                   int32_t query) {
     return sequence->position + query / heads_in_group(op);
+}
+
+static inline int32_t last_visible(const tn_cpu_attention *attention,
+                                   const tn_step_sequence *sequence, int32_t query) {
+    const int32_t offset = query / heads_in_group(attention->op);
+    const tn_row_place *places = attention->places;
+    return sequence->position + offset + (places ? places[sequence->first_row + offset].ahead : 0);
+}
+
+/* The last position that any of a run of queries sees. */
+static inline int32_t furthest_visible(const tn_cpu_attention *attention,
+                                       const tn_step_sequence *sequence, int32_t first,
+                                       int32_t count) {
+    int32_t furthest = last_visible(attention, sequence, first + count - 1);
+    for (int32_t query = first; attention->places && query < first + count; query++) {
+        furthest = TN_MAX(last_visible(attention, sequence, query), furthest);
+    }
+    return furthest;
 }
 
 static inline size_t number_bytes(const tn_cpu_attention *attention) {
@@ -66,36 +79,6 @@ static inline uint16_t *scales_after(const tn_cpu_attention *attention, const ch
 /* The rows in the band of values that starts at element `at` of a head. */
 static inline int32_t value_rows(const tn_attention *op, int32_t at) {
     return TN_MIN(op->head_size - at, BAND);
-}
-
-static void rotate(float *restrict first, float *restrict second, const float *turns,
-                   int32_t half) {
-    for (int32_t i = 0; i < half; i++) {
-        const float x = first[i];
-        const float y = second[i];
-        first[i] = x * turns[i] - y * turns[half + i];
-        second[i] = y * turns[i] + x * turns[half + i];
-    }
-}
-
-static inline const float *input_head(const tn_cpu_attention *attention, int32_t row,
-                                      int32_t head) {
-    return attention->input + (size_t)row * attention->input_width +
-           head * attention->op->head_size;
-}
-
-/* Norms, rotates and mixes a query or key head. */
-static void prepare_head(float *out, const tn_cpu_attention *attention, int32_t row, int32_t head) {
-    const tn_attention *op = attention->op;
-    normalize(out, input_head(attention, row, head), op->head_size,
-              head < op->heads ? &attention->query_norm : &attention->key_norm);
-    const int32_t half = attention->turn_size / 2;
-    if (half > 0) {
-        rotate(out, out + half, attention->turns + (size_t)row * attention->turn_size, half);
-    }
-    if (attention->narrow) {
-        mix_head(out, op->head_size);
-    }
 }
 
 /* `bytes` are a number's, and a constant wherever this is compiled. */
@@ -185,9 +168,7 @@ static void fetch_group(const query_group *group, const tn_cpu_attention *attent
     for (int32_t row = 0; row < group->rows; row++) {
         const query_place place = place_of(op, group, row);
         tn_cpu_fetch(input_head(attention, place.row, place.head), op->head_size);
-        tn_cpu_fetch(attention->output +
-                         ((size_t)place.row * op->heads + place.head) * op->head_size,
-                     op->head_size);
+        tn_cpu_fetch(output_head(attention, place.row, place.head), op->head_size);
     }
 }
 
@@ -321,6 +302,8 @@ static void attend_to_page(const query_group *group, const tn_cpu_attention *att
     const tn_attention *op = attention->op;
     const int32_t first_position = position_of(op, group->sequence, group->first);
     const int32_t last_position = position_of(op, group->sequence, group->first + group->rows - 1);
+    const int32_t furthest =
+        furthest_visible(attention, group->sequence, group->first, group->rows);
     const int32_t origin = index * PAGE_TOKENS;
     const char *keys = keys_in_page(attention, group->sequence, index, group->kv_head);
 
@@ -329,7 +312,7 @@ static void attend_to_page(const query_group *group, const tn_cpu_attention *att
         .number_bytes = number_bytes(attention),
         .multiply = attention->narrow ? codes_multiply : f16_multiply,
         .start = TN_MAX(first_visible(op, first_position) - origin, 0) / BAND * BAND,
-        .end = TN_MIN(last_position + 1 - origin, PAGE_TOKENS),
+        .end = TN_MIN(furthest + 1 - origin, PAGE_TOKENS),
         .ahead = ahead ? ahead : keys,
         .ahead_stride = ahead ? number_bytes(attention) * BAND : 0,
     };
@@ -354,7 +337,7 @@ static void attend_to_page(const query_group *group, const tn_cpu_attention *att
         for (int32_t row = 0; row < group->rows; row++) {
             const int32_t position = position_of(op, group->sequence, group->first + row);
             mask_scores(scores, group->rows, row, count, first_visible(op, position) - base,
-                        position + 1 - base);
+                        last_visible(attention, group->sequence, group->first + row) + 1 - base);
         }
     }
     for (int32_t row = 0; row < group->rows; row++) {
@@ -406,7 +389,7 @@ static void attend(const tn_cpu_attention *attention, const tn_cpu_queries *quer
     const int32_t first =
         first_visible(op, position_of(op, sequence, queries->first)) / PAGE_TOKENS;
     const int32_t last =
-        position_of(op, sequence, queries->first + queries->count - 1) / PAGE_TOKENS;
+        furthest_visible(attention, sequence, queries->first, queries->count) / PAGE_TOKENS;
     const int32_t start = first + tn_cpu_cut(last + 1 - first, attention->splits, split);
     const int32_t end = first + tn_cpu_cut(last + 1 - first, attention->splits, split + 1);
     query_group groups[TN_CPU_MAX_BLOCK_GROUPS];

@@ -1,4 +1,4 @@
-/* Arithmetic between two rows, number by number. The output may be either of them. */
+/* Arithmetic on rows, number by number. The output may be one of them. */
 #ifndef TN_CPU_SKELETONS_ROWS_H
 #define TN_CPU_SKELETONS_ROWS_H
 
@@ -18,6 +18,19 @@ static void gate_row(float *out, const float *in, const float *gates, tn_activat
     for (int32_t at = 0; at < count; at += LANES) {
         const vec gate = activate(vec_load_first(gates + at, count - at), activation, 0);
         vec_store_first(out + at, vec_load_first(in + at, count - at) * gate, count - at);
+    }
+}
+
+static void adjust(float *out, const float *in, const tn_cpu_adjustment *by, int32_t count) {
+    for (int32_t at = 0; at < count; at += LANES) {
+        vec value = vec_load_first(in + at, count - at);
+        if (by->shifts) {
+            value = (value - vec_load(by->shifts + at)) * vec_load(by->scales + at);
+        }
+        if (by->lows) {
+            value = vec_max(vec_load(by->lows + at), vec_min(vec_load(by->highs + at), value));
+        }
+        vec_store_first(out + at, value, count - at);
     }
 }
 

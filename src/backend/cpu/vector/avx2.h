@@ -46,4 +46,18 @@ INLINE void vec_store_f16(void *to, vec value) {
     _mm_storeu_si128(to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
 }
 
+#define HAS_PARTS
+
+INLINE __m256i lanes_below(int32_t count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+INLINE vec vec_load_part(const float *from, int32_t count) {
+    return _mm256_maskload_ps(from, lanes_below(count));
+}
+
+INLINE void vec_store_part(float *to, vec value, int32_t count) {
+    _mm256_maskstore_ps(to, lanes_below(count), value);
+}
+
 #endif

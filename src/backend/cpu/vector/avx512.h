@@ -46,6 +46,16 @@ INLINE void vec_store_f16(void *to, vec value) {
     _mm256_storeu_si256(to, _mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT));
 }
 
+#define HAS_PARTS
+
+INLINE vec vec_load_part(const float *from, int32_t count) {
+    return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), from);
+}
+
+INLINE void vec_store_part(float *to, vec value, int32_t count) {
+    _mm512_mask_storeu_ps(to, (__mmask16)((1u << count) - 1), value);
+}
+
 #ifdef __AVX512BF16__
 #define HAS_BF16_DOT
 

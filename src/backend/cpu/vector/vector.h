@@ -13,7 +13,8 @@
  *   vec_load_int8          a signed byte for each lane
  *   vec_load_f16, vec_store_f16
  *
- * and, with HAS_BF16_DOT, vec_dot_bf16 and vec_round_bf16. No pointer needs to be aligned.
+ * With HAS_PARTS it adds vec_load_part and vec_store_part, for fewer floats than a vector, and with
+ * HAS_BF16_DOT, vec_dot_bf16 and vec_round_bf16. No pointer needs to be aligned.
  */
 #ifndef TN_CPU_VECTOR_H
 #define TN_CPU_VECTOR_H
@@ -57,23 +58,30 @@ INLINE void vec_store(void *to, vec value) {
     memcpy(to, &value, sizeof value);
 }
 
-/* Touches only the first `count` floats, which may be more than a vector. The rest are 0. */
-INLINE vec vec_load_first(const float *from, int32_t count) {
-    if (__builtin_expect(count >= LANES, 1)) {
-        return vec_load(from);
-    }
+#ifndef HAS_PARTS
+INLINE vec vec_load_part(const float *from, int32_t count) {
     float lanes[LANES] = {0};
     memcpy(lanes, from, (size_t)count * sizeof(float));
     return vec_load(lanes);
+}
+
+INLINE void vec_store_part(float *to, vec value, int32_t count) {
+    float lanes[LANES];
+    vec_store(lanes, value);
+    memcpy(to, lanes, (size_t)count * sizeof(float));
+}
+#endif
+
+/* Touches only the first `count` floats, which may be more than a vector. The rest are 0. */
+INLINE vec vec_load_first(const float *from, int32_t count) {
+    return __builtin_expect(count >= LANES, 1) ? vec_load(from) : vec_load_part(from, count);
 }
 
 INLINE void vec_store_first(float *to, vec value, int32_t count) {
     if (__builtin_expect(count >= LANES, 1)) {
         vec_store(to, value);
     } else {
-        float lanes[LANES];
-        vec_store(lanes, value);
-        memcpy(to, lanes, (size_t)count * sizeof(float));
+        vec_store_part(to, value, count);
     }
 }
 
