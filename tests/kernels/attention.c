@@ -18,16 +18,8 @@ typedef struct attention_case {
     bool sinks;
     tn_kv_source source;
     int32_t extra_columns;
+    bool sees_ahead;
 } attention_case;
-
-static int32_t some_rotary(tn_builder *builder, int32_t size) {
-    tn_rotary rotary = {.size = size, .scale = 1.1f};
-    for (int32_t i = 0; i < size / 2; i++) {
-        rotary.frequencies[0][i] = powf(1000, -2.0f * (float)i / (float)size);
-        rotary.frequencies[1][i] = rotary.frequencies[0][i] / 3;
-    }
-    return size ? tn_build_rotary(builder, &rotary) : TN_NONE;
-}
 
 enum {
     STREAM_WIDTH = 32,
@@ -37,7 +29,8 @@ static int32_t add_attention(tn_builder *builder, int32_t stream, const attentio
     const int32_t size = test->head_size;
     const tn_norm_kind head_norm = test->head_norms ? TN_NORM_RMS : TN_NORM_NONE;
     tn_attention attention = tn_attention_of(test->heads, test->kv_heads, size);
-    attention.rotary = some_rotary(builder, test->rotary_size);
+    attention.rotary = seeded_rotary(builder, test->rotary_size, false);
+    attention.sees_ahead = test->sees_ahead;
     attention.window = test->window;
     attention.source = test->source;
     attention.soft_cap = test->soft_cap ? BINDING_LIMIT : 0;
@@ -73,7 +66,10 @@ static int compare_attention(tine_device device, tn_builder *builder, const char
 static int check_with_cache(tine_device device, const attention_case *test,
                             const script_step *script, bool narrow) {
     tn_builder builder = {.program.narrow_kv = narrow};
-    const int32_t stream = embed_tokens(&builder, STREAM_WIDTH, test->format);
+    int32_t stream = embed_tokens(&builder, STREAM_WIDTH, test->format);
+    if (script->extras) {
+        stream = tn_build_feed(&builder, stream, STREAM_WIDTH, (tn_feed){0});
+    }
     attention_case earlier = *test;
     earlier.heads = earlier.kv_heads = 1;
     earlier.source = TN_KV_OWN;
@@ -212,6 +208,77 @@ void attends_for_many_sequences(void **state) {
     };
     const attention_case test = {"many", TN_BF16, 4, 2, 64, .rotary_size = 64};
     assert_int_equal(check_attention(device_of(state), &test, script), 0);
+}
+
+#define PICTURED (FEEDS_SOME | PLACES)
+
+/* Pictures in prompts, with steps of text and of decode between them. */
+static const script_step pictured_steps[] = {
+    {{1}, .extras = PICTURED},
+    {{40, 3}, .extras = PICTURED},
+    {{1, 1}, .extras = SHIFTS},
+    {{1}, .extras = SHIFTS},
+    {{1, 1}, .extras = PICTURED | SHIFTS},
+    {{30, 9, 5}, .extras = SHIFTS},
+    {{30, 9, 5}, .extras = FEEDS_ALL | SHIFTS},
+    {{1, 1, 1}},
+    {{0}},
+};
+
+void rotates_by_places_and_shifts(void **state) {
+    static const attention_case cases[] = {
+        {"places, odd heads", TN_F32, 3, 1, 22, 22, .window = 37},
+        {"places, heads of 64", TN_BF16, 4, 2, 64, .rotary_size = 64},
+        {"places, heads of 128", TN_BF16, 2, 1, 128, 128, .head_norms = true},
+        {"places, part of 256", TN_BF16, 2, 1, 256, 64, .head_norms = true},
+        {"places, shared", TN_BF16, 2, 1, 64, 64, .source = TN_KV_SHARED},
+        {"places, seeing ahead", TN_BF16, 2, 1, 64, 64, .sees_ahead = true},
+    };
+    int failures = 0;
+    for (size_t i = 0; i < TN_COUNT(cases); i++) {
+        failures += check_attention(device_of(state), &cases[i], pictured_steps);
+    }
+    assert_int_equal(failures, 0);
+}
+
+void sees_ahead_across_pages(void **state) {
+    static const script_step script[] = {
+        {{50}, .extras = PICTURED},
+        {{160}, .extras = PICTURED},
+        {{1}},
+        {{3, 70, 1}, .extras = PICTURED},
+        {{0}},
+    };
+    static const attention_case cases[] = {
+        {"ahead, odd heads", TN_F32, 3, 1, 18, 18, .sinks = true, .sees_ahead = true},
+        {"ahead, heads of 64", TN_BF16, 2, 2, 64, 64, .window = 100, .sees_ahead = true},
+        {"ahead, heads of 128", TN_BF16, 2, 1, 128, 128, .soft_cap = true, .sees_ahead = true},
+        {"ahead, heads of 128 in a window", TN_BF16, 1, 1, 128, 128, 9, .sees_ahead = true},
+        {"ahead, heads of 256", TN_BF16, 2, 1, 256, 256, 40, true, .sees_ahead = true},
+        {"ahead, heads of 512", TN_BF16, 1, 1, 512, 128, 0, true, true, .source = TN_KV_KEYS_ONLY,
+         .sees_ahead = true},
+        {"ahead, shared", TN_BF16, 2, 1, 64, 64, 70, .source = TN_KV_SHARED, .sees_ahead = true},
+    };
+    int failures = 0;
+    for (size_t i = 0; i < TN_COUNT(cases); i++) {
+        failures += check_attention(device_of(state), &cases[i], script);
+    }
+    assert_int_equal(failures, 0);
+}
+
+/* Where the keys are split, and vendors' kernels are offered. */
+void sees_ahead_in_long_contexts(void **state) {
+    static const script_step script[] = {
+        {{300}, .extras = PICTURED}, {{215}, .extras = PICTURED}, {{5}, .extras = PICTURED}, {{0}}};
+    static const attention_case cases[] = {
+        {"long and ahead", TN_BF16, 1, 1, 64, 64, .sees_ahead = true},
+        {"long with places", TN_BF16, 1, 1, 64, 64, .sees_ahead = false},
+    };
+    int failures = 0;
+    for (size_t i = 0; i < TN_COUNT(cases); i++) {
+        failures += check_with_cache(device_of(state), &cases[i], script, false);
+    }
+    assert_int_equal(failures, 0);
 }
 
 typedef struct rota {

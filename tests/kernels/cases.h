@@ -19,11 +19,22 @@ static inline tine_device device_of(void **state) {
     return *(tine_device *)*state;
 }
 
+/* With float32 weights, a back end that holds all values in float32 must round nothing. */
+static inline double tolerance_on(tine_device device, bool narrow_weights) {
+    return narrow_weights || tn_backend_for(device)->narrows_values ? ROUNDING_TOLERANCE : 2e-5;
+}
+
 /* rows.c */
 void embeds_exactly(void **state);
 void embeds_from_quantised_tables(void **state);
 void merges_in_each_form(void **state);
 void gates_in_each_form(void **state);
+void merges_with_layer_norms(void **state);
+void feeds_in_each_form(void **state);
+void looks_up_in_each_form(void **state);
+void pools_spans_and_joins(void **state);
+void adjusts_in_each_form(void **state);
+void multiplies_given_rows(void **state);
 
 /* linear.c */
 void multiplies_at_odd_sizes(void **state);
@@ -47,6 +58,20 @@ void attends_over_long_contexts(void **state);
 void attends_over_long_prompts(void **state);
 void attends_for_many_sequences(void **state);
 void attends_past_stale_nans(void **state);
+void rotates_by_places_and_shifts(void **state);
+void sees_ahead_across_pages(void **state);
+void sees_ahead_in_long_contexts(void **state);
+
+/* two_way.c */
+void attends_two_way_with_each_head_size(void **state);
+void attends_two_way_with_grouped_heads(void **state);
+void attends_two_way_with_norms(void **state);
+void attends_two_way_with_rotaries(void **state);
+void attends_two_way_in_windows(void **state);
+void attends_two_way_over_long_sequences(void **state);
+void attends_two_way_for_many_sequences(void **state);
+void attends_two_way_with_large_scores(void **state);
+void runs_a_whole_encoder(void **state);
 
 /* experts.c */
 void mixes_experts_at_odd_sizes(void **state);

@@ -15,10 +15,23 @@ static int32_t rows_in(const script_step *step) {
     return rows;
 }
 
-static tn_limits limits_of(const script_step *script, size_t *total_rows) {
+/* With a two-way op, each step's sequences are new. */
+static bool starts_afresh(const tn_program *program) {
+    bool found = false;
+    for (int32_t i = 0; i < program->op_count; i++) {
+        found = found || program->ops[i].kind == TN_OP_TWO_WAY;
+    }
+    return found;
+}
+
+static tn_limits limits_of(const script_step *script, const tn_program *program,
+                           size_t *total_rows) {
     tn_limits limits = {0};
     int32_t lengths[SCRIPT_SEQUENCES] = {0};
     for (; rows_in(script) > 0; script++) {
+        if (starts_afresh(program)) {
+            memset(lengths, 0, sizeof lengths);
+        }
         *total_rows += rows_in(script);
         limits.tokens = TN_MAX(limits.tokens, rows_in(script));
         for (int i = 0; i < SCRIPT_SEQUENCES; i++) {
@@ -60,9 +73,12 @@ static size_t play(float *out, origin *origins, test_rig *rig, const script_step
     size_t written = 0;
     uint64_t drawn = 0;
     for (int step = 0; rows_in(script) > 0; script++, step++) {
+        if (starts_afresh(program)) {
+            memset(rig->lengths, 0, sizeof rig->lengths);
+        }
         for (int sequence = 0; sequence < SCRIPT_SEQUENCES; sequence++) {
             const int32_t count = script->rows[sequence];
-            for (int32_t i = 0; i < count; i++) {
+            for (int32_t i = 0; i < count && program->vocabulary > 0; i++) {
                 tokens[i] = (int32_t)(tn_random(seed, drawn++) % (uint64_t)program->vocabulary);
             }
             if (script->back_to[sequence] > 0) {
@@ -72,7 +88,9 @@ static size_t play(float *out, origin *origins, test_rig *rig, const script_step
                 rig_append(rig, sequence, tokens, count, sequence % 2);
             }
             for (int32_t i = 0; i < count; i++) { /* two rows in three; none of some sequences */
-                const bool wanted = result->per_output && (i + sequence) % 3 != 1;
+                const bool wanted =
+                    result->per_output &&
+                    (script->extras & WANTS_ENDS ? i + 1 == count : (i + sequence) % 3 != 1);
                 if (wanted) {
                     rig_want(rig, i, false);
                 }
@@ -82,8 +100,10 @@ static size_t play(float *out, origin *origins, test_rig *rig, const script_step
             }
         }
         const int32_t rows = result->per_output ? rig->step.output_count : rig->step.token_count;
+        void *extras = add_extras(rig, script->extras, tn_random(seed + 2, step));
         tine_error error;
         require_ok(rig_run(out + written * result->width, rows, rig, &error));
+        free(extras);
         written += rows;
     }
     free(tokens);
@@ -224,7 +244,7 @@ int compare_with_ref(tine_device device, tn_builder *builder, const kernel_case 
     fflush(stdout); /* so that a crash keeps what earlier cases printed */
     require_ok(tn_build_finish(&program, builder, &error));
     expectation expect = {.program = &program, .width = program.values[program.result].width};
-    expect.limits = limits_of(test->script, &expect.rows);
+    expect.limits = limits_of(test->script, &program, &expect.rows);
     const size_t count = expect.rows * expect.width;
     require(count > 0);
     float *arrays = calloc(4 * count, sizeof *arrays);

@@ -2,15 +2,8 @@
 #ifndef TN_TESTS_KERNELS_COMPARE_H
 #define TN_TESTS_KERNELS_COMPARE_H
 
+#include "kernels/script.h"
 #include "kernels/seeded.h"
-
-#define SCRIPT_SEQUENCES 40
-
-/* How many rows each sequence adds in one step. A script ends with an empty step. */
-typedef struct script_step {
-    int32_t rows[SCRIPT_SEQUENCES];
-    int32_t back_to[SCRIPT_SEQUENCES]; /* if not 0, it first goes back to this multiple of 64 */
-} script_step;
 
 /* Takes the place of a case's tolerance in a run whose kernels round their inputs to 8 bits, which
  * is off by 1/254 of a block's greatest number. twin.c holds those to a far closer bound. */

@@ -1,4 +1,4 @@
-/* The ops that work along a row with no product: embed, merge and gate. */
+/* The ops that work along a row with no product: embed, merge, gate and the like. */
 #include "kernels/cases.h"
 
 static const script_step script[] = {{{1}}, {{5, 0, 70}}, {{1, 1, 1}}, {{0, 1}}, {{0}}};
@@ -112,6 +112,41 @@ void merges_in_each_form(void **state) {
     assert_int_equal(failures, 0);
 }
 
+void merges_with_layer_norms(void **state) {
+    static const struct {
+        const char *name;
+        int32_t width;
+        operand input;
+        operand residual;
+        bool bias;
+        bool per_output;
+    } cases[] = {
+        {"layer norm: aligned", 384, PRECISE, ABSENT, true},
+        {"layer norm: odd", 77, PRECISE, ABSENT, true},
+        {"layer norm: narrow", 5, PRECISE, ABSENT, true},
+        {"layer norm: no bias", 768, PRECISE, ABSENT, false},
+        {"layer norm: wide", 4612, PRECISE, PRECISE, true},
+        {"layer norm: rounded", 1152, ROUNDED, PRECISE, true},
+        {"layer norm: odd and rounded", 91, ROUNDED, ABSENT, false},
+        {"layer norm: per output", 53, PRECISE, PRECISE, true, true},
+    };
+    int failures = 0;
+    for (size_t i = 0; i < TN_COUNT(cases); i++) {
+        tn_builder builder = {0};
+        const int32_t width = cases[i].width;
+        tn_merge merge = tn_merge_of(seeded_norm(&builder, TN_NORM_LAYER, width, TN_F32),
+                                     some_value(&builder, cases[i].residual, width, false));
+        merge.norm.bias = cases[i].bias ? merge.norm.bias : TN_NONE;
+        merge.scale = merge.residual != TN_NONE ? 0.6f : 1;
+        tn_build_merge(&builder, some_value(&builder, cases[i].input, width, cases[i].per_output),
+                       merge);
+        const double tolerance = cases[i].input == ROUNDED ? ROUNDING_TOLERANCE : 1e-5;
+        failures += compare_with_ref(device_of(state), &builder,
+                                     &(kernel_case){cases[i].name, TN_OP_MERGE, script, tolerance});
+    }
+    assert_int_equal(failures, 0);
+}
+
 typedef struct gate_case {
     const char *name;
     int32_t width;
@@ -142,6 +177,185 @@ void gates_in_each_form(void **state) {
         failures +=
             compare_with_ref(device_of(state), &builder,
                              &(kernel_case){test->name, TN_OP_GATE, script, ROUNDING_TOLERANCE});
+    }
+    assert_int_equal(failures, 0);
+}
+
+void feeds_in_each_form(void **state) {
+    static const script_step steps[] = {
+        {{1}, .extras = FEEDS_ALL},
+        {{1}},
+        {{5, 0, 70}, .extras = FEEDS_SOME},
+        {{5, 0, 70}},
+        {{5, 0, 70}, .extras = FEEDS_ALL},
+        {{5, 0, 70}, .extras = FEEDS_NONE},
+        {{1, 1, 1}, .extras = FEEDS_SOME},
+        {{1, 1, 1}},
+        {{0, 1}, .extras = FEEDS_NONE},
+        {{300}, .extras = FEEDS_SOME},
+        {{0}},
+    };
+    static const struct {
+        const char *name;
+        int32_t width;
+        operand input;
+        int count;
+        tn_feed feeds[3];
+    } cases[] = {
+        {"feed: no input", 768, ABSENT, 1},
+        {"feed: no input, odd", 147, ABSENT, 1, {{5}}},
+        {"feed: no input, adding", 40, ABSENT, 1, {{0, true}}},
+        {"feed: replacing", 256, PRECISE, 1},
+        {"feed: replacing, odd", 77, PRECISE, 1, {{3}}},
+        {"feed: adding", 77, PRECISE, 1, {{0, true}}},
+        {"feed: three in turn", 64, PRECISE, 3, {{0}, {64, true}, {128, true}}},
+        {"feed: three odd ones", 35, PRECISE, 3, {{0}, {70, true}, {35, true}}},
+    };
+    int failures = 0;
+    for (size_t i = 0; i < TN_COUNT(cases); i++) {
+        tn_builder builder = {0};
+        int32_t stream = some_value(&builder, cases[i].input, cases[i].width, false);
+        for (int feed = 0; feed < cases[i].count; feed++) {
+            stream = tn_build_feed(&builder, stream, cases[i].width, cases[i].feeds[feed]);
+        }
+        failures += compare_with_ref(device_of(state), &builder,
+                                     &(kernel_case){cases[i].name, TN_OP_FEED, steps, 1e-6});
+    }
+    assert_int_equal(failures, 0);
+}
+
+void looks_up_in_each_form(void **state) {
+    static const script_step steps[] = {
+        {{1}, .extras = LOOKUPS},       {{1}},       {{5, 0, 70}, .extras = LOOKUPS}, {{5, 0, 70}},
+        {{1, 1, 1}, .extras = LOOKUPS}, {{1, 1, 1}}, {{1, 1, 1}, .extras = LOOKUPS},  {{0}},
+    };
+    static const struct {
+        const char *name;
+        int32_t width;
+        operand input;
+        tn_format format;
+    } cases[] = {
+        {"lookup: float32", 384, PRECISE, TN_F32},   {"lookup: odd float32", 77, ABSENT, TN_F32},
+        {"lookup: bfloat16", 1152, ABSENT, TN_BF16}, {"lookup: odd bfloat16", 35, PRECISE, TN_BF16},
+        {"lookup: float16", 64, PRECISE, TN_F16},    {"lookup: odd float16", 18, ABSENT, TN_F16},
+    };
+    int failures = 0;
+    for (size_t i = 0; i < TN_COUNT(cases); i++) {
+        tn_builder builder = {0};
+        const int32_t table = seeded_table(&builder, LOOKUP_ROWS, cases[i].width, cases[i].format);
+        tn_build_lookup(&builder, some_value(&builder, cases[i].input, cases[i].width, false),
+                        (tn_lookup){table});
+        failures += compare_with_ref(device_of(state), &builder,
+                                     &(kernel_case){cases[i].name, TN_OP_LOOKUP, steps, 1e-5});
+    }
+    assert_int_equal(failures, 0);
+}
+
+void pools_spans_and_joins(void **state) {
+    const script_step steps[] = {
+        {{1}},
+        {{0, 1}},
+        {{5, 0, 70}},
+        {{1, 1, 1}},
+        {{1, 1, 1}, .extras = WANTS_ENDS},
+        {{530, 2}, .extras = WANTS_ENDS},
+        crowded_step(300, 3, WANTS_ENDS),
+        {{0}},
+    };
+    static const struct {
+        const char *name;
+        int32_t width;
+        int32_t joins;
+    } cases[] = {
+        {"pool: spans", 384},           {"pool: odd spans", 77},
+        {"pool: a join of one", 40, 1}, {"pool: joins of four", 128, 4},
+        {"pool: odd joins", 35, 9},
+    };
+    int failures = 0;
+    for (size_t i = 0; i < TN_COUNT(cases); i++) {
+        tn_builder builder = {0};
+        tn_build_pool(&builder, some_value(&builder, PRECISE, cases[i].width, false),
+                      (tn_pooling){cases[i].joins});
+        failures += compare_with_ref(device_of(state), &builder,
+                                     &(kernel_case){cases[i].name, TN_OP_POOL, steps, 1e-5});
+    }
+    assert_int_equal(failures, 0);
+}
+
+void adjusts_in_each_form(void **state) {
+    static const struct {
+        const char *name;
+        int32_t width;
+        operand input;
+        bool scales;
+        bool clamps;
+        bool per_output;
+    } cases[] = {
+        {"adjust: precise", 768, PRECISE, true, true},
+        {"adjust: precise and odd", 77, PRECISE, true, true},
+        {"adjust: only scaling", 35, PRECISE, true, false, true},
+        {"adjust: only clamping", 64, PRECISE, false, true},
+        {"adjust: narrow", 1152, ROUNDED, true, true},
+        {"adjust: narrow and odd", 91, ROUNDED, false, true},
+        {"adjust: narrow, per output", 18, ROUNDED, true, false, true},
+    };
+    int failures = 0;
+    for (size_t i = 0; i < TN_COUNT(cases); i++) {
+        tn_builder builder = {0};
+        const int32_t width = cases[i].width;
+        tn_adjust adjust = {TN_NONE, TN_NONE, TN_NONE, TN_NONE};
+        if (cases[i].scales) {
+            adjust.shifts = seeded_vector(&builder, width, 0, 0.5f);
+            adjust.scales = seeded_vector(&builder, width, 1, 0.5f);
+        }
+        if (cases[i].clamps) {
+            adjust.lows = seeded_vector(&builder, width, -0.5f, 0.25f);
+            adjust.highs = seeded_vector(&builder, width, 0.75f, 0.25f);
+        }
+        tn_build_adjust(&builder, some_value(&builder, cases[i].input, width, cases[i].per_output),
+                        adjust);
+        const double tolerance = cases[i].input == ROUNDED ? ROUNDING_TOLERANCE : 1e-6;
+        failures +=
+            compare_with_ref(device_of(state), &builder,
+                             &(kernel_case){cases[i].name, TN_OP_ADJUST, script, tolerance});
+    }
+    assert_int_equal(failures, 0);
+}
+
+/* What towers do: a product of given or adjusted rows, with a layer norm that may have no bias. */
+void multiplies_given_rows(void **state) {
+    static const script_step steps[] = {{{1}, .extras = FEEDS_ALL},
+                                        {{3}, .extras = FEEDS_ALL},
+                                        {{140}, .extras = FEEDS_ALL},
+                                        {{0}}};
+    static const struct {
+        const char *name;
+        int32_t width;
+        tn_norm_kind norm;
+        bool adjusted;
+    } cases[] = {
+        {"product of given rows", 147, TN_NORM_NONE},
+        {"product of given rows, with a norm that has no bias", 128, TN_NORM_LAYER},
+        {"product of odd, adjusted rows", 35, TN_NORM_NONE, true},
+    };
+    int failures = 0;
+    for (size_t i = 0; i < TN_COUNT(cases); i++) {
+        tn_builder builder = {0};
+        const int32_t width = cases[i].width;
+        tn_linear linear = normed_linear(&builder, cases[i].norm, width, 91, TN_BF16, true);
+        linear.norm.bias = TN_NONE;
+        int32_t value = tn_build_linear(
+            &builder, tn_build_feed(&builder, TN_NONE, width, (tn_feed){0}), linear);
+        if (cases[i].adjusted) {
+            const int32_t shifts = seeded_vector(&builder, 91, 0, 0.5f);
+            const int32_t scales = seeded_vector(&builder, 91, 1, 0.5f);
+            value = tn_build_adjust(&builder, value, (tn_adjust){shifts, scales, TN_NONE, TN_NONE});
+            tn_build_linear(&builder, value,
+                            normed_linear(&builder, TN_NORM_NONE, 91, 40, TN_BF16, false));
+        }
+        failures += compare_with_ref(
+            device_of(state), &builder,
+            &(kernel_case){cases[i].name, TN_OP_LINEAR, steps, ROUNDING_TOLERANCE});
     }
     assert_int_equal(failures, 0);
 }

@@ -45,6 +45,16 @@ tn_norm seeded_norm(tn_builder *builder, tn_norm_kind kind, int32_t width, tn_fo
     return norm;
 }
 
+int32_t seeded_rotary(tn_builder *builder, int32_t size, bool halved) {
+    tn_rotary rotary = {.size = size, .scale = 1.1f, .halved = halved};
+    for (int32_t i = 0; i < size / 2; i++) {
+        rotary.frequencies[0][i] = powf(1000, -2.0f * (float)i / (float)size);
+        rotary.frequencies[1][i] = rotary.frequencies[0][i] / 3;
+        rotary.axes[i] = (uint8_t)((i + i / 7) % TN_AXES);
+    }
+    return size ? tn_build_rotary(builder, &rotary) : TN_NONE;
+}
+
 int32_t embed_tokens(tn_builder *builder, int32_t width, tn_format format) {
     return tn_build_embed(builder, tn_embed_of(seeded_table(builder, VOCABULARY, width, format)));
 }

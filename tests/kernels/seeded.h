@@ -14,6 +14,9 @@ int32_t seeded_bias(tn_builder *builder, int32_t length, tn_format format);
 int32_t seeded_vector(tn_builder *builder, int32_t length, float center, float reach);
 tn_norm seeded_norm(tn_builder *builder, tn_norm_kind kind, int32_t width, tn_format format);
 
+/* Its pairs take turns among the axes. TN_NONE for a size of 0. */
+int32_t seeded_rotary(tn_builder *builder, int32_t size, bool halved);
+
 tn_linear normed_linear(tn_builder *builder, tn_norm_kind norm, int32_t in, int32_t rows,
                         tn_format format, bool bias);
 

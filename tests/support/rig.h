@@ -4,7 +4,7 @@
 
 #include "backend/engine.h"
 
-#define RIG_MAX_SEQUENCES 64
+#define RIG_MAX_SEQUENCES 320
 
 typedef struct test_rig {
     tn_engine engine;
