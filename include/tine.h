@@ -157,6 +157,7 @@ typedef struct tine_load_options {
     tine_kv_type kv_type;
     int64_t max_image_pixels; /* a larger image is refused before it is decoded; 0: 2^26 */
     const char *task; /* as in tine_model_info: refuse a model for any other; NULL: take any */
+    int32_t max_image_tokens; /* a larger image is scaled down; 0: as the model's processor says */
 } tine_load_options;
 
 TINE_API void tine_load_options_init(tine_load_options *options, size_t size);
@@ -201,6 +202,15 @@ typedef struct tine_model_info {
     int64_t cpu_needed_bytes;
     int64_t cpu_budget_bytes;
     int32_t dimensions; /* of an embedding; 1 for a score, and 0 for generation */
+    /* Of the vision tower. It is loaded with the first image, and is in none of the numbers above
+     * but the needed bytes of the device that it shares. */
+    bool takes_images;
+    char why_no_images[512];
+    char tower_device[16];
+    int32_t max_image_tokens; /* that one image may become */
+    int64_t tower_parameters;
+    int64_t tower_weight_bytes;
+    int64_t tower_work_bytes; /* for the largest image */
 } tine_model_info;
 
 /* Describes a checkpoint without loading its weights. `path` is its folder, its config.json or
@@ -247,12 +257,15 @@ typedef struct tine_model_stats {
     /* Now, with windows and recurrent states, each of which has room of its own. */
     int64_t kv_used_bytes; /* that requests and sessions hold */
     double kv_usage;       /* their share of whichever room is fullest, from 0 to 1 */
+    int64_t tower_runs; /* images that the vision tower has read since the load */
+    double tower_seconds; /* that those took, with its loading */
+    int64_t image_bytes; /* of the host's memory, that the tower's results hold now */
 } tine_model_stats;
 
 /* Does not wait for a step to end. */
 TINE_API void tine_model_get_stats(tine_model_stats *out, tine_model *model);
 
-/* Forgets every prefix, in all namespaces. Requests and sessions keep their own KV, which does not
+/* Forgets every prefix and image, in all namespaces. Requests and sessions keep their own KV, which does not
  * go back into the cache. */
 TINE_API void tine_model_clear_cache(tine_model *model);
 
@@ -397,7 +410,7 @@ typedef enum tine_event_kind {
     TINE_EVENT_TOKEN,
     TINE_EVENT_DONE, /* always the last; its `text` is what was held back, unless cancelled */
     /* With `prompt_logprobs`, one for each token of the prompt, with no text. The first token's
-     * logprob is NAN, and it has no list. */
+     * logprob is NAN, and it has no list; and so for each token of an image. */
     TINE_EVENT_PROMPT_TOKEN
 } tine_event_kind;
 

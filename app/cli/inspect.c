@@ -4,6 +4,19 @@
 #include "cli/model.h"
 #include "cli/report.h"
 
+static void report_tower(tn_report *report, const tine_model_info *info) {
+    tn_report_flag(report, "takes_images", "takes images", info->takes_images);
+    if (!info->takes_images) {
+        tn_report_text(report, "why_no_images", "  because", info->why_no_images);
+        return;
+    }
+    tn_report_count(report, "max_image_tokens", "  most tokens each", info->max_image_tokens);
+    tn_report_text(report, "tower_device", "  tower's device", info->tower_device);
+    tn_report_count(report, "tower_parameters", "  its parameters", info->tower_parameters);
+    tn_report_bytes(report, "tower_weight_bytes", "  its weights", info->tower_weight_bytes);
+    tn_report_bytes(report, "tower_work_bytes", "  its working memory", info->tower_work_bytes);
+}
+
 static tine_status inspect(const tn_arguments *arguments, tine_error *error) {
     tn_path path;
     const tn_model_need need = {.parts = TN_HUB_CONFIG, .takes_config = true};
@@ -34,6 +47,7 @@ static tine_status inspect(const tn_arguments *arguments, tine_error *error) {
     tn_report_bytes(&report, "kv_bytes_per_sequence", "KV for each sequence",
                     info.kv_bytes_per_sequence);
     tn_report_bytes(&report, "work_bytes", "working memory", info.work_bytes);
+    report_tower(&report, &info);
     tn_report_bytes(&report, "needed_bytes", "memory needed", info.needed_bytes);
     tn_report_bytes(&report, "free_bytes", "memory free", info.free_bytes);
     tn_report_bytes(&report, "budget_bytes", "memory budget", info.budget_bytes);

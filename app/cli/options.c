@@ -31,6 +31,8 @@ const tn_option tn_load_option_table[] = {
      TN_FIELD(load.prefill_chunk), 1, INT32_MAX},
     {"quantize", "TYPE", "round a float model's weights to int8 or int4 as they load",
      TN_OPTION_QUANTIZE, TN_FIELD(load.quantize), 0, 0},
+    {"max-image-tokens", "N", "scale a larger image down (default: as the model's processor does)",
+     TN_OPTION_INT32, TN_FIELD(load.max_image_tokens), 1, INT32_MAX},
     {"kv-type", "TYPE", "of the KV cache: 16bit (default) or int8", TN_OPTION_KV_TYPE,
      TN_FIELD(load.kv_type), 0, 0},
     {"tuning", "MODE", "startup (default: measure what the profile lacks), cached or off",

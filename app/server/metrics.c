@@ -24,7 +24,7 @@ typedef struct reading {
 } reading;
 
 enum {
-    READING_COUNT = 16
+    READING_COUNT = 19
 };
 
 typedef struct readings {
@@ -51,6 +51,9 @@ static readings read_model(tine_model *model) {
         {"evicted_tokens_total", "Tokens evicted from the cache.", now.evicted_tokens},
         {"pauses_total", "Times that an answer was paused for memory.", now.pauses},
         {"steps_total", "Steps run.", now.steps},
+        {"tower_runs_total", "Images that the vision tower has read.", now.tower_runs},
+        {"tower_seconds_total", "Time that the vision tower has taken.", now.tower_seconds},
+        {"image_bytes", "Host memory that the tower's results hold.", now.image_bytes},
     }};
 }
 

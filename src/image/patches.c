@@ -31,9 +31,12 @@ static void fill_patch(float *row, const uint8_t *corner, size_t stride, const l
                     numbers->of[channel][corner[y * stride + 3 * x + channel]];
             }
         }
-        for (int32_t frame = 1; frame < layout->frames; frame++) {
+        for (int32_t frame = 1; frame < layout->frames && !layout->channels_last; frame++) {
             memcpy(plane + frame * area, plane, area * sizeof *plane);
         }
+    }
+    for (int32_t frame = 1; frame < layout->frames && layout->channels_last; frame++) {
+        memcpy(row + 3 * area * frame, row, 3 * area * sizeof *row);
     }
 }
 

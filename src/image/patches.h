@@ -11,7 +11,7 @@ typedef struct tn_patch_layout {
     int32_t patch;      /* pixels along a patch's side */
     int32_t block;      /* patches along a block's side; 1 gives plain reading order */
     int32_t frames;     /* copies of the image, for a tower that also takes video; else 1 */
-    bool channels_last; /* a row is [y][x][channel], of one frame; else [channel][frame][y][x] */
+    bool channels_last; /* a row is [frame][y][x][channel]; else [channel][frame][y][x] */
 } tn_patch_layout;
 
 static inline int32_t tn_patch_width(const tn_patch_layout *layout) {

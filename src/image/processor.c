@@ -11,6 +11,16 @@ enum {
     QWEN_MOST_STRETCH = 200
 };
 
+/* Rounding a small image's sides up, or a thin one's to one block, may pass the most area. */
+static int32_t most_qwen_tokens(const tn_image_processor *processor) {
+    const double block_area = pow(processor->patch * processor->block, 2);
+    const double fewest = (double)processor->least_area / block_area;
+    const double blocks = (double)processor->most_area / block_area;
+    const double grown =
+        fewest + sqrt(fewest * QWEN_MOST_STRETCH) + sqrt(fewest / QWEN_MOST_STRETCH) + 1;
+    return (int32_t)fmax(fmax(blocks, sqrt(blocks * QWEN_MOST_STRETCH)), grown);
+}
+
 static void read_qwen(tn_image_processor *out, const tn_fields *fields) {
     out->patch = tn_field_integer(fields, "patch_size", 14, 1, 64);
     out->block = tn_field_integer(fields, "merge_size", 2, 1, 8);
@@ -19,13 +29,7 @@ static void read_qwen(tn_image_processor *out, const tn_fields *fields) {
     const int32_t most = tn_field_integer(&size, "longest_edge", 28 * 28 * 1280, 1, LARGEST_AREA);
     out->least_area = tn_field_integer(fields, "min_pixels", least, 1, LARGEST_AREA);
     out->most_area = tn_field_integer(fields, "max_pixels", most, 1, LARGEST_AREA);
-    /* Rounding a small image's sides up, or a thin one's to one block, may pass the most area. */
-    const double block_area = pow(out->patch * out->block, 2);
-    const double fewest = (double)out->least_area / block_area;
-    const double blocks = (double)out->most_area / block_area;
-    const double grown =
-        fewest + sqrt(fewest * QWEN_MOST_STRETCH) + sqrt(fewest / QWEN_MOST_STRETCH) + 1;
-    out->most_tokens = (int32_t)fmax(fmax(blocks, sqrt(blocks * QWEN_MOST_STRETCH)), grown);
+    out->most_tokens = most_qwen_tokens(out);
 }
 
 static void read_gemma3(tn_image_processor *out, const tn_fields *fields, const tn_fields *whole) {
@@ -163,6 +167,16 @@ tine_status tn_image_processor_load(tn_image_processor *out, const char *folder,
         *error = failure;
     }
     return status;
+}
+
+void tn_image_processor_limit(tn_image_processor *processor, int32_t tokens) {
+    const int64_t side = (int64_t)processor->patch * processor->block;
+    if (processor->kind != TN_PROCESSOR_GEMMA3 && tokens * side * side < processor->most_area) {
+        processor->most_area = tokens * side * side;
+        processor->least_area = TN_MIN(processor->least_area, processor->most_area);
+        processor->most_tokens =
+            processor->kind == TN_PROCESSOR_QWEN ? most_qwen_tokens(processor) : tokens;
+    }
 }
 
 /* This and the next count in blocks. Their arithmetic keeps transformers' order, since a last bit

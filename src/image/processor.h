@@ -39,6 +39,9 @@ typedef struct tn_image_processor {
  * setting that Tine lacks, it is TINE_UNSUPPORTED. */
 tine_status tn_image_processor_load(tn_image_processor *out, const char *folder, tine_error *error);
 
+/* Has it scale an image down to the area of so many tokens. Gemma 3's size is fixed. */
+void tn_image_processor_limit(tn_image_processor *processor, int32_t tokens);
+
 typedef struct tn_image_fit {
     tn_image_size size; /* after resizing; the grid of patches is this over the patch's side */
     int32_t tokens;

@@ -67,10 +67,11 @@ static void build_tower(tn_tower *tower, const tn_tower_family *family, tn_loade
         tn_scheme_import(&loader.scheme, &view.tensors);
     }
     *tower = (tn_tower){.kind = family->kind, .frames = 1, .result_count = 1};
-    tower->token = tn_field_integer(
-        &top, tn_field_spelling(&top, "image_token_index", "image_token_id"), family->usual_token,
-        0, TN_MAX_VOCABULARY);
-    tower->row_token = tower->token < text->vocabulary ? tower->token : 0;
+    const char *key = tn_field_spelling(&top, "image_token_index", "image_token_id");
+    tower->token = tower->row_token = tn_field_integer(&top, key, family->usual_token, 0, INT32_MAX);
+    if (tower->token >= text->vocabulary) {
+        tn_field_fail(&top, TINE_UNSUPPORTED, key, "is %d, past the vocabulary", tower->token);
+    }
     if (failure->status == TINE_OK) {
         family->build(tower, &loader, text, family->variant);
     }
@@ -80,7 +81,7 @@ static void build_tower(tn_tower *tower, const tn_tower_family *family, tn_loade
 
 int32_t tn_add_images(tn_loader *loader, int32_t stream) {
     tn_tower *tower = loader->tower;
-    if (!tower || tn_builder_failed(&loader->builder)) {
+    if (!tower || loader->task.kind != TN_TASK_GENERATION || tn_builder_failed(&loader->builder)) {
         return stream;
     }
     const tn_fields top = tn_checkpoint_fields(loader->checkpoint, &loader->builder.failure);

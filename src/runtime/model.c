@@ -64,7 +64,7 @@ static tine_status survey(tine_model *model, tn_machine machine, const char *pat
     tn_checkpoint *checkpoint = &model->checkpoint;
     TN_TRY(tn_checkpoint_open(checkpoint, path, error));
     const bool seeded = options.random_weights || !checkpoint->has_weights;
-    const tn_build_options building = {seeded, options.quantize, options.kv_type};
+    const tn_build_options building = {seeded, options.quantize, options.kv_type, tn_vision_begin(&model->vision)};
     TN_TRY(tn_architecture_build(&model->architecture, checkpoint, building, error));
     if (options.task && strcmp(options.task, tn_task_name(model->architecture.task.kind)) != 0) {
         return tn_refuse_task(model, options.task, error);
@@ -75,8 +75,9 @@ static tine_status survey(tine_model *model, tn_machine machine, const char *pat
                        "model.safetensors.index.json",
                        path);
     }
-    const tn_placing job = {&model->architecture, options, machine, &model->device_listener};
+    const tn_placing job = {&model->architecture, options, machine, .listener = &model->device_listener};
     TN_TRY(tn_place(&model->placement, &model->engine, job, error));
+    TN_TRY(tn_vision_plan(&model->vision, &model->placement, &model->engine, &job, checkpoint, !needs_weights, error));
     model->placement.info.has_weights = checkpoint->has_weights;
     return TINE_OK;
 }
@@ -156,6 +157,8 @@ static tine_status load(tine_model *model, tn_machine machine, const char *path,
                             &model->listener, error));
     TN_TRY(start_engine(model, error));
     TN_TRY(tn_report_progress(&model->listener, 1, error));
+    tn_vision *vision = &model->vision;
+    tn_vision_start(vision, &model->options, placement->info.threads);
     model->rules = (tn_sequence_rules){
         .defaults = &model->defaults,
         .tokenizer = model->tokenizer,
@@ -164,13 +167,15 @@ static tine_status load(tine_model *model, tn_machine machine, const char *path,
         .context = placement->info.context,
         .page_tokens = placement->info.page_tokens,
         .takes_snapshots = placement->info.kv_bytes_per_sequence > 0,
+        .vision = vision,
     };
     const tn_roster_options roster = {
         .slots = placement->info.max_sequences,
         .prefill_chunk = placement->info.prefill_chunk,
         .cache = placement->cache,
+        .whole_rows = placement->whole_rows,
     };
-    return tn_scheduler_new(&model->scheduler, &model->engine, &roster, error);
+    return tn_scheduler_new(&model->scheduler, &model->engine, tn_takes_images(vision) ? vision : NULL, &roster, error);
 }
 
 tine_status tn_model_load_on(tine_model **out, tn_machine machine, const char *path,
@@ -195,6 +200,7 @@ void tine_model_free(tine_model *model) {
         tn_scheduler_free(model->scheduler);
         tn_batcher_free(model->batcher);
         tn_intake_free(model->intake);
+        tn_vision_free(&model->vision);
         tn_engine_close(&model->engine);
         for (size_t i = 0; i < TN_COUNT(model->tuners); i++) {
             tn_tuner_free(model->tuners[i]);
@@ -263,10 +269,11 @@ tine_status tine_model_tune(tine_tuning_report **out, tine_model *model,
     tine_status status = idle ? TINE_OK
                               : TN_FAIL(error, TINE_INVALID_ARGUMENT,
                                         "a model cannot be tuned while a request runs");
-    for (int32_t i = 0; i < parts && status == TINE_OK; i++) {
-        tn_stretch stretch = {&listener, (double)i / parts, 1.0 / parts};
+    const int32_t turns = parts + tn_takes_images(&model->vision);
+    for (int32_t i = 0; i < turns && status == TINE_OK; i++) {
+        tn_stretch stretch = {&listener, (double)i / turns, 1.0 / turns};
         const tn_listener progress = listen_to(&stretch);
-        status = tn_tuner_measure_all(model->tuners[i], &progress, error);
+        status = i < parts ? tn_tuner_measure_all(model->tuners[i], &progress, error) : tn_vision_tune(&model->vision, &progress, error);
     }
     if (status == TINE_OK) {
         status = report_tuning(out, model, &listener, error);

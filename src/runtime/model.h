@@ -23,6 +23,7 @@ struct tine_model {
     tn_checkpoint checkpoint;
     tn_architecture architecture;
     tn_placement placement;
+    tn_vision vision;
     tine_tokenizer *tokenizer; /* or NULL, and then `no_tokenizer` says why */
     tine_error no_tokenizer;
     tn_defaults defaults;

@@ -7,7 +7,6 @@
 #include "backend/split.h"
 #include "base/system.h"
 #include "runtime/census.h"
-#include "runtime/offload.h"
 
 enum {
     USUAL_SEQUENCES = 16,
@@ -60,8 +59,8 @@ static tine_status check_options(const tine_load_options *options, int32_t train
                     : TINE_OK;
 }
 
-static tine_status estimate_work(int64_t *out, const tn_engine *engine, const tn_program *program,
-                                 const tn_limits *limits, bool samples, tine_error *error) {
+tine_status tn_estimate_work(int64_t *out, const tn_engine *engine, const tn_program *program,
+                                 const tn_limits *limits, tine_error *error) {
     const tn_limits rounded = tn_round_limits(limits);
     size_t bytes = 0;
     TN_TRY(tn_engine_scratch(&bytes, engine, program, limits, error));
@@ -70,7 +69,8 @@ static tine_status estimate_work(int64_t *out, const tn_engine *engine, const tn
         const bool narrow = engine->backend->narrows_values && !program->buffers[i].precise;
         bytes += rows * tn_format_bytes(narrow ? TN_BF16 : TN_F32, program->buffers[i].width);
     }
-    if (samples) {
+    const tn_program *whole = program->whole ? program->whole : program;
+    if (whole->ops[whole->op_count - 1].kind == TN_OP_SAMPLE) {
         bytes += (size_t)rounded.sequences * program->vocabulary * SAMPLER_BYTES_PER_TOKEN;
     }
     *out = (int64_t)bytes;
@@ -79,11 +79,11 @@ static tine_status estimate_work(int64_t *out, const tn_engine *engine, const tn
 
 /* Below 0 if the weights and the work alone do not fit. */
 static int64_t room_for_stores(const tn_share *share) {
-    return share->budget_bytes - share->weight_bytes - share->work_bytes;
+    return share->budget_bytes - share->weight_bytes - share->work_bytes - share->tower_bytes;
 }
 
 static int64_t needed_bytes(const tn_share *share, int32_t context) {
-    return share->weight_bytes + share->work_bytes + tn_context_bytes(&share->needs, context);
+    return share->weight_bytes + share->work_bytes + share->tower_bytes + tn_context_bytes(&share->needs, context);
 }
 
 static int32_t longest_context(const tn_placement *placement, int32_t most) {
@@ -164,7 +164,7 @@ static void plan_limits(tn_placement *out, tn_engine *engine, const tn_placing *
         return;
     }
     limits->sequences = info->max_sequences;
-    limits->tokens = TN_MAX(info->prefill_chunk, limits->sequences);
+    limits->tokens = TN_MAX(info->prefill_chunk, limits->sequences + job->whole_rows);
     const int32_t shared_outputs =
         SHARED_MODEL_OUTPUTS >> (info->vocabulary_size > LARGE_VOCABULARY);
     limits->outputs =
@@ -187,9 +187,10 @@ static tine_status add_share(tn_placement *out, const tn_engine *part, const tn_
         .budget_bytes =
             TN_MIN((int64_t)(USABLE_SHARE * (double)device.free_bytes), given ? given : INT64_MAX),
         .weight_bytes = tn_count_weight_bytes(program),
+        .tower_bytes = job->tower_bytes[share - out->shares],
         .needs.page_tokens = backend->page_tokens,
         .needs.window = job->architecture->program.window,
-        .needs.prefill_chunk = generates(job) ? out->info.prefill_chunk : out->limits.tokens,
+        .needs.prefill_chunk = generates(job) ? TN_MAX(out->info.prefill_chunk, job->whole_rows) : out->limits.tokens,
         .needs.sequences = out->info.max_sequences,
         .needs.cache_bytes = job->options.cache_bytes,
         .needs.cache_entries = job->options.cache_entries,
@@ -200,7 +201,7 @@ static tine_status add_share(tn_placement *out, const tn_engine *part, const tn_
     }
     out->info.kv_bytes_per_token +=
         (int64_t)(program->store_widths[TN_STORE_PAGES] * tn_kv_number_bytes(backend, program));
-    return estimate_work(&share->work_bytes, part, program, &out->limits, generates(job), error);
+    return tn_estimate_work(&share->work_bytes, part, program, &out->limits, error);
 }
 
 /* An item lies on every side that uses its store, so there are as many as all of those can hold. */
@@ -270,7 +271,7 @@ static tine_status plan_steps(tn_placement *out, tn_engine *engine, const tn_off
     const tn_program *program = &architecture->program;
     tn_device_info device = {0};
     engine->backend->describe(&device, engine->device);
-    *out = (tn_placement){0};
+    *out = (tn_placement){.offload = *offload, .whole_rows = job->whole_rows};
     tine_model_info *info = &out->info;
     *info = (tine_model_info){
         .size = sizeof *info,
@@ -414,6 +415,13 @@ tine_status tn_place(tn_placement *out, tn_engine *engine, tn_placing job, tine_
         out->fits_if_split = split(&tried, engine, &job, NULL) == TINE_OK && tried.info.fits;
     }
     return TINE_OK;
+}
+
+tine_status tn_place_again(tn_placement *placement, tn_engine *engine, tn_placing job,
+                           tine_error *error) {
+    const tn_offload offload = placement->offload;
+    job.options.threads = placement->info.threads;
+    return plan(placement, engine, &offload, &job, error);
 }
 
 static double gigabytes(int64_t bytes) {

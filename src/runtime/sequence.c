@@ -36,16 +36,58 @@ static tine_status take_prompt(tn_sequence *sequence, const tn_tokens *prompt,
     memcpy(own->tokens, prompt->ids, count * sizeof(int32_t));
     own->token_count = sequence->setup.prompt_count = sequence->answer.prompt_tokens = count;
     sequence->answer.max_tokens = length - count;
-    sequence->scored = request->prompt_logprobs ? 1 : count;
+    sequence->scored = count;
     return TINE_OK;
 }
 
-/* The first mark is for a repeat of the prompt, which must compute its last row again. */
+static tine_status take_images(tn_sequence *sequence, const tn_sequence_series *series,
+                               tn_vision *vision, tine_error *error) {
+    const tn_encoded_prompt *prompt = &series->prompt;
+    tn_transcript *own = &sequence->own;
+    return prompt->image_count == 0
+               ? TINE_OK
+               : tn_image_rows_init(&own->images, &vision->tower, &vision->cache, prompt->images,
+                                    prompt->image_count, tn_namespace_of(own),
+                                    series->first ? &series->first->own.images : NULL, error);
+}
+
+/* No model predicts an image's tokens, so those have no scores. */
+void tn_sequence_report(tn_sequence *sequence, const tn_sample *score) {
+    const tn_transcript *own = &sequence->own;
+    tn_answer_add_prompt_token(&sequence->answer, score);
+    const int32_t end = tn_text_from(&own->images, ++sequence->reported);
+    for (; sequence->reported < end; sequence->reported++) {
+        tn_answer_add_prompt_token(&sequence->answer,
+                                   &(tn_sample){own->tokens[sequence->reported], .logprob = NAN});
+    }
+}
+
+static tine_status start_scoring(tn_sequence *sequence, tine_error *error) {
+    const tn_transcript *own = &sequence->own;
+    tn_answer *answer = &sequence->answer;
+    if (tn_text_from(&own->images, own->token_count - 1) == own->token_count) {
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT,
+                       "with prompt_logprobs, the prompt cannot end in an image's token");
+    }
+    answer->logprobs = sequence->setup.sampling.logprobs = TN_MAX(answer->logprobs, 0);
+    tn_sequence_report(sequence, &(tn_sample){own->tokens[0], .logprob = NAN});
+    sequence->scored = sequence->reported;
+    return TINE_OK;
+}
+
+/* The first mark is for a repeat of the prompt, which must compute its last row again. After the
+ * chief ones comes the end of its last image, for another question about that. */
 static void mark_prompt(tn_sequence *sequence, const tn_marks *boundaries) {
+    const tn_image_rows *images = &sequence->transcript->images;
     tn_marks *marks = &sequence->marks;
     *marks = (tn_marks){{sequence->answer.prompt_tokens - 1}, 1};
-    for (int32_t i = 0; i < boundaries->count; i++) {
-        marks->positions[marks->count++] = boundaries->positions[i];
+    for (int32_t i = 0; i <= boundaries->count; i++) {
+        if (images->count > 0 && i == TN_MIN(boundaries->count, TN_CHIEF_MARKS - 1)) {
+            marks->positions[marks->count++] = images->spans[images->count - 1].end;
+        }
+        if (i < boundaries->count && marks->count < TN_MOST_MARKS) {
+            marks->positions[marks->count++] = boundaries->positions[i];
+        }
     }
 }
 
@@ -121,17 +163,16 @@ static tine_status take_request(tn_sequence *sequence, const tine_request *reque
     TN_TRY(take_sampling(sequence, request, rules, error));
     TN_TRY(take_endings(sequence, request, rules, error));
     if (series->index == 0) {
-        const tn_prompt_rules reading = {rules->tokenizer,
+        const tn_prompt_rules reading = {rules->tokenizer, &rules->vision->rules,
                                          .wants_boundaries = rules->takes_snapshots};
         TN_TRY(tn_prompt_encode(&series->prompt, request, &reading, error));
     }
     TN_TRY(take_prompt(sequence, &series->prompt.ids, request, rules, error));
+    TN_TRY(take_images(sequence, series, rules->vision, error));
     mark_prompt(sequence, &series->prompt.boundaries);
     tn_answer *answer = &sequence->answer;
     if (request->prompt_logprobs) {
-        answer->logprobs = TN_MAX(answer->logprobs, 0);
-        sequence->setup.sampling.logprobs = answer->logprobs;
-        tn_answer_add_prompt_token(answer, &(tn_sample){sequence->own.tokens[0], .logprob = NAN});
+        TN_TRY(start_scoring(sequence, error));
     }
     if (answer->max_tokens == 0 && sequence->scored == answer->prompt_tokens) {
         tn_answer_finish(answer, TINE_FINISH_LENGTH);
@@ -166,6 +207,8 @@ tine_status tn_sequence_new(tn_sequence **out, const tine_request *request,
     const tine_status status = take_request(*out, &whole, series, rules, error);
     if (status != TINE_OK) {
         tn_sequence_release(*out);
+    } else if (series->index == 0) {
+        series->first = *out;
     }
     return status;
 }

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 #include "runtime/answer.h"
-#include "runtime/transcript.h"
+#include "runtime/vision.h"
 
 typedef struct tn_sequence {
     TAILQ_ENTRY(tn_sequence) link;
@@ -23,6 +23,7 @@ typedef struct tn_sequence {
     tn_marks marks;   /* of its prompt */
     float *logits;    /* or NULL; if set, it takes the last row's, and nothing is sampled */
     int32_t scored;   /* prompt tokens whose logprobs have been asked for, or need not be */
+    int32_t reported; /* those of them that the answer has */
     int32_t unread;   /* tokens being sampled in steps that are not yet collected */
     int32_t furthest; /* that `computed` has ever been */
 
@@ -42,6 +43,7 @@ typedef struct tn_sequence_rules {
     int32_t context;
     int32_t page_tokens;
     bool takes_snapshots;
+    tn_vision *vision;
 } tn_sequence_rules;
 
 /* The sequences that are made of one request, in turn. Start from {0}. */
@@ -49,6 +51,7 @@ typedef struct tn_sequence_series {
     size_t index; /* of the one to make, which is added to the request's seed */
     tn_encoded_prompt
         prompt; /* tokenised for the first; the caller frees it, also after a failure */
+    const tn_sequence *first; /* whose images the others share */
 } tn_sequence_series;
 
 /* Checks and copies a request. The caller is the one holder. */
@@ -64,6 +67,9 @@ tine_status tn_sequence_on(tn_sequence **out, tn_transcript *transcript, int32_t
 
 /* Refuses a prompt that is empty, or leaves no room for an answer. */
 tine_status tn_check_length(size_t count, const tn_sequence_rules *rules, tine_error *error);
+
+/* Gives the answer the next prompt token's score, and the tokens of any image that follows. */
+void tn_sequence_report(tn_sequence *sequence, const tn_sample *score);
 
 static inline bool tn_is_request(const tn_sequence *sequence) {
     return sequence->transcript == &sequence->own;

@@ -14,7 +14,7 @@ static void count_memory(tine_model_stats *stats, const tine_model *model) {
     stats->cache_entries = stores->idle_leaves;
     stats->cache_bytes = tn_stores_idle_bytes(stores);
     stats->evicted_tokens = stores->evicted_pages * page_tokens;
-    stats->device_bytes = info->weight_bytes + info->work_bytes;
+    stats->device_bytes = info->weight_bytes + info->work_bytes + model->scheduler->tower_bytes;
     for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
         const tn_shelf *shelf = &stores->shelves[store];
         const int32_t committed = TN_MAX(model->scheduler->committed[store], shelf->stock.reached);
@@ -49,6 +49,7 @@ static tine_model_stats stats_of_requests(const tine_model *model) {
     }
     stats.sessions = scheduler->sessions;
     count_memory(&stats, model);
+    stats.image_bytes = scheduler->vision ? tn_image_cache_bytes(&scheduler->vision->cache) : 0;
     pthread_mutex_unlock(&scheduler->lock);
     return stats;
 }
@@ -65,5 +66,8 @@ void tine_model_clear_cache(tine_model *model) {
     }
     pthread_mutex_lock(&model->scheduler->lock);
     tn_stores_clear_cache(&model->scheduler->roster.pool.stores);
+    if (model->scheduler->vision) {
+        tn_image_cache_clear(&model->vision.cache);
+    }
     pthread_mutex_unlock(&model->scheduler->lock);
 }

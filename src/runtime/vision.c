@@ -10,12 +10,13 @@
 
 #define TURN_SECONDS 0.25
 
-void tn_vision_start(tn_vision *vision, const tine_load_options *options) {
+void tn_vision_start(tn_vision *vision, const tine_load_options *options, int32_t threads) {
     if (!tn_takes_images(vision)) {
         return;
     }
     vision->started = true;
     vision->options = *options;
+    vision->options.threads = threads;
     vision->options.on_progress = NULL;
     if (options->profile_folder) {
         tn_path *copy = &vision->profile_folder;
@@ -245,9 +246,6 @@ tine_status tn_vision_advance(tn_vision *vision, tn_image *image, tine_error *er
 }
 
 tine_status tn_vision_tune(tn_vision *vision, const tn_listener *progress, tine_error *error) {
-    if (!vision->started) {
-        return TINE_OK;
-    }
     tn_vision_abandon(vision);
     TN_TRY(make_room(vision, 1, error));
     return tn_tuner_measure_all(vision->tuner, progress, error);

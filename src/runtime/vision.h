@@ -62,8 +62,8 @@ tine_status tn_vision_plan(tn_vision *vision, tn_placement *placement, tn_engine
 /* For a step of an image of so many tokens. */
 tn_limits tn_tower_limits(const tn_tower *tower, int32_t tokens);
 
-/* Readies a planned vision for requests. `options->threads` is the number in use. */
-void tn_vision_start(tn_vision *vision, const tine_load_options *options);
+/* Readies a planned vision for requests. */
+void tn_vision_start(tn_vision *vision, const tine_load_options *options, int32_t threads);
 void tn_vision_free(tn_vision *vision);
 
 /* The rest is for the thread that has the device, with no step in flight. */
@@ -76,7 +76,7 @@ tine_status tn_vision_advance(tn_vision *vision, tn_image *image, tine_error *er
 /* Lets go of the image that is on its way, if there is one. */
 void tn_vision_abandon(tn_vision *vision);
 
-/* Measures every key of the tower at an ordinary image's size, if there is a tower. */
+/* Measures every key of the tower at an ordinary image's size. */
 tine_status tn_vision_tune(tn_vision *vision, const tn_listener *progress, tine_error *error);
 
 #endif
