@@ -1,3 +1,5 @@
 # Examples see the library as an outside project does: through tine.h alone.
-add_executable(example_chat chat.c)
-target_link_libraries(example_chat PRIVATE tine::tine tine_settings)
+foreach(example chat embed)
+  add_executable(example_${example} ${example}.c)
+  target_link_libraries(example_${example} PRIVATE tine::tine tine_settings)
+endforeach()
