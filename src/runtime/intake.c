@@ -16,8 +16,6 @@ enum {
 
 struct tn_intake {
     const tn_task *task;
-    int32_t context;
-    int32_t vocabulary;
     tn_passage_reader reader;
     tine_error no_reader;
     pthread_mutex_t pool_taken;
@@ -31,7 +29,7 @@ tine_status tn_intake_new(tn_intake **out, const tn_task *task, const tine_model
     if (!intake) {
         return TN_FAIL_MEMORY(error);
     }
-    *intake = (tn_intake){task, info->context, .vocabulary = info->vocabulary_size};
+    *intake = (tn_intake){.task = task};
     pthread_mutex_init(&intake->pool_taken, NULL);
     tine_error cause;
     if (!tokenizer) {
@@ -81,7 +79,8 @@ tine_status tn_intake_check(tn_passage_input *out, const tn_intake *intake,
     TN_TRY(check_numbers(intake->task, request, error));
     *out = (tn_passage_input){
         .text = {request->query, request->query ? request->query_length : 0},
-        .limit = TN_MIN(request->max_tokens ? request->max_tokens : INT32_MAX, intake->context),
+        .limit =
+            TN_MIN(request->max_tokens ? request->max_tokens : INT32_MAX, intake->task->max_tokens),
         .truncate = request->truncate,
     };
     TN_TRY(tn_utf8_check(out->text, "the query", error));
@@ -154,18 +153,11 @@ static tine_status read_input(tn_passage *out, const tn_intake *intake,
         return TN_FAIL(error, TINE_INVALID_ARGUMENT, "an input has exactly one of text and tokens");
     }
     if (input->text) {
-        TN_TRY(read_text(out, intake, *common, (tn_str){input->text, input->text_length}, error));
-    } else {
-        TN_TRY(tn_passage_of_ids(out, intake->task, input->tokens, input->token_count,
-                                 common->limit, error));
-        TN_TRY(read_segments(out, intake->task, input, error));
+        return read_text(out, intake, *common, (tn_str){input->text, input->text_length}, error);
     }
-    for (size_t i = 0; i < out->tokens.count; i++) { /* a tokenizer may outnumber its model */
-        if ((uint32_t)out->tokens.ids[i] >= (uint32_t)intake->vocabulary) {
-            return tn_check_token(out->tokens.ids[i], intake->vocabulary, "the input", error);
-        }
-    }
-    return TINE_OK;
+    TN_TRY(tn_passage_of_ids(out, intake->task, input->tokens, input->token_count, common->limit,
+                             error));
+    return read_segments(out, intake->task, input, error);
 }
 
 typedef struct reading {

@@ -70,11 +70,16 @@ bool tn_packer_has_work(const tn_packer *packer) {
     return batch || packer->step.token_count > 0;
 }
 
+/* A decoder need not read past its output. */
+static int32_t rows_of(const tn_packer *packer, const tn_passage *passage) {
+    return packer->task->two_way ? (int32_t)passage->tokens.count : passage->position + 1;
+}
+
 /* Adds the next rows of the batch's next input. */
 static void add_sequence(tn_packer *packer, tn_batch *batch, int32_t rows, int32_t first_page,
                          int32_t state) {
     const tn_passage *passage = &batch->passages[batch->packed];
-    const int32_t length = (int32_t)passage->tokens.count;
+    const int32_t length = rows_of(packer, passage);
     const int32_t rotary_switch = packer->engine->program->rotary_switch;
     tn_step *step = &packer->step;
     const int32_t first_row = step->token_count;
@@ -85,7 +90,7 @@ static void add_sequence(tn_packer *packer, tn_batch *batch, int32_t rows, int32
         .row_count = rows,
         .position = position,
         .slot = step->sequence_count,
-        .rotary_table = rotary_switch > 0 && length > rotary_switch,
+        .rotary_table = rotary_switch > 0 && passage->tokens.count > (size_t)rotary_switch,
         .pages = packer->page_numbers + first_page,
         .window_pages = packer->page_numbers + first_page,
         .state_from = state,
@@ -146,7 +151,7 @@ static bool add_next(tn_packer *packer, tn_batch *batch) {
         packer->step.sequence_count == packer->most_sequences) {
         return false;
     }
-    const int32_t length = (int32_t)batch->passages[batch->packed].tokens.count;
+    const int32_t length = rows_of(packer, &batch->passages[batch->packed]);
     return length <= packer->chunk || tn_inputs_are_whole(packer->task)
                ? add_whole(packer, batch, length)
                : add_chunk(packer, batch, length);

@@ -1,6 +1,7 @@
 /* JSON, UTF-8, messages and the 16-bit formats. */
 #include <math.h>
 
+#include "base/floats.h"
 #include "base/json.h"
 #include "format/format.h"
 #include "support/unit.h"
@@ -112,6 +113,33 @@ TEST(halves_follow_their_definitions) {
     check_format(TN_BF16, 7, 127, 0x7f80);
 }
 
+static void check_printed(tn_buffer *text, float number) {
+    tn_buffer_truncate(text, 0);
+    tn_append_floats(text, &number, 1);
+    char *end = NULL;
+    if (strtof(text->data, &end) != number || *end || !strpbrk(text->data, ".e")) {
+        fail_msg("%.9g is written as %s", number, text->data);
+    }
+}
+
+TEST(printed_floats_read_back_the_same) {
+    tn_buffer text = {0};
+    tn_append_floats(&text, (float[]){0, 1, -0.5f, 0.015625f, 12, 0x1p-30f}, 6);
+    assert_string_equal(text.data, "0.0,1.0,-0.5,0.015625,12.0,9.31322575e-10");
+    for (uint32_t bits = 0; bits < 0x7f800000; bits += 40009) {
+        float number = 0;
+        memcpy(&number, &bits, sizeof number);
+        check_printed(&text, bits % 2 ? -number : number);
+    }
+    for (int power = -9; power < 11; power++) {
+        const float edge = (float)pow(10, power);
+        check_printed(&text, nextafterf(edge, 0));
+        check_printed(&text, edge);
+        check_printed(&text, nextafterf(edge, INFINITY));
+    }
+    tn_buffer_free(&text);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(json_keeps_order_and_kinds),
@@ -119,6 +147,7 @@ int main(void) {
         cmocka_unit_test(json_keeps_every_digit),
         cmocka_unit_test(json_names_what_is_wrong),
         cmocka_unit_test(json_quotes_text),
+        cmocka_unit_test(printed_floats_read_back_the_same),
         cmocka_unit_test(messages_hold_no_control_characters),
         cmocka_unit_test(halves_follow_their_definitions),
     };
