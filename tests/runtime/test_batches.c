@@ -171,9 +171,23 @@ TEST(batches_that_share_steps_get_what_each_input_gets_alone) {
             tine_batch_close(batches[i]);
         }
         assert_int_equal(stats_of(model).prompt_tokens, total);
-        assert_true(stats_of(model).steps < 26); /* of 29 inputs */
         tine_model_free(model);
     }
+}
+
+TEST(a_step_takes_an_input_of_each_batch_in_turn) {
+    tine_model *model = load(&encoder, CHUNK);
+    tine_batch *batches[] = {open_batch(model, 8, 3), open_batch(model, 0, 1),
+                             open_batch(model, 2, 1)};
+    const size_t done[] = {2, 1, 1}; /* as a step has room for four */
+    while (poll_batch(batches[0]).count == 0) {
+        tine_model_step(model);
+    }
+    for (size_t i = 0; i < TN_COUNT(batches); i++) {
+        assert_int_equal(poll_batch(batches[i]).count, done[i]);
+        tine_batch_close(batches[i]);
+    }
+    tine_model_free(model);
 }
 
 TEST(a_short_query_passes_a_large_batch_and_one_that_leaves_frees_its_pages) {
@@ -393,6 +407,7 @@ int main(int argc, char **argv) {
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(batches_that_share_steps_get_what_each_input_gets_alone),
+        cmocka_unit_test(a_step_takes_an_input_of_each_batch_in_turn),
         cmocka_unit_test(a_short_query_passes_a_large_batch_and_one_that_leaves_frees_its_pages),
         cmocka_unit_test(threads_share_a_device_that_runs_ahead),
         cmocka_unit_test(a_model_that_is_split_with_the_host_embeds_alike),

@@ -107,8 +107,9 @@ def test_a_bad_request_gets_a_400_that_says_why(server, ask, body, field, messag
 
 
 def test_a_chat_with_an_embedder_is_refused(server):
-    with pytest.raises(openai.BadRequestError, match="wrong_task"):
+    with pytest.raises(openai.BadRequestError, match="/v1/embeddings") as refusal:
         server.client.chat.completions.create(model="embedder", messages=HELLO)
+    assert refusal.value.code == "wrong_task"
     tasks = {model.id: model.task for model in server.client.models.list()}
     assert tasks == {"tiny": "generation", "embedder": "embedding", "reranker": "scoring"}
 
@@ -154,8 +155,9 @@ def test_the_operator_may_truncate_and_ask_for_a_key(serve, embedder):
     server = serve(embedder, embedder, "--name", "other", "--truncate", "--api-key", "none")
     assert embed(server).status == 401
     assert server.client.embeddings.create(model="other", input=LONG).usage.total_tokens == LIMIT
-    with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
+    with pytest.raises(openai.BadRequestError) as refusal:
         server.client.embeddings.create(model="other", input=LONG, extra_body={"truncate": False})
+    assert refusal.value.code == "context_length_exceeded"
 
 
 def test_a_large_request_lets_others_by_until_it_is_left_or_drained(serve, sluggish):
