@@ -54,6 +54,8 @@ static void write_tables(tn_buffer *out, const tine_tuning_report *report) {
         const size_t start = out->length;
         if (step->tokens == 1) {
             tn_buffer_printf(out, "  decode of %d at depth %d", step->sequences, step->depth);
+        } else if (step->sequences > 1) {
+            tn_buffer_printf(out, "  %d sequences of %d", step->sequences, step->tokens);
         } else {
             tn_buffer_printf(out, "  prefill of %d", step->tokens);
         }

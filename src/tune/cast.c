@@ -3,8 +3,27 @@
 
 #include "backend/problem.h"
 
+bool tn_decodes(const tn_program *program) {
+    const tn_program *whole = program->whole ? program->whole : program;
+    return whole->ops[whole->op_count - 1].kind == TN_OP_SAMPLE;
+}
+
+/* Equal sequences that start in the step. But a lone one that fills the step may be a later chunk,
+ * if there are pages to hold the earlier ones. */
+static tn_cast cast_of_whole_sequences(const tn_engine *engine, const tn_shape *shape) {
+    const int32_t rows = TN_MAX(shape->tokens / shape->sequences, shape->decode ? 1 : 2);
+    const int32_t *widths = engine->program->store_widths;
+    const bool chunk =
+        widths[TN_STORE_PAGES] + widths[TN_STORE_WINDOW_PAGES] > 0 && rows == engine->limits.tokens;
+    const int32_t depth = chunk ? TN_MAX(shape->context - shape->context / 4 - rows, 0) : 0;
+    return tn_plain_cast(shape->tokens / rows, TN_MIN(rows, shape->context), depth);
+}
+
 /* A context bucket stands for the lengths in its upper half, so the middle of those is timed. */
-tn_cast tn_cast_of(const tn_shape *shape) {
+tn_cast tn_cast_of(const tn_engine *engine, const tn_shape *shape) {
+    if (!tn_decodes(engine->program)) {
+        return cast_of_whole_sequences(engine, shape);
+    }
     tn_cast out = {.sequences = shape->sequences, .length = shape->context - shape->context / 4};
     if (!shape->decode) {
         out.sequences -= shape->tokens == shape->sequences ? shape->sequences / 4 : 0;
@@ -41,7 +60,7 @@ bool tn_cast_step(tn_step *out, tn_arena *arena, const tn_engine *engine, tn_cas
         sequences[i].pages = pages + 2 * pages_each * i;
         sequences[i].window_pages = sequences[i].pages + pages_each;
     }
-    for (int32_t row = 0; row < count; row++) {
+    for (int32_t row = 0; row < count && engine->program->vocabulary > 0; row++) {
         tokens[row] = (int32_t)(tn_random(0, row) % (uint64_t)engine->program->vocabulary);
     }
     *out = (tn_step){count, roles.sequences, .tokens = tokens, .sequences = sequences};
@@ -56,8 +75,8 @@ bool tn_add_outputs(tn_step *step, tn_arena *arena, int32_t count, int32_t strid
         while (row >= owner->first_row + owner->row_count) {
             owner++;
         }
-        outputs[i] =
-            (tn_step_output){row, -1, .position = owner->position + row - owner->first_row};
+        outputs[i] = (tn_step_output){row, -1, .position = owner->position + row - owner->first_row,
+                                      .span = stride};
     }
     step->outputs = outputs;
     step->output_count = count;
@@ -131,13 +150,31 @@ int32_t tn_deal_items(tn_step *step, const tn_engine *engine, const tn_shape *sh
     return deal_pages(step, engine, store, tn_is_fragmented(shape, store), available);
 }
 
+static bool give_rows(tn_step *step, tn_arena *arena, int32_t width) {
+    const float **given = tn_arena_alloc(arena, step->token_count, sizeof *given);
+    float *numbers = tn_arena_alloc(arena, width + step->token_count, sizeof *numbers);
+    if (!given || !numbers) {
+        return false;
+    }
+    for (int32_t i = 0; i < width + step->token_count; i++) {
+        numbers[i] = tn_seeded_value((tn_seeded){0, 0, 1}, i);
+    }
+    for (int32_t row = 0; row < step->token_count; row++) {
+        given[row] = numbers + row;
+    }
+    step->given = given;
+    return true;
+}
+
 bool tn_plain_step(tn_step *out, tn_arena *arena, const tn_engine *engine, tn_cast roles) {
     const tn_shape shape = {.sequences = roles.sequences, .decode = roles.rows == 1};
-    if (!tn_cast_step(out, arena, engine, roles)) {
+    const tn_program *program = engine->program;
+    if (!tn_cast_step(out, arena, engine, roles) ||
+        (program->vocabulary == 0 && !give_rows(out, arena, program->given_width))) {
         return false;
     }
     for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
-        if (engine->program->store_widths[store] > 0) {
+        if (program->store_widths[store] > 0) {
             tn_deal_items(out, engine, &shape, store, INT32_MAX);
         }
     }

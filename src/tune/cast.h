@@ -13,10 +13,15 @@ typedef struct tn_cast {
     int32_t length; /* of each sequence after the step, unless its rows alone are more */
 } tn_cast;
 
-/* Of the step that stands for a shape. */
-tn_cast tn_cast_of(const tn_shape *shape);
+/* Whether the program, or the whole that it is a part of, samples. One that does not is an encoder,
+ * a scorer or a tower: it never decodes, and its steps are mostly of whole sequences. */
+bool tn_decodes(const tn_program *program);
 
-/* With seeded tokens and no outputs. Its stores cannot be used before they are dealt. */
+/* Of the step that stands for a shape. */
+tn_cast tn_cast_of(const tn_engine *engine, const tn_shape *shape);
+
+/* With seeded tokens, if there is a vocabulary, and no outputs. Its stores cannot be used before
+ * they are dealt. */
 bool tn_cast_step(tn_step *out, tn_arena *arena, const tn_engine *engine, tn_cast roles);
 
 /* Wants the logits of every `stride`-th row. */
@@ -34,7 +39,8 @@ static inline tn_cast tn_plain_cast(int32_t sequences, int32_t rows, int32_t dep
     return (tn_cast){sequences, sequences, rows, depth + rows};
 }
 
-/* A whole step of a plain cast, on the items that it wants, with logits for each sequence. */
+/* A whole step of a plain cast, on the items that it wants, with an output for each sequence. With
+ * no vocabulary, its rows are given. */
 bool tn_plain_step(tn_step *out, tn_arena *arena, const tn_engine *engine, tn_cast roles);
 
 #endif

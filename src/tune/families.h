@@ -11,7 +11,7 @@ typedef struct tn_kernel_family {
     /* Appends all that tells its problems apart, as " name=value" or " flag". */
     void (*write_key)(tn_buffer *out, const tn_backend *backend, const tn_problem *problem);
     /* How often a step poses the problem, in steps for each typical request. */
-    double (*frequency)(const tn_problem *problem, const tn_limits *limits);
+    double (*frequency)(const tn_problem *problem, const tn_engine *engine);
     tine_status (*stage)(tn_stage *out, const tn_stage_request *request, tine_error *error);
     tn_work (*work)(const tn_engine *engine, const tn_posing *posing);
 } tn_kernel_family;

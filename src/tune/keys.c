@@ -39,11 +39,18 @@ tn_key *tn_key_for(const tn_keys *keys, const tn_problem *problem) {
     return NULL;
 }
 
+/* The estimates serve what only fed steps pose, which are few, and the decode of a program that
+ * never decodes. */
+static bool is_worth_a_key(const tn_posing *posing, const tn_program *program) {
+    return !posing->shape.fed && (!posing->problem.decode || tn_decodes(program));
+}
+
 static tine_status add_key(const tn_posing *posing, void *user, tine_error *error) {
     listing *list = user;
     tn_keys *keys = list->keys;
     const tn_engine *engine = list->engine;
-    if (!list->family->includes(&posing->problem) || tn_key_for(keys, &posing->problem)) {
+    if (!list->family->includes(&posing->problem) || !is_worth_a_key(posing, engine->program) ||
+        tn_key_for(keys, &posing->problem)) {
         return TINE_OK;
     }
     tn_choice choices[TN_MAX_CANDIDATES];

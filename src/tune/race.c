@@ -477,7 +477,7 @@ static tine_status set_stages(race *heat, tine_error *error) {
     heat->stage = &heat->alone;
     TN_TRY(key->family->stage(&heat->alone, &heat->request, error));
     if (!track->engine->backend->overlaps || !key->posing.shape.decode ||
-        key->estimate > LONG_OP_SHARE * track->run_seconds) {
+        !tn_decodes(track->engine->program) || key->estimate > LONG_OP_SHARE * track->run_seconds) {
         return TINE_OK;
     }
     const tine_status status = stage_layers(&heat->among_layers, heat, error);

@@ -14,14 +14,14 @@ enum {
 tn_shape tn_staged_shape(const tn_engine *engine, const tn_posing *posing) {
     const int32_t window = posing->op->kind == TN_OP_ATTENTION ? posing->op->attention.window : 0;
     tn_shape shape = posing->shape;
-    if (window <= shape.context && window > tn_cast_of(&shape).length) {
+    if (window <= shape.context && window > tn_cast_of(engine, &shape).length) {
         shape.context = TN_MIN(2 * shape.context, engine->limits.context);
     }
     return shape;
 }
 
 static tn_cast cast_for(const tn_stage_request *request) {
-    tn_cast roles = tn_cast_of(&request->posing->shape);
+    tn_cast roles = tn_cast_of(request->engine, &request->posing->shape);
     roles.length = request->length > 0 ? request->length : roles.length;
     return roles;
 }
@@ -55,7 +55,7 @@ tine_status tn_stage_linear(tn_stage *out, const tn_stage_request *request, tine
     const tn_posing *posing = request->posing;
     *out = (tn_stage){.shape = posing->shape, .share = 1, .scale = 1};
     out->ops = tn_arena_alloc(&out->arena, 2 * (size_t)program->weight_count, sizeof *out->ops);
-    if (!out->ops || !start_step(out, request->engine, tn_cast_of(&out->shape))) {
+    if (!out->ops || !start_step(out, request->engine, tn_cast_of(request->engine, &out->shape))) {
         return TN_FAIL_MEMORY(error);
     }
     for (int32_t index = 0; index < program->weight_count; index++) {
@@ -107,7 +107,7 @@ tine_status tn_stage_experts(tn_stage *out, const tn_stage_request *request, tin
     *out = (tn_stage){.shape = request->posing->shape};
     const int32_t pool = thin_out(&out->shape, request);
     out->ops = tn_arena_alloc(&out->arena, 2 * (size_t)program->op_count, sizeof *out->ops);
-    if (!out->ops || !start_step(out, engine, tn_cast_of(&out->shape)) ||
+    if (!out->ops || !start_step(out, engine, tn_cast_of(engine, &out->shape)) ||
         !tn_draw_routes(&out->routes, &out->arena, &posed->experts,
                         tn_rows_of(out, program, posed->output), pool)) {
         return TN_FAIL_MEMORY(error);
@@ -167,7 +167,7 @@ static tn_work work_of(const tn_engine *engine, const tn_op *op, tn_cast roles) 
 }
 
 tn_work tn_attention_work(const tn_engine *engine, const tn_posing *posing) {
-    return work_of(engine, posing->op, tn_cast_of(&posing->shape));
+    return work_of(engine, posing->op, tn_cast_of(engine, &posing->shape));
 }
 
 /* A shorter context saves nothing while it still fills the window. */
@@ -211,15 +211,51 @@ tine_status tn_stage_attention(tn_stage *out, const tn_stage_request *request, t
     return TINE_OK;
 }
 
+/* It is timed on shorter sequences, then on fewer, while that leaves more work than is wanted. */
+tine_status tn_stage_two_way(tn_stage *out, const tn_stage_request *request, tine_error *error) {
+    const tn_engine *engine = request->engine;
+    const tn_op *op = request->posing->op;
+    tn_cast roles = tn_cast_of(engine, &request->posing->shape);
+    const double whole = work_of(engine, op, roles).operations;
+    *out = (tn_stage){.shape = request->posing->shape, .cycle = 1, .share = 1};
+    while (out->share > request->share && roles.sequences * roles.rows > SHORTEST_STAND_IN) {
+        const bool shorter = roles.rows > SHORTEST_STAND_IN;
+        roles = tn_plain_cast(roles.sequences >> !shorter, roles.rows >> shorter, 0);
+        out->share = work_of(engine, op, roles).operations / whole;
+    }
+    out->scale = 1 / out->share;
+    out->stand_in = roles;
+    out->ops = tn_arena_alloc(&out->arena, 2, sizeof *out->ops);
+    if (!out->ops || !start_step(out, engine, roles)) {
+        return TN_FAIL_MEMORY(error);
+    }
+    out->ops[0] = *op;
+    close_cycle(out);
+    return TINE_OK;
+}
+
 /* ---- The first layers ---- */
+
+/* Takes the ops that a plan has kernels for, with their choices, and returns how many. */
+static int32_t take_planned_ops(tn_stage *stage, const tn_engine *engine) {
+    tn_engine_resolve(stage->choices, engine, &stage->shape);
+    int32_t count = 0;
+    for (int32_t i = 0; i < engine->program->op_count; i++) {
+        if (stage->choices[i].kernel) {
+            stage->ops[count] = engine->program->ops[i];
+            stage->choices[count++] = stage->choices[i];
+        }
+    }
+    return count;
+}
 
 /* The ops end just before one that poses the problem, so each that does has its real successors. */
 static int32_t count_first_ops(const tn_stage *stage, const tn_stage_request *request,
-                               double seconds) {
+                               int32_t planned, double seconds) {
     const tn_engine *engine = request->engine;
     int32_t count = 0;
     int32_t uses = 0;
-    for (int32_t i = 0; i < engine->program->op_count && (seconds > 0 || count == 0); i++) {
+    for (int32_t i = 0; i < planned && (seconds > 0 || count == 0); i++) {
         const tn_choice *choice = &stage->choices[i];
         if (tn_is_same_problem(&choice->problem, &request->posing->problem) && uses++ >= 2) {
             count = i;
@@ -274,13 +310,13 @@ tine_status tn_stage_layers(tn_stage *out, const tn_stage_request *request, doub
                             tine_error *error) {
     const tn_engine *engine = request->engine;
     const tn_program *program = engine->program;
-    *out = (tn_stage){.ops = program->ops, .shape = request->posing->shape, .share = 1, .scale = 1};
+    *out = (tn_stage){.shape = request->posing->shape, .share = 1, .scale = 1};
     out->choices = tn_arena_alloc(&out->arena, program->op_count, sizeof *out->choices);
-    if (!out->choices || !start_step(out, engine, cast_for_layers(request))) {
+    out->ops = tn_arena_alloc(&out->arena, program->op_count, sizeof *out->ops);
+    if (!out->ops || !out->choices || !start_step(out, engine, cast_for_layers(request))) {
         return TN_FAIL_MEMORY(error);
     }
-    tn_engine_resolve(out->choices, engine, &out->shape);
-    out->cycle = count_first_ops(out, request, seconds);
+    out->cycle = count_first_ops(out, request, take_planned_ops(out, engine), seconds);
     if (out->cycle == 0) {
         return TN_FAIL(error, TINE_UNSUPPORTED, "there are too few layers to time it in");
     }

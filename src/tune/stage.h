@@ -46,6 +46,7 @@ tn_shape tn_staged_shape(const tn_engine *engine, const tn_posing *posing);
 tine_status tn_stage_linear(tn_stage *out, const tn_stage_request *request, tine_error *error);
 tine_status tn_stage_experts(tn_stage *out, const tn_stage_request *request, tine_error *error);
 tine_status tn_stage_attention(tn_stage *out, const tn_stage_request *request, tine_error *error);
+tine_status tn_stage_two_way(tn_stage *out, const tn_stage_request *request, tine_error *error);
 
 /* The first layers of a real decode step, which take about `seconds`, with the choices made so far.
  * TINE_UNSUPPORTED also if they pose the problem less than twice. */

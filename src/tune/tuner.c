@@ -76,7 +76,7 @@ static double cost_of(const tn_key *key, const tn_engine *engine) {
             uses += tn_is_same_problem(&problem, &key->posing.problem);
         }
     }
-    return key->estimate * uses * key->family->frequency(&key->posing.problem, &engine->limits);
+    return key->estimate * uses * key->family->frequency(&key->posing.problem, engine);
 }
 
 static int by_family_then_cost(const void *left, const void *right) {
@@ -134,6 +134,7 @@ static tine_status save(tn_tuner *tuner, bool required, tine_error *error) {
 static tine_status measure_missing(tn_tuner *tuner, double end, const tn_listener *progress,
                                    tine_error *error) {
     const tn_keys *keys = &tuner->keys;
+    const tn_engine *engine = tuner->track.engine;
     ranked_key *queue = calloc(keys->count + 1, sizeof *queue);
     if (!queue) {
         return TN_FAIL_MEMORY(error);
@@ -142,13 +143,14 @@ static tine_status measure_missing(tn_tuner *tuner, double end, const tn_listene
     for (tn_key *key = keys->items; key < keys->items + keys->count; key++) {
         key->stand_in = (tn_cast){0};
         if (key->missing) {
-            queue[count++] = (ranked_key){key, cost_of(key, tuner->track.engine)};
+            queue[count++] = (ranked_key){key, cost_of(key, engine)};
         }
     }
     qsort(queue, count, sizeof *queue, by_family_then_cost);
     memset(tuner->track.filled, 0, sizeof tuner->track.filled);
     tine_status status = race_in_order(tuner, queue, count, end, progress, error);
-    if (status == TINE_OK && tuner->thorough && tuner->track.engine->backend->overlaps) {
+    if (status == TINE_OK && tuner->thorough && engine->backend->overlaps &&
+        tn_decodes(engine->program)) {
         status = tn_audit_winners(keys, &tuner->track, progress, error);
     }
     for (size_t i = 0; i < count; i++) {

@@ -5,6 +5,9 @@
 
 enum {
     STEP_DEPTH = 512,
+    QUERY_ROWS = 16,
+    TEXT_ROWS = 64,
+    LONGEST_WHOLE_SEQUENCE = 1024, /* a tower's most rows may take a CPU minutes */
     FEWEST_TURNS = 2,
     USUAL_TURNS = 4,
     MOST_TURNS = 16,
@@ -63,6 +66,25 @@ static tine_step_timing prefill_of(const tn_engine *engine) {
         sizes.tokens -= page_tokens;
     }
     return sizes;
+}
+
+/* As many sequences of up to that many rows as are wanted, and fit a step. */
+static tine_step_timing whole_sequences_of(const tn_engine *engine, int32_t wanted, int32_t rows) {
+    tine_step_timing sizes = prefill_of(engine);
+    sizes.tokens = TN_MAX(TN_MIN(sizes.tokens, rows), 1);
+    sizes.sequences = TN_MIN(wanted, engine->limits.tokens / sizes.tokens);
+    while (sizes.sequences > 1 && !fits(engine, &sizes)) {
+        sizes.sequences--;
+    }
+    return sizes;
+}
+
+static void list_steps(tine_step_timing out[TN_TIMED_STEPS], const tn_engine *engine) {
+    const int32_t batch = engine->limits.sequences;
+    const bool decodes = tn_decodes(engine->program);
+    out[0] = decodes ? decode_of(engine, 1) : whole_sequences_of(engine, 1, QUERY_ROWS);
+    out[1] = decodes ? decode_of(engine, batch) : whole_sequences_of(engine, batch, TEXT_ROWS);
+    out[2] = decodes ? prefill_of(engine) : whole_sequences_of(engine, 1, LONGEST_WHOLE_SEQUENCE);
 }
 
 static tine_status set_step(rehearsal *run, const tine_step_timing *sizes, tine_error *error) {
@@ -159,16 +181,12 @@ static tine_status time_both_ways(tine_step_timing *timing, rehearsal *run, tine
 
 tine_status tn_time_whole_steps(tine_step_timing out[TN_TIMED_STEPS], size_t *count,
                                 tn_track *track, const tn_listener *progress, tine_error *error) {
-    const tn_limits *limits = &track->engine->limits;
-    const tine_step_timing wanted[TN_TIMED_STEPS] = {
-        decode_of(track->engine, 1),
-        decode_of(track->engine, limits->sequences),
-        prefill_of(track->engine),
-    };
+    tine_step_timing wanted[TN_TIMED_STEPS];
+    list_steps(wanted, track->engine);
     tine_status status = TINE_OK;
     for (size_t i = 0; i < TN_TIMED_STEPS && status == TINE_OK; i++) {
         rehearsal run = {track, .progress = progress};
-        if (i != 1 || limits->sequences > 1) {
+        if (i != 1 || wanted[i].sequences > 1) {
             status = set_step(&run, &wanted[i], error);
         }
         if (status == TINE_OK && run.step.token_count > 0) {

@@ -7,7 +7,8 @@
 #define TN_TIMED_STEPS 3
 
 /* With the engine's chooser and without: one sequence's decode, a full batch's, and a full chunk
- * of a prompt, as far as the stores allow. Adds to `count`. */
+ * of a prompt, as far as the stores allow. For a program that does not decode: one short sequence,
+ * a full step of them, and a long one. Adds to `count`. */
 tine_status tn_time_whole_steps(tine_step_timing out[TN_TIMED_STEPS], size_t *count,
                                 tn_track *track, const tn_listener *progress, tine_error *error);
 

@@ -256,6 +256,9 @@ static const tn_kernel *const kernels[] = {
     &(const tn_kernel){
         "attend", TN_OP_ATTENTION, {"kind"}, NULL, configs, estimate, .launch = launch},
     &(const tn_kernel){"mix", TN_OP_EXPERTS, {"kind"}, NULL, configs, estimate, .launch = launch},
+    &(const tn_kernel){"both", TN_OP_TWO_WAY, {"kind"}, NULL, configs, estimate, .launch = launch},
+    &(const tn_kernel){"feed", TN_OP_FEED, .launch = launch},
+    &(const tn_kernel){"pool", TN_OP_POOL, .launch = launch},
     &(const tn_kernel){"delta", TN_OP_DELTA, .launch = launch},
     &(const tn_kernel){"merge", TN_OP_MERGE, .launch = launch},
     &(const tn_kernel){"gate", TN_OP_GATE, .launch = launch},

@@ -92,6 +92,34 @@ tn_program mixture_program(mixture sizes) {
     return finish(&builder, stream);
 }
 
+tn_program program_in_role(role kind) {
+    enum {
+        LAYERS = 4
+    };
+    tn_builder builder = {0};
+    tn_attention attention = tn_attention_of(2, 1, 8);
+    attention.sees_ahead = kind == PICTURED_DECODER;
+    int32_t stream =
+        kind == TOWER ? tn_build_feed(&builder, TN_NONE, WIDTH, (tn_feed){0}) : start(&builder);
+    for (int32_t layer = 0; layer < LAYERS; layer++) {
+        if (kind == PICTURED_DECODER) {
+            stream = tn_build_feed(&builder, stream, WIDTH, (tn_feed){0});
+        }
+        const int32_t heads =
+            kind <= TOWER ? tn_build_two_way(&builder, project(&builder, stream, 32), attention)
+                          : attend(&builder, stream, attention, 0);
+        stream = add_back(&builder, stream, heads, kind >= DECODER && layer == LAYERS - 1);
+    }
+    if (kind >= DECODER) {
+        return finish(&builder, stream);
+    }
+    project(&builder, tn_build_pool(&builder, stream, (tn_pooling){0}), 5);
+    tine_error error;
+    tn_program program;
+    require_ok(tn_build_finish(&program, &builder, &error));
+    return program;
+}
+
 static int32_t odd_attention(tn_builder *builder, int32_t stream, uint64_t *seed, bool may_share) {
     static const int32_t windows[] = {0, 0, 0, 1, 40, 200, 256, 500};
     tn_attention attention = tn_attention_of(6, draw(seed, 1, 2), 6 + 4 * draw(seed, 0, 1));

@@ -25,4 +25,14 @@ enum {
 
 tn_program mixture_program(mixture sizes);
 
+typedef enum role {
+    ENCODER,
+    TOWER,
+    EMBEDDING_DECODER,
+    DECODER,
+    PICTURED_DECODER, /* the same, with feed ops and attention that sees ahead */
+} role;
+
+tn_program program_in_role(role kind);
+
 #endif

@@ -22,8 +22,14 @@ static void check_sizes(const device_state *device, const tn_shape *shape, const
     require(shape->outputs <= limits->outputs && shape->context <= limits->context);
     require(step->token_count <= shape->tokens && step->output_count <= shape->outputs);
     require(step->sequence_count > 0 && step->sequence_count <= shape->sequences);
-    require(shape->decode == (step->token_count == step->sequence_count));
+    require(shape->decode == (step->token_count == step->sequence_count && !step->given));
+    require(shape->fed == (step->given != NULL));
     require(!shape->decode || shape->tokens == shape->sequences);
+}
+
+static bool has_stores(const tn_program *program) {
+    const int32_t *widths = program->store_widths;
+    return widths[TN_STORE_PAGES] + widths[TN_STORE_WINDOW_PAGES] + widths[TN_STORE_STATES] > 0;
 }
 
 static void check_rows_and_outputs(const device_state *device, const tn_shape *shape,
@@ -34,10 +40,12 @@ static void check_rows_and_outputs(const device_state *device, const tn_shape *s
         const tn_step_sequence *sequence = &step->sequences[i];
         require(sequence->first_row == row && sequence->row_count > 0 && sequence->position >= 0);
         require(sequence->position + sequence->row_count <= shape->context);
+        require(sequence->position == 0 || has_stores(device->program));
         require(sequence->slot >= 0 && sequence->slot < device->limits.sequences);
         require(sequence->pages && sequence->window_pages && !sequence->snapshots);
         for (int32_t offset = 0; offset < sequence->row_count; offset++, row++) {
-            require(step->tokens[row] >= 0 && step->tokens[row] < device->program->vocabulary);
+            require(step->tokens[row] >= 0 &&
+                    step->tokens[row] < TN_MAX(device->program->vocabulary, 1));
             if (output != step->outputs + step->output_count && output->row == row) {
                 require(output->slot == -1 && output->position == sequence->position + offset);
                 output++;
@@ -105,14 +113,19 @@ static void check_choice(const device_state *device, const tn_op *op, const tn_c
 }
 
 void check_whole_step(const device_state *device, const tn_plan *plan, const tn_step *step) {
+    require((step->given != NULL) == (device->program->vocabulary == 0));
     check_step(device, &plan->shape, step, device->program->store_widths);
 }
 
 /* The first ops of the program: each store ends where the builder had got to. */
 static void check_first_ops(const device_state *device, const tn_trial *trial) {
     int32_t widths[TN_STORE_COUNT] = {0};
-    require(trial->ops == device->program->ops && trial->op_count < device->program->op_count);
-    for (const tn_op *op = trial->ops; op < trial->ops + trial->op_count; op++) {
+    const tn_op *own = device->program->ops;
+    for (const tn_op *op = trial->ops; op < trial->ops + trial->op_count; op++, own++) {
+        while (tn_needs_given_rows(own)) {
+            own++;
+        }
+        require(op->output == own->output && op->kind != TN_OP_SAMPLE);
         if (op->kind == TN_OP_ATTENTION && op->attention.source != TN_KV_SHARED) {
             widths[tn_attention_store(&op->attention)] += tn_kv_width(&op->attention);
         } else if (op->kind == TN_OP_DELTA) {
@@ -139,7 +152,7 @@ static void check_lone_op(const device_state *device, const tn_trial *trial, con
         require(up->rows == 2 * count * down->columns && down->rows == count * up->columns);
         require(device->scored_value == op->experts.scores && device->scored_rows >= rows);
     } else {
-        require(op->kind == TN_OP_LINEAR);
+        require(op->kind == TN_OP_LINEAR || op->kind == TN_OP_TWO_WAY);
     }
     require(rows > 0 && (op->kind == TN_OP_LINEAR || trial->columns == 0));
     require(trial->first_column + trial->columns <= program->values[op->output].width);

@@ -366,6 +366,82 @@ TEST(routing_is_skewed_and_a_stand_in_keeps_each_experts_rows) {
     }
 }
 
+TEST(programs_that_never_decode_are_tuned_on_whole_sequences) {
+    for (uint64_t index = 0; index < 60; index++) {
+        uint64_t seed = index;
+        const role kind = (role)(index % DECODER);
+        fake_reset();
+        fake_backend.overlaps = true;
+        fake.estimate = draw(&seed, 0, 1) ? 2e-5 : 1;
+        session test = {.program = program_in_role(kind)};
+        tn_limits limits = odd_limits(&seed, &test.program, true);
+        limits.tokens = kind != EMBEDDING_DECODER && index % 2 ? 3000 : limits.tokens;
+        tune(&test, limits);
+        expect_distinct_keys(test.report);
+        for (size_t i = 0; i < test.report->key_count; i++) {
+            assert_int_equal(test.report->keys[i].source, TINE_SOURCE_MEASURED);
+            assert_null(strstr(test.report->keys[i].family, "decode"));
+        }
+        assert_int_equal(fake.layer_trials, 0);
+        assert_true(test.report->step_count >= 2);
+        end(&test);
+    }
+}
+
+TEST(an_encoder_times_a_query_a_full_step_and_a_long_text) {
+    fake_reset();
+    session test = {.program = program_in_role(ENCODER)};
+    tune(&test, (tn_limits){1024, 64, 64, .context = 512});
+    static const int32_t expected[][2] = {{1, 16}, {16, 64}, {1, 256}};
+    require(test.report->step_count == TN_COUNT(expected));
+    for (size_t i = 0; i < TN_COUNT(expected); i++) {
+        const tine_step_timing *step = &test.report->steps[i];
+        assert_true(step->sequences == expected[i][0] && step->tokens == expected[i][1]);
+        assert_true(step->depth == 0 && step->tuned_seconds < step->untuned_seconds);
+    }
+    end(&test);
+}
+
+static void note_most_rows(const tn_trial *trial, const float *scores, void *user) {
+    (void)scores;
+    int32_t *most = user;
+    *most = trial->ops->kind == TN_OP_TWO_WAY ? TN_MAX(*most, trial->step->token_count) : *most;
+}
+
+/* A quarter of the rows have a sixteenth of the pairs. */
+TEST(a_large_image_is_timed_on_a_smaller_one) {
+    int32_t most = 0;
+    fake_reset();
+    fake.estimate = 1;
+    fake.on_trial = note_most_rows;
+    fake.user = &most;
+    session test = {.program = program_in_role(TOWER)};
+    tune(&test, (tn_limits){4096, 1, 1024, .context = 4096});
+    const tine_tuning_key *key = key_named(
+        &test, "two_way", "in=32 heads=2 kv_heads=1 head_size=8 batch=1 queries=4096 context=4096");
+    assert_int_equal(most, 1024);
+    assert_int_equal(key->chosen, RIVAL);
+    assert_int_equal(llround(key->candidates[RIVAL].seconds * 1e6), 16 * 80);
+    end(&test);
+}
+
+TEST(feed_ops_add_no_keys_and_no_trials) {
+    size_t keys[2];
+    int trials[2];
+    for (int pictured = 0; pictured < 2; pictured++) {
+        fake_reset();
+        fake_backend.overlaps = true;
+        fake.estimate = 2e-5;
+        session test = {.program = program_in_role(pictured ? PICTURED_DECODER : DECODER)};
+        tune(&test, (tn_limits){64, 4, 4, 512, {64}});
+        keys[pictured] = test.report->key_count;
+        trials[pictured] = fake.layer_trials;
+        end(&test);
+    }
+    assert_int_equal(keys[1], keys[0]);
+    assert_true(trials[0] > 0 && trials[1] == trials[0]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_step_obeys_the_rules_and_every_key_is_its_own),
@@ -375,6 +451,10 @@ int main(void) {
         cmocka_unit_test(long_contexts_share_one_race_and_scale_its_times),
         cmocka_unit_test(few_rows_meet_cold_experts_and_the_limit_counts_those),
         cmocka_unit_test(routing_is_skewed_and_a_stand_in_keeps_each_experts_rows),
+        cmocka_unit_test(programs_that_never_decode_are_tuned_on_whole_sequences),
+        cmocka_unit_test(an_encoder_times_a_query_a_full_step_and_a_long_text),
+        cmocka_unit_test(a_large_image_is_timed_on_a_smaller_one),
+        cmocka_unit_test(feed_ops_add_no_keys_and_no_trials),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
