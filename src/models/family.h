@@ -10,6 +10,7 @@ typedef struct tn_family {
     const void *variant; /* for families that share a builder */
     const char *wrapper; /* the model_type of the multimodal model around it, if it has its own */
     bool takes_mxfp4;
+    bool is_encoder;
 } tn_family;
 
 /* Each ends with a family that has no name. */
@@ -19,6 +20,8 @@ extern const tn_family tn_gemma_families[];
 extern const tn_family tn_gemma4_families[];
 extern const tn_family tn_gpt_oss_families[];
 extern const tn_family tn_gpt2_families[];
+extern const tn_family tn_bert_families[];
+extern const tn_family tn_modernbert_families[];
 
 typedef struct tn_architecture {
     const char *family;
@@ -26,6 +29,7 @@ typedef struct tn_architecture {
     int32_t hidden_size;
     int32_t context; /* the most that the checkpoint allows */
     tn_program program;
+    tn_task task;
 } tn_architecture;
 
 typedef struct tn_build_options {
