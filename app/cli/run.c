@@ -63,6 +63,7 @@ static tine_status load_and_speak(const tn_arguments *arguments, tn_attachments 
     tn_path folder;
     tine_model *model = NULL;
     TN_TRY(tn_model_locate(&folder, arguments->operands[0], need, error));
+    options.task = "generation";
     TN_TRY(tn_model_open(&model, folder.text, options, error));
     const tn_speaker speaker = {arguments, model, .attachments = attachments,
                                 .raw = arguments->raw};

@@ -3,6 +3,7 @@
 #define TN_MODELS_FAMILY_H
 
 #include "models/loader.h"
+#include "models/tower.h"
 
 typedef struct tn_family {
     const char *name; /* the config's model_type */
@@ -10,6 +11,7 @@ typedef struct tn_family {
     const void *variant; /* for families that share a builder */
     const char *wrapper; /* the model_type of the multimodal model around it, if it has its own */
     bool takes_mxfp4;
+    bool is_encoder;
 } tn_family;
 
 /* Each ends with a family that has no name. */
@@ -19,6 +21,8 @@ extern const tn_family tn_gemma_families[];
 extern const tn_family tn_gemma4_families[];
 extern const tn_family tn_gpt_oss_families[];
 extern const tn_family tn_gpt2_families[];
+extern const tn_family tn_bert_families[];
+extern const tn_family tn_modernbert_families[];
 
 typedef struct tn_architecture {
     const char *family;
@@ -26,12 +30,14 @@ typedef struct tn_architecture {
     int32_t hidden_size;
     int32_t context; /* the most that the checkpoint allows */
     tn_program program;
+    tn_task task;
 } tn_architecture;
 
 typedef struct tn_build_options {
     bool seeded;
     tine_quantize quantize;
     tine_kv_type kv_type;
+    tn_tower *tower; /* or NULL; it is left as it is if the config has no vision tower */
 } tn_build_options;
 
 /* With `seeded`, weights are made up in the config's dtype and quantisation. Otherwise they point

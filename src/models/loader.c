@@ -7,7 +7,6 @@
 
 /* Seeded tables are this small so that a tied head gives logits of a real model's spread. */
 #define SEEDED_TABLE ((tn_seeded){.reach = 0.0625f})
-#define SEEDED_NORM ((tn_seeded){.center = 1, .reach = 0.125f})
 
 tn_name tn_name_of(const char *format, ...) {
     tn_name name;
@@ -40,8 +39,12 @@ void tn_loader_find_root(tn_loader *loader, const char *const *roots, const char
     tn_loader_enter_root(loader);
 }
 
+void tn_loader_enter(tn_loader *loader, const char *scope) {
+    snprintf(loader->scope, sizeof loader->scope, "%s", scope);
+}
+
 void tn_loader_enter_root(tn_loader *loader) {
-    snprintf(loader->scope, sizeof loader->scope, "%s", loader->root);
+    tn_loader_enter(loader, loader->root);
 }
 
 void tn_loader_enter_layer(tn_loader *loader, const char *list, int32_t layer) {
@@ -247,7 +250,9 @@ int32_t tn_bind_vector(tn_loader *loader, const char *name, tn_sizes sizes, tn_s
 }
 
 float tn_read_factor(tn_loader *loader, const char *name) {
-    const tn_weight_part part = tn_claim(loader, name, (tn_sizes){{1}}, TN_ROLE_VECTOR);
+    const tn_tensor *tensor = tn_loader_find(loader, name);
+    const tn_sizes sizes = {{!tensor || tensor->rank > 0}};
+    const tn_weight_part part = tn_claim(loader, name, sizes, TN_ROLE_VECTOR);
     float factor = 1;
     if (part.rows && !loader->seeded) {
         const tn_weight weight = {1, 1, part.format, .part_count = 1, .parts = &part};
@@ -261,7 +266,7 @@ static tn_norm adjusted_norm(tn_loader *loader, const char *name, int32_t width,
                              float offset) {
     const tn_weight weight = {
         .columns = 1,
-        .seeded = SEEDED_NORM,
+        .seeded = TN_SEEDED_NORM,
         .adjusted = !loader->seeded && (factor != 1 || offset != 0),
         .factor = factor,
         .offset = offset,
@@ -309,6 +314,25 @@ int32_t tn_bind_table(tn_loader *loader, const char *module, int32_t rows, int32
     return bind_table(loader, tn_name_of("%s%s.weight", loader->scope, module), rows, width, role);
 }
 
+static int32_t bind_answers(tn_loader *loader, tn_name head) {
+    const int32_t width = loader->hidden_size;
+    tn_weight_part parts[TN_COUNT(loader->answers)];
+    tn_weight weight = {.columns = width, .parts = parts, .seeded = SEEDED_TABLE};
+    for (size_t i = 0; i < TN_COUNT(parts) && loader->answers[i] != TN_NONE; i++) {
+        if (loader->answers[i] >= loader->vocabulary) {
+            tn_field_fail(&loader->config, TINE_BAD_FILE, "vocab_size",
+                          "is %d, but LogitScore names token %d", loader->vocabulary,
+                          loader->answers[i]);
+        }
+        parts[i] =
+            claim(loader, head, (tn_sizes){{loader->vocabulary, width}}, TN_ROLE_FINAL, false);
+        parts[i].rows = 1;
+        parts[i].first_stored = loader->answers[i];
+        weight.rows = ++weight.part_count;
+    }
+    return tn_add_weight(loader, weight);
+}
+
 /* As in transformers, a config that says "tied" makes one of the two stand for a missing other,
  * but two that are both stored and differ stay apart. */
 tn_vocabulary tn_bind_vocabulary(tn_loader *loader, const char *module, bool tied_by_default) {
@@ -327,9 +351,49 @@ tn_vocabulary tn_bind_vocabulary(tn_loader *loader, const char *module, bool tie
         head->accounted_for = true;
         table_name = table ? table_name : head_name;
     }
+    if (loader->ending != TN_ENDING_LOGITS) {
+        const int32_t looked_up =
+            bind_table(loader, table_name, rows, loader->hidden_size, TN_ROLE_TABLE);
+        if (loader->ending == TN_ENDING_ANSWERS) {
+            return (tn_vocabulary){looked_up, bind_answers(loader, tied ? table_name : head_name)};
+        }
+        tn_loader_skip_all(loader, head_name.text);
+        return (tn_vocabulary){looked_up, TN_NONE};
+    }
     tn_vocabulary out = {.table = bind_table(loader, table_name, rows, loader->hidden_size,
                                              tied ? TN_ROLE_TIED : TN_ROLE_TABLE)};
     out.head =
         tied ? out.table : bind_table(loader, head_name, rows, loader->hidden_size, TN_ROLE_HEAD);
     return out;
+}
+
+static tine_status refuse_unused(const tn_loader *loader, tine_error *error) {
+    const tn_tensors *tensors = &loader->checkpoint->tensors;
+    for (const tn_tensor *tensor = tensors->items; tensor < tensors->items + tensors->count;
+         tensor++) {
+        if (!tensor->accounted_for) {
+            return TN_FAIL(error, TINE_BAD_FILE,
+                           "%s: tensor %.200s is left unused by the model that its config "
+                           "describes",
+                           tensor->file, tensor->name);
+        }
+    }
+    return TINE_OK;
+}
+
+/* The parts of seeded weights only said where formats differ. */
+static void seed_weights(tn_program *program) {
+    for (int32_t i = 0; i < program->weight_count; i++) {
+        program->weights[i].part_count = 0;
+        program->weights[i].seeded.seed = tn_random(0, i);
+    }
+}
+
+tine_status tn_loader_finish(tn_program *out, tn_loader *loader, tine_error *error) {
+    if (loader->seeded) {
+        seed_weights(&loader->builder.program);
+    } else if (!tn_builder_failed(&loader->builder)) {
+        refuse_unused(loader, &loader->builder.failure);
+    }
+    return tn_build_finish(out, &loader->builder, error);
 }

@@ -14,7 +14,7 @@ static void count_memory(tine_model_stats *stats, const tine_model *model) {
     stats->cache_entries = stores->idle_leaves;
     stats->cache_bytes = tn_stores_idle_bytes(stores);
     stats->evicted_tokens = stores->evicted_pages * page_tokens;
-    stats->device_bytes = info->weight_bytes + info->work_bytes;
+    stats->device_bytes = info->weight_bytes + info->work_bytes + model->scheduler->tower_bytes;
     for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
         const tn_shelf *shelf = &stores->shelves[store];
         const int32_t committed = TN_MAX(model->scheduler->committed[store], shelf->stock.reached);
@@ -25,7 +25,18 @@ static void count_memory(tine_model_stats *stats, const tine_model *model) {
     }
 }
 
-void tine_model_get_stats(tine_model_stats *out, tine_model *model) {
+static tine_model_stats stats_of_batches(const tine_model *model) {
+    const tn_share *share = &model->placement.shares[0];
+    tine_model_stats stats = {.device_bytes = share->weight_bytes + share->work_bytes};
+    int32_t committed[TN_STORE_COUNT];
+    tn_batcher_count(&stats, committed, model->batcher);
+    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+        stats.device_bytes += committed[store] * share->needs.item_bytes[store];
+    }
+    return stats;
+}
+
+static tine_model_stats stats_of_requests(const tine_model *model) {
     tn_scheduler *scheduler = model->scheduler;
     const tn_roster *roster = &scheduler->roster;
     pthread_mutex_lock(&scheduler->lock);
@@ -38,12 +49,25 @@ void tine_model_get_stats(tine_model_stats *out, tine_model *model) {
     }
     stats.sessions = scheduler->sessions;
     count_memory(&stats, model);
+    stats.image_bytes = scheduler->vision ? tn_image_cache_bytes(&scheduler->vision->cache) : 0;
     pthread_mutex_unlock(&scheduler->lock);
+    return stats;
+}
+
+void tine_model_get_stats(tine_model_stats *out, tine_model *model) {
+    const tine_model_stats stats =
+        model->batcher ? stats_of_batches(model) : stats_of_requests(model);
     tn_sized_export(out, out->size, &stats, sizeof stats);
 }
 
 void tine_model_clear_cache(tine_model *model) {
+    if (!model->scheduler) {
+        return;
+    }
     pthread_mutex_lock(&model->scheduler->lock);
     tn_stores_clear_cache(&model->scheduler->roster.pool.stores);
+    if (model->scheduler->vision) {
+        tn_image_cache_clear(&model->vision.cache);
+    }
     pthread_mutex_unlock(&model->scheduler->lock);
 }

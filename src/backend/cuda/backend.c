@@ -20,7 +20,9 @@ static const tn_kernel *const kernels[] = {
     &tn_cuda_hopper_prefill_kernel, &tn_cuda_cudnn_kernel,   &tn_cuda_unsorted_kernel,
     &tn_cuda_sorted_apart_kernel,   &tn_cuda_sorted_kernel,  &tn_cuda_grouped_kernel,
     &tn_cuda_recurrent_kernel,      &tn_cuda_chunked_kernel, &tn_cuda_merge_kernel,
-    &tn_cuda_gate_kernel,           &tn_cuda_sample_kernel,  NULL,
+    &tn_cuda_gate_kernel,           &tn_cuda_two_way_kernel, &tn_cuda_hopper_two_way_kernel,
+    &tn_cuda_feed_kernel,           &tn_cuda_lookup_kernel,  &tn_cuda_pool_kernel,
+    &tn_cuda_adjust_kernel,         &tn_cuda_sample_kernel,  NULL,
 };
 
 /* Failures are passed over: there is nobody to tell, and the rest must still be freed. */
@@ -162,6 +164,7 @@ const tn_backend tn_cuda_backend = {
     .narrows_values = true,
     .prefill_chunk = 2048,
     .chunk_parameters = 16000000000,
+    .packed_chunk = 16384,
     .steps_ahead = TN_CUDA_FLIGHTS - 1,
     .overlaps = true,
     .kernels = kernels,
