@@ -165,7 +165,7 @@ static void release(tn_call *call) {
 }
 
 bool tn_openai_start_answer(tn_call *call, const tn_openai_form *form) {
-    static const tn_writer writer = {on_event, on_end, release};
+    static const tn_writer writer = {on_event, on_end, .release = release};
     answer *self = tn_call_alloc(call, 1, sizeof *self + call->choice_count * sizeof(draft));
     if (!self) {
         return false;
