@@ -31,7 +31,7 @@ Embed = Callable[[list[str]], Vectors]
 
 QUERY = "how long does it take to boil an egg"
 QUERY_RUNS = 40
-BATCH_SIZES = {"cpu": (4, 8, 16, 32, 64), "cuda": (64, 128, 256, 512, 1024)}
+BATCH_SIZES = {"cpu": (1, 2, 4, 8, 16, 32), "cuda": (64, 128, 256, 512, 1024)}
 CPU_TRIAL_TEXTS = 128
 ONNX_FILES = {"ONNX Runtime": "onnx/model.onnx", "ONNX Runtime int8": "onnx/model_quantized.onnx"}
 SETTLING_SECONDS = 0.3  # for the last one's threads to stop spinning
