@@ -67,21 +67,25 @@ static inline int32_t tn_cpu_group_start(const tn_cpu_groups *groups, int32_t gr
     return tn_cpu_cut(groups->rows, groups->count, group);
 }
 
-/* Prepares a row by way of `padded`, and stores it in the group that has the rows from `first` to
- * before `end`. */
+/* Prepares a row by way of `padded`, if it needs that, and stores it in the group that has the rows
+ * from `first` to before `end`. */
 static inline void tn_cpu_encode_row(const tn_cpu_groups *groups, int32_t first, int32_t end,
                                      int32_t row, const float *in, const tn_cpu_prologue *prologue,
                                      float *padded) {
     const size_t words = (size_t)groups->chunks * TN_CPU_CHUNK;
-    float *normed = prologue->order ? padded + words * groups->product->word_columns : padded;
-    groups->routines->normalize(normed, in, groups->columns, &prologue->norm);
-    for (int32_t i = 0; prologue->order && i < groups->columns; i++) {
-        padded[i] = normed[(int32_t)prologue->order[i]];
+    const size_t floats = words * groups->product->word_columns;
+    if (prologue->norm.kind != TN_NORM_NONE || prologue->order ||
+        floats > (size_t)groups->columns) {
+        float *normed = prologue->order ? padded + floats : padded;
+        groups->routines->normalize(normed, in, groups->columns, &prologue->norm);
+        for (int32_t i = 0; prologue->order && i < groups->columns; i++) {
+            padded[i] = normed[(int32_t)prologue->order[i]];
+        }
+        memset(padded + groups->columns, 0, (floats - groups->columns) * sizeof(float));
+        in = padded;
     }
-    memset(padded + groups->columns, 0,
-           (words * groups->product->word_columns - groups->columns) * sizeof(float));
     groups->product->encode(groups->words + first * words + (row - first) * TN_CPU_CHUNK,
-                            (size_t)(end - first) * TN_CPU_CHUNK, padded, groups->chunks);
+                            (size_t)(end - first) * TN_CPU_CHUNK, in, groups->chunks);
 }
 
 /* For the group that has the rows from `first` to before `end`. They fetch nothing ahead. */

@@ -26,6 +26,7 @@ const tn_cpu_routines TN_CPU_ROUTINES = {
     .normalize = normalize,
     .finish = finish,
     .blend = blend,
+    .add_plain_row = add_plain_row,
     .gate = gate_row,
     .adjust = adjust,
     .remember = remember,

@@ -83,6 +83,7 @@ typedef struct tn_cpu_layout {
  * matrix starts a band. A vector is float32, with room to read a chunk past its end. */
 typedef struct tn_cpu_weight {
     tn_format format;
+    bool plain; /* a float table that no product reads: each band is its rows, one after another */
     char *data;
     size_t band_bytes;
     size_t step_bytes; /* of a quantised weight, those of an average block */
@@ -194,6 +195,7 @@ typedef struct tn_cpu_routines {
     /* out = a_weight * a + b_weight * b. Here, and in `normalize`, `out` may be an input. */
     void (*blend)(float *out, const float *a, float a_weight, const float *b, float b_weight,
                   int32_t count);
+    void (*add_plain_row)(float *out, const char *row, tn_format format, int32_t count);
     /* out = in * activation(gates) */
     void (*gate)(float *out, const float *in, const float *gates, tn_activation activation,
                  int32_t count);

@@ -10,7 +10,10 @@ void tn_cpu_add_table_row(float *out, const tn_cpu_device *device, int32_t table
     const tn_cpu_weight *packed = &device->weights[table];
     const int32_t width = device->program->weights[table].columns;
     const char *band = packed->data + row / TN_CPU_BAND * packed->band_bytes;
-    if (tn_is_quantised(packed->format)) {
+    if (packed->plain) {
+        const size_t offset = row % TN_CPU_BAND * tn_format_bytes(packed->format, width);
+        device->routines->add_plain_row(out, band + offset, packed->format, width);
+    } else if (tn_is_quantised(packed->format)) {
         device->coded->add_row(out, band, row % TN_CPU_BAND, packed->format, width);
     } else {
         device->routines->layouts[packed->format]->add_row(out, band, row % TN_CPU_BAND, width);

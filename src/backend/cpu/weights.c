@@ -37,6 +37,7 @@ static tn_cpu_weight lay_out(const tn_cpu_device *device, const tn_weight *weigh
         packed.step_bytes = packed.band_bytes / (weight->columns / TN_CODE_BLOCK);
     } else {
         const tn_cpu_layout *layout = device->routines->layouts[weight->format];
+        packed.plain = weight->uses == TN_USE_TABLE;
         packed.step_bytes = layout->step_bytes;
         packed.band_bytes = packed.step_bytes * TN_DIVIDE_UP(weight->columns, layout->step_columns);
     }
@@ -55,7 +56,8 @@ static size_t staged_row_bytes(const tn_weight *weight) {
 }
 
 static size_t packed_bytes(const tn_cpu_weight *packed) {
-    return TN_ROUND_UP(packed->band_count * packed->band_bytes, TN_CPU_LINE);
+    const size_t slack = packed->plain ? TN_CPU_LINE : 0; /* a lookup reads whole vectors */
+    return TN_ROUND_UP(packed->band_count * packed->band_bytes + slack, TN_CPU_LINE);
 }
 
 static void pack_band(void *context, int32_t task, int32_t thread) {
@@ -70,8 +72,8 @@ static void pack_band(void *context, int32_t task, int32_t thread) {
     const int32_t rows = TN_MIN(height / runs - first, run_rows);
     const size_t row_bytes = staged_row_bytes(source);
     char *room = work->staging + thread * work->staging_stride;
-    char *staged = room + room_bytes(source);
     char *packed = work->packed->data + band * work->packed->band_bytes;
+    char *staged = work->packed->plain ? packed : room + room_bytes(source);
     for (int32_t run = 0; run < runs; run++) {
         const int32_t row = matrix * height + height / runs * run + first;
         char *out = staged + run * run_rows * row_bytes;
@@ -85,7 +87,7 @@ static void pack_band(void *context, int32_t task, int32_t thread) {
             memset(out + rows * row_bytes, 0, (run_rows - rows) * row_bytes);
         }
     }
-    if (!tn_is_quantised(source->format)) {
+    if (!tn_is_quantised(source->format) && !work->packed->plain) {
         work->routines->layouts[source->format]->pack(packed, staged, source->columns);
     }
 }

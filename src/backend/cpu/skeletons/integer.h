@@ -21,35 +21,63 @@ typedef struct __attribute__((may_alias)) rounded_block {
 
 _Static_assert(sizeof(rounded_block) <= TN_CPU_LINE, "a block fits a chunk");
 
+enum {
+    ENCODED_BLOCKS = 16, /* at a time */
+};
+
 /* Sizes are compared as bits, so that a NaN is the greatest, and reaches the output. */
+static inline float greatest_size(const float *numbers) {
+    int32_t greatest = 0;
+    ROLLED for (int i = 0; i < BLOCK; i++) {
+        const int32_t size = (int32_t)(tn_bits_from_float(numbers[i]) & INT32_MAX);
+        greatest = TN_MAX(greatest, size);
+    }
+    return TN_MAX(0x1p-100f, tn_float_from_bits(greatest));
+}
+
+/* Returns the sum of the first half's integers, plus 2^16 times that of the second's. */
+static inline int32_t round_block(char *out, const float *numbers, float inverse) {
+    const vec rounder = vec_of(0x1.8p23f); /* a sum with it has no bits for a fraction */
+    vec_bits sums = {0};
+    UNROLLED for (int at = 0; at < BLOCK; at += LANES) {
+        const vec_bits integers =
+            (vec_bits)(vec_load(numbers + at) * inverse + rounder) - (vec_bits)rounder;
+        vec_store_bytes(out + at, integers);
+        sums += integers << (at < BLOCK / 2 ? 0 : 16);
+    }
+    UNROLLED for (int level = 0; level < __builtin_ctz(LANES); level++) {
+        sums += (vec_bits)vec_exchange((vec)sums, 1 << level);
+    }
+    return (int32_t)sums[0];
+}
+
+/* In passes, since a block's steps all wait for one another, and too few blocks would overlap. */
 static void encode_bytes(float *out, size_t stride, const float *row, int32_t chunks) {
-    for (int32_t chunk = 0; chunk < chunks; chunk++, row += BLOCK, out += stride) {
-        int32_t greatest = 0;
-        ROLLED for (int i = 0; i < BLOCK; i++) {
-            const int32_t size = (int32_t)(tn_bits_from_float(row[i]) & INT32_MAX);
-            greatest = TN_MAX(greatest, size);
+    for (int32_t first = 0; first < chunks; first += ENCODED_BLOCKS) {
+        const int32_t count = TN_MIN(chunks - first, ENCODED_BLOCKS);
+        float sizes[ENCODED_BLOCKS];
+        float inverses[ENCODED_BLOCKS];
+        int32_t sums[ENCODED_BLOCKS];
+        ROLLED for (int32_t i = 0; i < count; i++) {
+            sizes[i] = greatest_size(row + (first + i) * BLOCK);
         }
-        const float size = TN_MAX(0x1p-100f, tn_float_from_bits(greatest));
-        const float inverse = INT8_MAX / size;
-        int8_t integers[BLOCK];
-        ROLLED for (int i = 0; i < BLOCK; i++) {
-            /* This sum has no bits for a fraction, so its lowest are the nearest integer. */
-            integers[i] = (int8_t)tn_bits_from_float(row[i] * inverse + 0x1.8p23f);
+        ROLLED for (int32_t i = 0; i < count; i++) {
+            inverses[i] = INT8_MAX / sizes[i];
         }
-        int32_t sums[3] = {0};
-        UNROLLED for (int half = 0; half < 2; half++) {
-            ROLLED for (int i = 0; i < BLOCK / 2; i++) {
-                sums[half] += (uint8_t)(integers[half * BLOCK / 2 + i] ^ 0x80);
+        ROLLED for (int32_t i = 0; i < count; i++) {
+            sums[i] = round_block((char *)(out + (first + i) * stride), row + (first + i) * BLOCK,
+                                  inverses[i]);
+        }
+        ROLLED for (int32_t i = 0; i < count; i++) {
+            rounded_block *rounded = (rounded_block *)(out + (first + i) * stride);
+            const int32_t low = (int16_t)sums[i];
+            const int32_t high = (int32_t)(((int64_t)sums[i] - low) >> 16);
+            const int32_t own[] = {low, high, low + high};
+            rounded->scale = sizes[i] / INT8_MAX;
+            UNROLLED for (int part = 0; part < 3; part++) {
+                rounded->sums[part] = own[part];
+                rounded->float_sums[part] = (float)own[part];
             }
-            sums[half] -= 0x80 * BLOCK / 2;
-        }
-        rounded_block *rounded = (rounded_block *)out;
-        memcpy(rounded->quads, integers, sizeof integers);
-        rounded->scale = size / INT8_MAX;
-        sums[2] = sums[0] + sums[1];
-        for (int i = 0; i < 3; i++) {
-            rounded->sums[i] = sums[i];
-            rounded->float_sums[i] = (float)sums[i];
         }
     }
 }

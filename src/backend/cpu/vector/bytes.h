@@ -3,6 +3,7 @@
  * An instruction set adds:
  *
  *   vec_load_uint8, vec_load_uint16    a number for each lane
+ *   vec_store_bytes                    each lane, which is within a signed byte's range, as one
  *   vec_load_e4m3                      a code for each lane, as its value over E4M3_UNIT
  *   vec_look_up(table, codes)          one of 16 floats, by each lane's lowest four bits
  *   vec_look_up_bytes(table, codes)    one of 16 bytes, by each byte, which is below 16
@@ -27,6 +28,10 @@ INLINE vec_bits vec_load_uint8(const void *from) {
 
 INLINE vec_bits vec_load_uint16(const void *from) {
     return (vec_bits)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+}
+
+INLINE void vec_store_bytes(void *to, vec_bits value) {
+    _mm_storeu_si128(to, _mm512_maskz_cvtepi32_epi8(0xffff, (__m512i)value));
 }
 
 INLINE vec vec_load_e4m3(const void *from) {
@@ -71,6 +76,12 @@ INLINE vec_bits vec_load_uint16(const void *from) {
     return (vec_bits)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
 }
 
+INLINE void vec_store_bytes(void *to, vec_bits value) {
+    const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)value),
+                                           _mm256_extracti128_si256((__m256i)value, 1));
+    _mm_storel_epi64(to, _mm_packs_epi16(shorts, shorts));
+}
+
 INLINE vec vec_load_e4m3(const void *from) {
     const __m128i codes = _mm_slli_epi16(_mm_cvtepi8_epi16(_mm_loadl_epi64(from)), 7);
     return _mm256_cvtph_ps(codes & _mm_set1_epi16(~0x4000));
@@ -113,6 +124,12 @@ UNSANITIZED INLINE vec_bits vec_load_uint16(const void *from) {
     uint16_t halves[LANES];
     memcpy(halves, from, sizeof halves);
     return (vec_bits){halves[0], halves[1], halves[2], halves[3]};
+}
+
+INLINE void vec_store_bytes(void *to, vec_bits value) {
+    for (int lane = 0; lane < LANES; lane++) {
+        ((uint8_t *)to)[lane] = (uint8_t)value[lane];
+    }
 }
 
 UNSANITIZED INLINE vec vec_load_e4m3(const void *from) {
