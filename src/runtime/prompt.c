@@ -157,7 +157,7 @@ static tine_status place_boundaries(tn_marks *out, size_t token_count,
         }
         const tn_encode_input stretch = {{chat->text.data + start, end - start},
                                          (const uint8_t *)chat->from_message.data + start,
-                                         false};
+                                         .post_process = false};
         status = tn_tokenizer_encode(&after, tokenizer, &stretch, error);
         out->positions[next] = (int32_t)(token_count - TN_MIN(after.count, token_count));
         end = start;

@@ -148,7 +148,7 @@ static tine_status run(job *work, char **argv, tine_error *error) {
     const tn_json *quantize = tn_json_get(script, "quantize");
     const tn_json *kv_type = tn_json_get(script, "kv_type");
     const tn_build_options options = {false, quantize ? (tine_quantize)quantize->integer : 0,
-                                      kv_type ? (tine_kv_type)kv_type->integer : 0};
+                                      .kv_type = kv_type ? (tine_kv_type)kv_type->integer : 0};
     TN_TRY(tn_architecture_build(&work->architecture, &work->checkpoint, options, error));
     FILE *out = fopen(argv[4], "wb");
     if (!out) {

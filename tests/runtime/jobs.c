@@ -44,8 +44,14 @@ void choose_model(model_kind kind) {
 static tine_device split_device;
 
 void choose_split(tine_device device) {
-    print_message("split with the host\n");
+    print_message(device == TINE_DEVICE_AUTO ? "not split\n" : "split with the host\n");
     split_device = device;
+}
+
+static const char *processor;
+
+void choose_processor(const char *settings) {
+    processor = settings;
 }
 
 static tine_status load_folder(tine_model **out, const char *folder, tine_load_options options,
@@ -78,6 +84,10 @@ tine_status try_load_config(tine_model **out, const tine_load_options *options, 
     const tn_path folder = scratch_new();
     scratch_write(&folder, "config.json", config);
     scratch_write(&folder, "generation_config.json", generation_config);
+    if (processor) {
+        scratch_write(&folder, "preprocessor_config.json", processor);
+        scratch_write(&folder, "processor_config.json", processor);
+    }
     const tine_status status = load_folder(out, folder.text, *options, error);
     scratch_remove(&folder);
     return status;

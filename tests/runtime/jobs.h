@@ -31,6 +31,9 @@ const char *chosen_config(void);
 /* From now on, models on that device leave their first layer on its host: see machines.h. */
 void choose_split(tine_device device);
 
+/* From now on, models have these settings for their processor and its image processor. */
+void choose_processor(const char *settings);
+
 tine_load_options options_for(void **state);
 tine_status try_load_config(tine_model **out, const tine_load_options *options, const char *config,
                             const char *generation_config, tine_error *error);
