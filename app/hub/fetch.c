@@ -26,6 +26,8 @@ static const struct {
     {"quantize_config.json", TN_HUB_CONFIG, RARE},
     {"modules.json", TN_HUB_CONFIG, RARE},
     {"sentence_bert_config.json", TN_HUB_CONFIG, RARE},
+    {"sentence_roberta_config.json", TN_HUB_CONFIG, RARE},
+    {"sentence_xlm-roberta_config.json", TN_HUB_CONFIG, RARE},
     {"config_sentence_transformers.json", TN_HUB_CONFIG, RARE},
     {"tokenizer_config.json", TN_HUB_TOKENIZER, USUAL},
     {"special_tokens_map.json", TN_HUB_TOKENIZER, USUAL},
