@@ -104,7 +104,7 @@ BAD_CONFIGS = [
     ({"head_dim": 63}, "head_dim gives heads of size 63"),
     ({"rms_norm_eps": float("nan")}, "rms_norm_eps is nan"),
     ({"model_type": "mamba"}, 'model_type "mamba" is not a supported family'),
-    ({"architectures": ["LlamaForSequenceClassification"]}, "architectures names LlamaForSeq"),
+    ({"architectures": ["LlamaForTokenClassification"]}, "architectures names LlamaForToken"),
     ({"hidden_act": "xielu"}, 'hidden_act "xielu"'),
     ({"rope_scaling": {"type": "dynamic", "factor": 2}}, 'rope_scaling.type "dynamic"'),
     ({"rope_parameters": {"rope_type": "linear"}}, "rope_parameters.factor is missing"),

@@ -20,5 +20,6 @@ def download(name, weights=True):
     from huggingface_hub import snapshot_download
 
     files = ["config.json", "generation_config.json", "tokenizer*.json", "special_tokens_map.json"]
+    files += ["modules.json", "*sentence_*.json", "?_*/config.json"]
     files += ["model.safetensors"] if weights else []
     return Path(snapshot_download(name, allow_patterns=files))

@@ -14,7 +14,8 @@ enum {
     ENCODE,
     DECODE,
     FIND,
-    FAIL_ALLOCATION
+    FAIL_ALLOCATION,
+    ENCODE_SEGMENTS
 };
 enum {
     POST_PROCESS = 1,
@@ -69,6 +70,23 @@ static tine_status encode(tn_buffer *answer, const tn_tokenizer *tokenizer, uint
     return status;
 }
 
+/* A NUL parts the texts of a pair. The flags are twice the limit, plus 1 to cut the start. */
+static tine_status encode_segments(tn_buffer *answer, const tn_tokenizer *tokenizer, uint32_t flags,
+                                   tn_str body, tine_error *error) {
+    tn_segmented_input input = {{body}, .limit = flags / 2, .cuts_start = flags % 2};
+    input.texts[0].length = strnlen(body.data, body.length);
+    input.is_pair = input.texts[0].length < body.length;
+    input.texts[1] = tn_str_after(body, input.texts[0].length + input.is_pair);
+    tn_segmented made = {0};
+    const tine_status status = tn_tokenizer_encode_segments(&made, tokenizer, &input, error);
+    append_ids(answer, &(int32_t){(int32_t)made.full_count}, 1);
+    append_ids(answer, made.tokens.ids, made.tokens.count);
+    append_ids(answer, made.segments.ids, made.segments.count);
+    free(made.tokens.ids);
+    free(made.segments.ids);
+    return status;
+}
+
 static tine_status decode(tn_buffer *answer, const tn_tokenizer *tokenizer, uint32_t flags,
                           tn_str body, tine_error *error) {
     const tn_detokenizer_options options = {.keep_control_tokens = flags & KEEP_CONTROL,
@@ -96,6 +114,8 @@ static tine_status obey(tn_buffer *answer, tn_tokenizer **tokenizer, uint32_t co
         return TINE_OK;
     case ENCODE:
         return encode(answer, *tokenizer, flags, body, error);
+    case ENCODE_SEGMENTS:
+        return encode_segments(answer, *tokenizer, flags, body, error);
     case DECODE:
         return decode(answer, *tokenizer, flags, body, error);
     case FAIL_ALLOCATION:

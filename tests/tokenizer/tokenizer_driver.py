@@ -8,7 +8,7 @@ from array import array
 
 from support.locations import BUILD
 
-LOAD, ENCODE, DECODE, FIND, FAIL_ALLOCATION = range(5)
+LOAD, ENCODE, DECODE, FIND, FAIL_ALLOCATION, ENCODE_SEGMENTS = range(6)
 
 
 class Refused(Exception):
@@ -57,6 +57,12 @@ class Driver:
     def encode(self, text, post_process=True):
         body = text if isinstance(text, bytes) else text.encode()
         return array("i", self.call(ENCODE, body, int(post_process))).tolist()
+
+    def encode_segments(self, texts, limit=0, cuts_start=False):
+        """The ids of one text or two, their segments, and their count before the cut."""
+        answer = self.call(ENCODE_SEGMENTS, "\0".join(texts).encode(), 2 * limit + cuts_start)
+        whole, *numbers = array("i", answer)
+        return numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :], whole
 
     def encode_chat(self, *parts):
         """The parts come from the template and from a message in turn."""
