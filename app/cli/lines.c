@@ -69,12 +69,17 @@ static tine_status fill(tn_lines *lines, tine_error *error) {
     return TINE_OK;
 }
 
-/* A byte order mark is passed over, or, if it is not UTF-8's, refused. */
-static tine_status read_mark(tn_lines *lines, tine_error *error) {
+/* Passes over a byte order mark, and refuses a file that would be misread. */
+static tine_status read_start(tn_lines *lines, tine_error *error) {
     const tn_str text = tn_buffer_str(&lines->bytes);
     if (tn_str_starts_with(text, tn_str_of("\xff\xfe")) ||
         tn_str_starts_with(text, tn_str_of("\xfe\xff"))) {
         return TN_FAIL(error, TINE_INVALID_ARGUMENT, "standard input is UTF-16; save it as UTF-8");
+    }
+    if (text.length > 1 && !memchr(text.data, '\n', text.length) &&
+        memchr(text.data, '\r', text.length - 1)) {
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT,
+                       "the lines of standard input end in CR alone; save it with LF or CRLF");
     }
     lines->taken = text.length - tn_utf8_skip_mark(text).length;
     return TINE_OK;
@@ -85,7 +90,7 @@ tine_status tn_lines_read(tine_input *out, size_t *count, size_t most, tn_lines 
     *count = 0;
     TN_TRY(fill(lines, error));
     if (lines->block_start == 0) {
-        TN_TRY(read_mark(lines, error));
+        TN_TRY(read_start(lines, error));
     }
     while (*count < most && lines->taken < lines->bytes.length) {
         const tn_str rest = tn_str_after(tn_buffer_str(&lines->bytes), lines->taken);

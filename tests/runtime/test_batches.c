@@ -48,7 +48,8 @@ static int32_t tokens[CONTEXT + INPUTS + 1];
 static tine_input inputs[INPUTS];
 static tine_device device;
 
-static tine_model *load_on(tn_machine machine, const family *kind, int32_t chunk) {
+static tine_model *load_within(tn_machine machine, const family *kind, int32_t chunk,
+                               int64_t bytes) {
     const tn_path folder = scratch_new();
     scratch_write(&folder, "config.json", kind->config);
     if (kind->pooling) {
@@ -69,11 +70,16 @@ static tine_model *load_on(tn_machine machine, const family *kind, int32_t chunk
     options.threads = 1;
     options.prefill_chunk = chunk;
     options.max_sequences = 4;
+    options.memory_bytes = bytes;
     tine_model *model = NULL;
     tine_error error;
     require_ok(tn_model_load_on(&model, machine, folder.text, &options, &error));
     scratch_remove(&folder);
     return model;
+}
+
+static tine_model *load_on(tn_machine machine, const family *kind, int32_t chunk) {
+    return load_within(machine, kind, chunk, 0);
 }
 
 static tine_model *load(const family *kind, int32_t chunk) {
@@ -274,6 +280,26 @@ TEST(a_model_that_is_split_with_the_host_embeds_alike) {
     }
 }
 
+TEST(short_memory_shrinks_the_steps_and_keeps_the_context) {
+    const vectors alone = embed_alone(&decoder);
+    tn_backend roomy = *tn_backend_for(device);
+    roomy.prefill_chunk = CHUNK;
+    roomy.packed_chunk = 256;
+    int64_t bytes = 0;
+    for (int32_t chunk = roomy.packed_chunk; chunk >= 128; chunk /= 2) {
+        tine_model *model = load_within((tn_machine){.card = &roomy}, &decoder, 0, bytes);
+        const tine_model_info *info = &model->placement.info;
+        assert_true(info->prefill_chunk <= chunk && info->context == CONTEXT);
+        assert_true(bytes > 0 || info->prefill_chunk == chunk);
+        tine_results results = embed(model, 0, INPUTS);
+        assert_true(agree(&results, &alone, 0));
+        assert_true(stats_of(model).device_bytes <= info->budget_bytes);
+        bytes = info->needed_bytes - 1;
+        tine_results_free(&results);
+        tine_model_free(model);
+    }
+}
+
 static void expect_refusal(tine_model *model, const tine_batch_request *request, bool scores,
                            tine_status status, size_t input, const char *message) {
     tine_results results;
@@ -411,6 +437,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_short_query_passes_a_large_batch_and_one_that_leaves_frees_its_pages),
         cmocka_unit_test(threads_share_a_device_that_runs_ahead),
         cmocka_unit_test(a_model_that_is_split_with_the_host_embeds_alike),
+        cmocka_unit_test(short_memory_shrinks_the_steps_and_keeps_the_context),
         cmocka_unit_test(a_refusal_names_the_first_input_at_fault),
         cmocka_unit_test(scored_ids_need_their_segments),
         cmocka_unit_test(a_model_does_only_its_own_task),
