@@ -3,6 +3,7 @@
 #define TN_MODELS_FAMILY_H
 
 #include "models/loader.h"
+#include "models/tower.h"
 
 typedef struct tn_family {
     const char *name; /* the config's model_type */
@@ -36,6 +37,7 @@ typedef struct tn_build_options {
     bool seeded;
     tine_quantize quantize;
     tine_kv_type kv_type;
+    tn_tower *tower; /* or NULL; it is left as it is if the config has no vision tower */
 } tn_build_options;
 
 /* With `seeded`, weights are made up in the config's dtype and quantisation. Otherwise they point
