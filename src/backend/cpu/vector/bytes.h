@@ -144,7 +144,8 @@ INLINE vec vec_look_up(const float *table, vec_bits codes) {
     return (vec){table[codes[0]], table[codes[1]], table[codes[2]], table[codes[3]]};
 }
 
-__attribute__((noinline)) static vec_bits vec_look_up_bytes(const void *table, vec_bits codes) {
+__attribute__((noinline, unused)) static vec_bits vec_look_up_bytes(const void *table,
+                                                                    vec_bits codes) {
     uint8_t bytes[sizeof codes];
     memcpy(bytes, &codes, sizeof codes);
     for (size_t i = 0; i < sizeof bytes; i++) {
