@@ -52,7 +52,7 @@ static void trim(tn_image_cache *cache, bool has_device) {
     forget_idle(cache, cache->most_idle);
     for (tn_image *image = TAILQ_FIRST(&cache->images); image && cache->bytes > cache->most_bytes;
          image = TAILQ_NEXT(image, link)) {
-        if (image->users == 0 || (has_device && image->needed_at != cache->round)) {
+        if (image->users == 0 || (has_device && image->needed_at != cache->round && cache->bytes > TN_FEATURE_BYTES)) {
             drop_features(image);
         }
     }

@@ -40,7 +40,7 @@ typedef struct tn_image_cache {
     const tn_image_processor *processor;
     uint64_t secret[24];
     int32_t width;
-    int64_t most_bytes; /* of features */
+    int64_t most_bytes; /* of features, past which those with no user go */
     int32_t most_idle;  /* images with no user */
     int64_t bytes;
     int32_t idle_count;
@@ -58,8 +58,8 @@ void tn_image_cache_clear(tn_image_cache *cache);
 bool tn_image_cache_is_in_use(tn_image_cache *cache);
 int64_t tn_image_cache_bytes(tn_image_cache *cache);
 
-/* For the thread that has the device: also drops the features of images that have users, unless
- * they are needed in this round. */
+/* For the thread that has the device: past TN_FEATURE_BYTES, it also drops the features of images
+ * that have users, unless they are needed in this round. */
 void tn_image_cache_trim(tn_image_cache *cache);
 
 /* Gives the image with one more user. A file that the namespace has not had before is decoded

@@ -81,7 +81,7 @@ REAL_CASES = {
         use_clipped_linears=True,
     ),
 }
-REAL_CHAT = [message("user", picture(350, 230), "What is in this picture, and where?")]
+REAL_CHAT = [message("user", picture(290, 170), "What is in this picture, and where?")]
 
 
 class Conversation(Reference):

@@ -15,12 +15,13 @@ enum {
     LEAD = 70, /* tokens before the first image: more than any page */
     ANSWER = 5,
     CROWD = 9,
+    FEW_TOKENS = 576,
 };
 
 #define TEXT                                                                                       \
     "\"image_token_id\": 200, \"text_config\": {\"vocab_size\": 203, \"hidden_size\": 32,"         \
     " \"intermediate_size\": 40, \"num_hidden_layers\": 2, \"num_attention_heads\": 4,"            \
-    " \"num_key_value_heads\": 2, \"head_dim\": 16, \"max_position_embeddings\": 256,"
+    " \"num_key_value_heads\": 2, \"head_dim\": 16, \"max_position_embeddings\": 512,"
 #define TOWER "\"vision_config\": {\"hidden_size\": 16, \"intermediate_size\": 24, \"patch_size\": 4,"
 #define QWEN_TOWER                                                                                 \
     TOWER " \"depth\": 1, \"num_heads\": 2, \"out_hidden_size\": 32,"                              \
@@ -194,7 +195,7 @@ static void pose_in_crowd(question *out, tine_model *model, int32_t index) {
     }
     pose(out, model, index, &images[index % 3], index % 2 ? &images[index / 3] : NULL);
     tine_request *request = &out->work.request;
-    request->max_tokens = index % 2 ? ANSWER : 100; /* so that memory runs out */
+    request->max_tokens = index == 0 || index == 2 ? CONTEXT : ANSWER; /* so that memory runs out */
     request->prompt_logprobs = index == 4;
     request->repetition_penalty = 1.5f;
     if (index == 6) {
@@ -215,15 +216,26 @@ static void answer_alone(question out[CROWD], tine_load_options options) {
     tine_model_free(model);
 }
 
+typedef enum manner {
+    PLAINLY,
+    AHEAD,
+    HELD_TO_FEW_PAGES /* and ahead */
+} manner;
+
 static tine_model_stats answer_together(const question alone[CROWD], double tolerance,
-                                        const tine_load_options *options, bool runs_ahead) {
+                                        const tine_load_options *options, manner how) {
     static question crowd[CROWD];
     tine_stream *streams[CROWD];
     tine_error error;
     tine_model *model = load_tower(options);
     assert_true(info_of(model).takes_images);
-    if (runs_ahead) {
+    if (how != PLAINLY) {
         run_ahead(model, -1);
+    }
+    if (how == HELD_TO_FEW_PAGES) { /* a smaller budget would take windows and states away first */
+        const int32_t pages = FEW_TOKENS / info_of(model).page_tokens;
+        model->engine.limits.items[TN_STORE_PAGES] = pages;
+        model->scheduler->roster.pool.stores.shelves[TN_STORE_PAGES].stock.limit = pages;
     }
     for (int32_t i = 0; i < CROWD; i++) {
         pose_in_crowd(&crowd[i], model, i);
@@ -259,27 +271,34 @@ static void a_crowd_gets_what_each_would_alone(void **state) {
             tolerance = fmax(tolerance, 2 * gap_between(&alone[i].work, &exact[i].work));
         }
     }
-    const tine_model_stats roomy = answer_together(alone, tolerance, &options, true);
+    const tine_model_stats roomy = answer_together(alone, tolerance, &options, AHEAD);
     assert_int_equal(roomy.tower_runs, 3);
     assert_true(roomy.cached_tokens > 0);
 
     choose_split(options.device);
     options.prefill_chunk = 1;
-    answer_together(alone, tolerance, &options, false);
+    answer_together(alone, tolerance, &options, PLAINLY);
     choose_split(TINE_DEVICE_AUTO);
 
     options.prefill_chunk = CHUNK;
-    options.cache_bytes = 0;
-    options.max_image_tokens = 72;
+    for (int64_t cache_bytes = -1; cache_bytes <= 0; cache_bytes++) {
+        options.cache_bytes = cache_bytes;
+        assert_true(answer_together(alone, tolerance, &options, HELD_TO_FEW_PAGES).pauses > 0);
+    }
+}
+
+static void a_large_image_is_scaled_down_if_that_is_asked(void **state) {
+    static picture image;
+    draw(&image, 1, false);
+    tine_load_options options = options_for(state);
+    options.max_image_tokens = 20;
     tine_model *model = load_tower(&options);
-    const tine_model_info info = info_of(model);
+    question asked;
+    pose(&asked, model, 1, &image, NULL);
+    asked.work.request.prompt.token_count = LEAD + 1;
+    run(&asked.work);
+    assert_int_equal(stats_of(model).prompt_tokens, LEAD + 6 * 3);
     tine_model_free(model);
-    const int64_t fixed =
-        info.weight_bytes + info.work_bytes + info.tower_weight_bytes + info.tower_work_bytes;
-    options.memory_bytes = info.needed_bytes + (info.needed_bytes - fixed) * 3 / 4;
-    const tine_model_stats tight = answer_together(alone, tolerance, &options, true);
-    print_message("%d pauses, %d runs of the tower\n", (int)tight.pauses, (int)tight.tower_runs);
-    assert_true(tight.pauses > 0 || chosen != &deep);
 }
 
 static void a_damaged_image_is_refused_at_once(void **state) {
@@ -371,6 +390,7 @@ int main(int argc, char **argv) {
     };
     const struct CMUnitTest for_one[] = {
         cmocka_unit_test_prestate(with_no_cache_only_twins_share, &device),
+        cmocka_unit_test_prestate(a_large_image_is_scaled_down_if_that_is_asked, &device),
         cmocka_unit_test_prestate(a_damaged_image_is_refused_at_once, &device),
         cmocka_unit_test_prestate(the_text_model_comes_first, &device),
     };

@@ -48,7 +48,7 @@ def gemma3(text, tokens=49, **vision):
     return {
         "model_type": "gemma3",
         "text_config": text | LONG,
-        "vision_config": tower | {"patch_size": 3, "image_size": 42} | vision,
+        "vision_config": tower | {"patch_size": 4, "image_size": 56} | vision,
         "image_token_index": IMAGE_TOKEN,
         "mm_tokens_per_image": tokens,
     }
@@ -152,12 +152,13 @@ def load_processor(folder):
     name, settings = processor_settings(config)
     kind = getattr(transformers, f"{name}Processor")
     kind = type(kind.__name__, (kind,), {"check_argument_for_proper_class": lambda *_: None})
+    unused = dict.fromkeys(["audio_token", "boa_token", "eoa_token", "pad_token"], "<unused>")
     parts = {
         "image_processor": getattr(transformers, f"{settings['image_processor_type']}Pil")(
             **settings
         ),
         "tokenizer": transformers.PreTrainedTokenizerFast(
-            tokenizer_file=str(folder / "tokenizer.json"), **SPECIAL
+            tokenizer_file=str(folder / "tokenizer.json"), **SPECIAL, **unused
         ),
         "chat_template": (folder / "chat_template.jinja").read_text(),
     }
