@@ -110,6 +110,7 @@ def main() -> None:
     parser.add_argument("--dtypes", nargs="+", help="transformers'; default: the device's usual")
     options = parser.parse_args()
     options.dtypes = options.dtypes or ["bfloat16" if options.device == "cuda" else "float32"]
+    transformers.logging.set_verbosity_error()
     torch.set_num_threads(options.threads)
     noise = np.random.default_rng(0).integers(256, size=(*options.size[::-1], 3), dtype=np.uint8)
     peers = [f"transformers {dtype}, ms" for dtype in options.dtypes]

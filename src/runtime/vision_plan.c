@@ -6,8 +6,9 @@
 #include "runtime/vision.h"
 
 enum {
-    /* Beyond an ordinary image, the tower's work may take one part in so many of the KV's room. */
-    LARGE_IMAGE_SHARE = 4,
+    /* Beyond an ordinary image, the tower's work may take one part in so many of the KV's room,
+     * unless the options name a size. */
+    LARGE_IMAGE_SHARE = 8,
     /* The tower may cost a default context all that is above TN_AMPLE_CONTEXT, and one part in so
      * many of the rest. */
     CONTEXT_SHARE = 4,
@@ -123,8 +124,9 @@ static tine_status try_size(search *state, home place, const tn_image_processor 
     const int64_t weights = tn_count_weight_bytes(&tower->program);
     int64_t work = 0;
     TN_TRY(tn_estimate_work(&work, place.engine, &tower->program, &limits, error));
-    if (before->fits &&
-        (weights + work > place.room || (!is_smallest && work > place.room / LARGE_IMAGE_SHARE))) {
+    const bool is_greedy = !is_smallest && !state->job->options.max_image_tokens &&
+                           work > place.room / LARGE_IMAGE_SHARE;
+    if (before->fits && (weights + work > place.room || is_greedy)) {
         return TINE_OK;
     }
     tn_placing job = *state->job;

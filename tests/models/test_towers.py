@@ -172,6 +172,15 @@ def test_logits_at_real_widths(made, tmp_path, name, device):
     conversation.check_answers(folder, device, tmp_path)
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_tower_grows_for_a_larger_image(made, tmp_path, device):
+    """It starts with room for 4,096 patches."""
+    targets_of(device)
+    folder, _ = made("qwen3_5")
+    chat = [message("user", picture(20, 20), picture(272, 248), "Which is larger?")]
+    Conversation(folder, chat).check_answers(folder, device, tmp_path)
+
+
 def copy_of(made, name, tmp_path):
     folder, conversation = made(name)
     return shutil.copytree(folder, tmp_path / "copy"), conversation
