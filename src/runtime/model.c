@@ -159,6 +159,9 @@ static tine_status load(tine_model *model, tn_machine machine, const char *path,
     TN_TRY(tn_report_progress(&model->listener, 1, error));
     tn_vision *vision = &model->vision;
     tn_vision_start(vision, &model->options, placement->info.threads);
+    if (model->tokenizer && tn_takes_images(vision)) { /* which the options may have limited */
+        model->tokenizer->placeholder.rules.processor = vision->rules.processor;
+    }
     model->rules = (tn_sequence_rules){
         .defaults = &model->defaults,
         .tokenizer = model->tokenizer,
