@@ -78,7 +78,7 @@ tine_status tn_images_take_given(tn_image_search *search, tine_error *error) {
 static tine_status take_part(tn_image_search *search, tn_json *part, const char *name,
                              tine_error *error) {
     const tn_json *type = tn_json_get(part, "type");
-    if (!tn_json_is(type, TN_JSON_STRING)) {
+    if (!tn_json_is(type, TN_JSON_STRING) || tn_str_is(type->string, "text")) {
         return TINE_OK;
     }
     const bool is_inline = tn_str_is(type->string, "image_url");
@@ -182,8 +182,8 @@ tine_status tn_images_widen(tn_tokens *ids, tn_marks *boundaries, const tn_image
     for (size_t i = 0; i < search->count; i++) {
         most += search->found[i].fit.tokens;
     }
-    tn_tokens wide = {0};
-    if (most > INT32_MAX || !TN_RESERVE(wide.ids, wide.capacity, most)) {
+    tn_tokens wide = {most <= INT32_MAX ? malloc(most * sizeof *wide.ids) : NULL, .capacity = most};
+    if (!wide.ids) {
         return TN_FAIL_MEMORY(error);
     }
     const tine_status status = widen(&wide, boundaries, ids, search, may_be_runs, error);

@@ -10,7 +10,7 @@ FRAME = 2  # the tokens around an image's own
 
 @pytest.fixture(scope="module")
 def seeing(tmp_path_factory):
-    config = towers.qwen(towers.QWEN3_VL)
+    config = towers.qwen(towers.QWEN3_VL, deepstack_visual_indexes=[1])
     return towers.make_tower_checkpoint(tmp_path_factory.mktemp("seeing"), config)
 
 

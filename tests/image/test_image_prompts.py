@@ -212,6 +212,7 @@ PAD = 134
         ({"chat_json": at_url("data:;base64,")}, "the image is empty"),
         ({"chat_json": at_url(7)}, "it has no image"),
         ({"chat_json": chat({"type": "image"})}, "it has no image"),
+        ({"chat_json": chat(text(None))}, "content[0].text: expected a string"),
         ({"chat_json": chat({"type": "input_audio"})}, 'of type "input_audio"'),
         ({"chat_json": chat(image_part(SMALL), role="system")}, "the chat template wrote 0"),
         (

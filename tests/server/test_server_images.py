@@ -8,7 +8,7 @@ from support import towers
 from support.towers import message, picture, picture_file
 from tine_server import Server
 
-CONFIG = towers.qwen(towers.QWEN3_VL)
+CONFIG = towers.qwen(towers.QWEN3_VL, deepstack_visual_indexes=[1])
 GREEDY = {"temperature": 0, "logprobs": True, "max_tokens": 2}
 
 
