@@ -46,7 +46,8 @@ def write_tokenizer(folder, config):
     tokenizer.save(str(folder / "tokenizer.json"))
     inputs = ["input_ids", "attention_mask"] + ["token_type_ids"] * has_segments
     settings = {"tokenizer_class": "TokenizersBackend", "model_input_names": inputs}
-    write_json(folder / "tokenizer_config.json", settings | {"pad_token": "<pad>"})
+    named = {"pad_token": "<pad>", "sep_token": "</s>"}
+    write_json(folder / "tokenizer_config.json", settings | named)
     return tokenizer
 
 
