@@ -120,7 +120,9 @@ def write_act_order(config: Config, folder: Path) -> list[object]:
     """Products that share an input share its order, as GPTQ leaves them."""
     pool = RANDOM.integers(-(2**31), 2**31, size=1 << 20, dtype=np.int32)
     table = (RANDOM.standard_normal(1 << 20) / 32).astype(np.float16)
-    tensors = {f"{name}.weight": np.ones(width, np.float16) for name, _, width in norms(config)}
+    tensors: dict[str, np.ndarray] = {
+        f"{name}.weight": np.ones(width, np.float16) for name, _, width in norms(config)
+    }
     tensors["model.embed_tokens.weight"] = np.resize(
         table, (config["vocab_size"], config["hidden_size"])
     )
