@@ -90,8 +90,8 @@ typedef struct tn_linear {
     tn_activation activation;
     float limit; /* of the activation */
     bool gated;
-    int32_t residual; /* a value, or TN_NONE */
     bool gathers;     /* output i comes from row outputs[i].row of the input and the residual */
+    int32_t residual; /* a value, or TN_NONE */
     int32_t order;    /* a vector, or TN_NONE */
     /* Neighbouring ops with no gate or residual may each make some of one value's columns, from
      * left to right. Each may spoil the columns past its own. */
