@@ -18,7 +18,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from huggingface_hub import hf_hub_download, snapshot_download
@@ -26,7 +26,7 @@ from library import Embedder
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-Vectors = NDArray[np.float32]
+Vectors: TypeAlias = NDArray[np.float32]
 Embed = Callable[[list[str]], Vectors]
 
 QUERY = "how long does it take to boil an egg"
@@ -114,7 +114,7 @@ class OnnxEmbedder:
         self.tokenizer = tokenizer
 
     def pool(self, rows: list[list[int]]) -> Vectors:
-        ids = np.zeros((len(rows), max(map(len, rows))), np.int64)
+        ids: NDArray[np.int64] = np.zeros((len(rows), max(map(len, rows))), np.int64)
         mask = np.zeros_like(ids)
         for index, row in enumerate(rows):
             ids[index, : len(row)] = row

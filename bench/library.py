@@ -92,7 +92,7 @@ class Embedder:
     def __call__(self, texts: list[str]) -> NDArray[np.float32]:
         encoded = [text.encode() for text in texts]
         joined = b"".join(encoded)
-        inputs = np.zeros((len(texts), INPUT_WORDS), np.uintp)
+        inputs: NDArray[np.uintp] = np.zeros((len(texts), INPUT_WORDS), np.uintp)
         inputs[:, 1] = [len(text) for text in encoded]
         inputs[:, 0] = inputs[:, 1].cumsum() - inputs[:, 1]
         inputs[:, 0] += np.frombuffer(joined, np.uint8).ctypes.data

@@ -53,7 +53,7 @@ static tine_status time_calls(double *out, const trial *run, int32_t length, int
 }
 
 static tine_status measure(tn_report *report, trial *run, tine_error *error) {
-    double rates[TN_MOST_REPEATS];
+    double rates[TN_MOST_REPEATS] = {0};
     double waits[TN_MOST_REPEATS];
     const int32_t queries = TN_MIN(8 * run->repeat, TN_MOST_REPEATS);
     TN_TRY(time_calls(rates, run, run->prompt, run->batch, run->repeat, error));

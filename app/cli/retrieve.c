@@ -154,9 +154,9 @@ static tine_status run_block(job *run, size_t count, tine_error *error) {
     }
     if (failed != TINE_NO_INPUT) {
         const bool may_cut = status == TINE_CONTEXT_EXCEEDED && !run->request.truncate;
+        const long long line = run->lines.count - (int64_t)(count - failed) + 1;
         const tine_error cause = *error;
-        tn_error_set(error, status, "line %lld: %s%s",
-                     (long long)(run->lines.count - (int64_t)(count - failed) + 1), cause.message,
+        tn_error_set(error, status, "line %lld: %s%s", line, cause.message,
                      may_cut ? "; --truncate would cut it" : "");
     }
     return status;

@@ -5,10 +5,10 @@ import subprocess
 
 import numpy as np
 import pytest
+from app.tiny_encoder import LIMIT, POSITIONS, WIDTH, make_texts, score, vector
 from support.locations import BUILD
 
 from app import tiny_encoder
-from app.tiny_encoder import LIMIT, POSITIONS, WIDTH, make_texts, score, vector
 
 EXACT = ("--device", "ref")
 

@@ -4,10 +4,9 @@ import math
 import string
 
 import numpy as np
+from app.tiny_model import as_json
 from safetensors.numpy import save
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
-
-from app.tiny_model import as_json
 
 WIDTH = 32
 LIMIT = 24  # the embedder's, which is below the positions that both have
