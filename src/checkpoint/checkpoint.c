@@ -76,6 +76,18 @@ static tine_status open_gguf(tn_checkpoint *checkpoint, const char *path, tine_e
     return tn_gguf_open(&checkpoint->config, &checkpoint->tensors, path, &checkpoint->arena, error);
 }
 
+/* A config.json stands for its folder without the weights, so the modules there decide its task. */
+static tine_status read_pipeline_beside(tn_checkpoint *checkpoint, const char *config,
+                                        tine_error *error) {
+    const char *slash = strrchr(config, '/');
+    if (strcmp(slash ? slash + 1 : config, "config.json") != 0) {
+        return TINE_OK;
+    }
+    const char *folder = slash ? tn_arena_copy(&checkpoint->arena, config, slash - config) : ".";
+    return folder ? tn_pipeline_read(&checkpoint->pipeline, &checkpoint->arena, folder, error)
+                  : TN_FAIL_MEMORY(error);
+}
+
 tine_status tn_checkpoint_open(tn_checkpoint *checkpoint, const char *path, tine_error *error) {
     if (tn_path_is_folder(path)) {
         return open_folder(checkpoint, path, error);
@@ -90,7 +102,7 @@ tine_status tn_checkpoint_open(tn_checkpoint *checkpoint, const char *path, tine
     }
     TN_TRY(tn_json_load(&checkpoint->config, &checkpoint->arena, path, error));
     strncat(checkpoint->config_path.text, path, sizeof checkpoint->config_path.text - 1);
-    return TINE_OK;
+    return read_pipeline_beside(checkpoint, path, error);
 }
 
 void tn_checkpoint_close(tn_checkpoint *checkpoint) {

@@ -117,6 +117,7 @@ def test_a_command_refuses_a_model_for_another_task(tine, tiny, embedder, rerank
 def test_inspect_gives_the_task_and_no_kv(tine, embedder, reranker):
     keys = ("task", "dimensions", "context", "kv_bytes_per_token", "fits")
     for model, expected in (
+        (embedder / "config.json", ("embedding", WIDTH, LIMIT)),
         (embedder, ("embedding", WIDTH, LIMIT)),
         (reranker, ("scoring", 1, 64)),
     ):
