@@ -1,6 +1,6 @@
 /* The routines that are built once for each instruction set, and the data that they work on.
  *
- * Every multiplication, in linear ops and attention alike, is of a row group by a band:
+ * Every multiplication, in linear ops and paged attention alike, is of a row group by a band:
  *
  * - A *band* is 32 rows of a matrix, stored in steps of a column or a few. So it is read as one
  *   sequential stream, which hardware prefetchers follow best, and a vector holds one column of

@@ -22,16 +22,19 @@ static float mean_square_about(float center, const float *in, int32_t width) {
         const vec distance = vec_load(in + at) - center;
         sum = vec_fma(distance, distance, sum);
     }
-    float total = vec_sum(sum);
-    for (; at < width; at++) {
-        total += (in[at] - center) * (in[at] - center);
+    if (at < width) {
+        const vec distance = vec_load_part(in + at, width - at) - center;
+        const vec_bits inside = (vec_bits)(vec_lane_numbers() < (float)(width - at));
+        sum += vec_select(inside, distance * distance, vec_of(0));
     }
-    return total / (float)width;
+    return vec_sum(sum) / (float)width;
 }
 
 static void normalize(float *out, const float *in, int32_t width, const tn_cpu_norm *norm) {
     if (norm->kind == TN_NORM_NONE) {
-        memmove(out, in, (size_t)width * sizeof(float));
+        for (int32_t at = 0; at < width; at += LANES) {
+            vec_store_first(out + at, vec_load_first(in + at, width - at), width - at);
+        }
         return;
     }
     const float center = norm->kind == TN_NORM_LAYER ? mean_of(in, width) : 0;

@@ -202,14 +202,19 @@ static void prepare_batch(const two_way_work *work, key_range batch) {
     for (int32_t key = batch.start; key < batch.end; key++) {
         const int32_t row = sequence->first_row + key;
         const size_t at = (size_t)(key - batch.start) * work->pitch;
-        if (key + BATCH < sequence->row_count) {
-            tn_cpu_fetch(input_head(attention, row + BATCH, key_head), op->head_size);
-            tn_cpu_fetch(input_head(attention, row + BATCH, key_head + op->kv_heads),
-                         op->head_size);
-        }
         prepare_head(work->keys + at, attention, row, key_head);
         normalize(work->values + at, input_head(attention, row, key_head + op->kv_heads),
                   op->head_size, &attention->value_norm);
+    }
+}
+
+static void fetch_keys(const two_way_work *work, key_range keys) {
+    const tn_attention *op = work->attention->op;
+    for (int32_t key = keys.start; key < keys.end; key++) {
+        const float *head = input_head(work->attention, work->queries->sequence->first_row + key,
+                                       op->heads + work->queries->first_kv_head);
+        tn_cpu_fetch(head, op->head_size);
+        tn_cpu_fetch(head + op->kv_heads * op->head_size, op->head_size);
     }
 }
 
@@ -308,7 +313,11 @@ static void attend_two_way(const tn_cpu_attention *attention, const tn_cpu_queri
     for (int32_t start = seen.start; start < seen.end; start += BATCH) {
         const key_range batch = {start, TN_MIN(start + BATCH, seen.end)};
         prepare_batch(&work, batch);
+        const int32_t next = TN_MIN(seen.end - batch.end, BATCH);
         for (int32_t i = 0; i < panels; i++) {
+            /* A share of the next batch: all at once would stall as long as the reading takes. */
+            fetch_keys(&work, (key_range){batch.end + tn_cpu_cut(next, panels, i),
+                                          batch.end + tn_cpu_cut(next, panels, i + 1)});
             const panel own = panel_at(&work, i);
             meet_batch(&work, &own, batch);
         }

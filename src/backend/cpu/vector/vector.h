@@ -97,11 +97,10 @@ INLINE vec vec_lane_numbers(void) {
 }
 
 INLINE float vec_sum(vec value) {
-    float sum = 0;
-    for (int lane = 0; lane < LANES; lane += 4) {
-        sum += (value[lane] + value[lane + 1]) + (value[lane + 2] + value[lane + 3]);
+    UNROLLED for (int level = 0; level < __builtin_ctz(LANES); level++) {
+        value += vec_exchange(value, 1 << level);
     }
-    return sum;
+    return value[0];
 }
 
 INLINE float vec_highest(vec value) {
