@@ -59,7 +59,7 @@ typedef struct tine_prompt {
     const tine_message *messages;
     size_t message_count;
     /* A chat-completions request. Read are "messages", "tools", "chat_template_kwargs" and
-     * "add_generation_prompt". */
+     * "add_generation_prompt". An "image_url" part must hold a data: URL. */
     const char *chat_json;
     const char *text;   /* gains the tokens that the tokenizer adds, such as BOS */
     size_t text_length; /* in bytes; the text may hold NULs */
@@ -155,7 +155,9 @@ typedef struct tine_load_options {
     int32_t cache_entries; /* distinct prefixes; starts as 4096 */
     tine_quantize quantize;
     tine_kv_type kv_type;
+    int64_t max_image_pixels; /* a larger image is refused before it is decoded; 0: 2^26 */
     const char *task; /* as in tine_model_info: refuse a model for any other; NULL: take any */
+    int32_t max_image_tokens; /* a larger image is scaled down; 0: as the model's processor says */
 } tine_load_options;
 
 TINE_API void tine_load_options_init(tine_load_options *options, size_t size);
@@ -200,6 +202,15 @@ typedef struct tine_model_info {
     int64_t cpu_needed_bytes;
     int64_t cpu_budget_bytes;
     int32_t dimensions; /* of an embedding; 1 for a score, and 0 for generation */
+    /* Of the vision tower. It is loaded with the first image, and is in none of the numbers above
+     * but the needed bytes of the device that it shares. */
+    bool takes_images;
+    char why_no_images[512];
+    char tower_device[16];
+    int32_t max_image_tokens; /* that one image may become */
+    int64_t tower_parameters;
+    int64_t tower_weight_bytes;
+    int64_t tower_work_bytes; /* for the largest image */
 } tine_model_info;
 
 /* Describes a checkpoint without loading its weights. `path` is its folder, its config.json or
@@ -246,12 +257,15 @@ typedef struct tine_model_stats {
     /* Now, with windows and recurrent states, each of which has room of its own. */
     int64_t kv_used_bytes; /* that requests and sessions hold */
     double kv_usage;       /* their share of whichever room is fullest, from 0 to 1 */
+    int64_t tower_runs; /* images that the vision tower has read since the load */
+    double tower_seconds; /* that those took, with its loading */
+    int64_t image_bytes; /* of the host's memory, that the tower's results hold now */
 } tine_model_stats;
 
 /* Does not wait for a step to end. */
 TINE_API void tine_model_get_stats(tine_model_stats *out, tine_model *model);
 
-/* Forgets every prefix, in all namespaces. Requests and sessions keep their own KV, which does not
+/* Forgets every prefix and image, in all namespaces. Requests and sessions keep their own KV, which does not
  * go back into the cache. */
 TINE_API void tine_model_clear_cache(tine_model *model);
 
@@ -348,6 +362,13 @@ typedef struct tine_logit_bias {
     float bias; /* added to the logit; -INFINITY bans the token */
 } tine_logit_bias;
 
+/* The bytes of a JPEG, PNG or WebP file. */
+typedef struct tine_image {
+    const void *data;
+    size_t length;
+    size_t message; /* with `messages`: the index of the one whose text it goes before */
+} tine_image;
+
 /* tine_request_init leaves each setting unset: NAN for a float, -1 for an integer. An unset one
  * comes from the checkpoint's generation_config.json, else it is as stated here. */
 typedef struct tine_request {
@@ -375,6 +396,11 @@ typedef struct tine_request {
     bool prompt_logprobs;
     /* Only requests and sessions of one namespace share cached prefixes. NULL is "". */
     const char *cache_namespace;
+    /* In the prompt's order. In `chat_json`, each {"type": "image"} part takes the next. In `text`,
+     * each of the placeholders that the chat template would write does. In `tokens`, each run of
+     * the model's image token does, and is one token long or as long as tine_tokenize makes it. */
+    const tine_image *images;
+    size_t image_count;
 } tine_request;
 
 TINE_API void tine_request_init(tine_request *request, size_t size);
@@ -384,7 +410,7 @@ typedef enum tine_event_kind {
     TINE_EVENT_TOKEN,
     TINE_EVENT_DONE, /* always the last; its `text` is what was held back, unless cancelled */
     /* With `prompt_logprobs`, one for each token of the prompt, with no text. The first token's
-     * logprob is NAN, and it has no list. */
+     * logprob is NAN, and it has no list; and so for each token of an image. */
     TINE_EVENT_PROMPT_TOKEN
 } tine_event_kind;
 
