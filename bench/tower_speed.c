@@ -1,7 +1,7 @@
-/* tower_speed MODEL DEVICE QUANTIZE THREADS IMAGE TOKEN ROUNDS: has a model with seeded weights read
- * one image again and again, and prints the tower's seconds for each round but the first as JSON.
- * QUANTIZE is 0 or 1, THREADS may be 0, and TOKEN is the model's image token. The tuning profile
- * goes into MODEL. */
+/* tower_speed MODEL DEVICE QUANTIZE THREADS IMAGE TOKEN ROUNDS: has a model with seeded weights
+ * read one image again and again, and prints the tower's seconds for each round but the first as
+ * JSON. QUANTIZE is 0 or 1, THREADS may be 0, and TOKEN is the model's image token. The tuning
+ * profile goes into MODEL. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

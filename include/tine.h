@@ -257,16 +257,16 @@ typedef struct tine_model_stats {
     /* Now, with windows and recurrent states, each of which has room of its own. */
     int64_t kv_used_bytes; /* that requests and sessions hold */
     double kv_usage;       /* their share of whichever room is fullest, from 0 to 1 */
-    int64_t tower_runs; /* images that the vision tower has read since the load */
-    double tower_seconds; /* that those took, with its loading */
-    int64_t image_bytes; /* of the host's memory, that the tower's results hold now */
+    int64_t tower_runs;    /* images that the vision tower has read since the load */
+    double tower_seconds;  /* that those took, with its loading */
+    int64_t image_bytes;   /* of the host's memory, that the tower's results hold now */
 } tine_model_stats;
 
 /* Does not wait for a step to end. */
 TINE_API void tine_model_get_stats(tine_model_stats *out, tine_model *model);
 
-/* Forgets every prefix and image, in all namespaces. Requests and sessions keep their own KV, which does not
- * go back into the cache. */
+/* Forgets every prefix and image, in all namespaces. Requests and sessions keep their own KV, which
+ * does not go back into the cache. */
 TINE_API void tine_model_clear_cache(tine_model *model);
 
 /* Lists what is fused in a step where one sequence adds `rows` tokens: a line for each distinct op,

@@ -5,16 +5,18 @@
 #include "cli/report.h"
 
 static void report_tower(tn_report *report, const tine_model_info *info) {
-    tn_report_flag(report, "takes_images", "takes images", info->takes_images);
-    if (!info->takes_images) {
-        tn_report_text(report, "why_no_images", "  because", info->why_no_images);
-        return;
-    }
-    tn_report_count(report, "max_image_tokens", "  most tokens each", info->max_image_tokens);
-    tn_report_text(report, "tower_device", "  tower's device", info->tower_device);
-    tn_report_count(report, "tower_parameters", "  its parameters", info->tower_parameters);
-    tn_report_bytes(report, "tower_weight_bytes", "  its weights", info->tower_weight_bytes);
-    tn_report_bytes(report, "tower_work_bytes", "  its working memory", info->tower_work_bytes);
+    const bool has = info->takes_images;
+    tn_report_flag(report, "takes_images", "takes images", has);
+    tn_report_text(report, "why_no_images", has ? NULL : "  because", info->why_no_images);
+    tn_report_count(report, "max_image_tokens", has ? "  most tokens for one" : NULL,
+                    info->max_image_tokens);
+    tn_report_text(report, "tower_device", has ? "  tower's device" : NULL, info->tower_device);
+    tn_report_count(report, "tower_parameters", has ? "  its parameters" : NULL,
+                    info->tower_parameters);
+    tn_report_bytes(report, "tower_weight_bytes", has ? "  its weights" : NULL,
+                    info->tower_weight_bytes);
+    tn_report_bytes(report, "tower_work_bytes", has ? "  its working memory" : NULL,
+                    info->tower_work_bytes);
 }
 
 static tine_status inspect(const tn_arguments *arguments, tine_error *error) {

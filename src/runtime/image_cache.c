@@ -52,7 +52,8 @@ static void trim(tn_image_cache *cache, bool has_device) {
     forget_idle(cache, cache->most_idle);
     for (tn_image *image = TAILQ_FIRST(&cache->images); image && cache->bytes > cache->most_bytes;
          image = TAILQ_NEXT(image, link)) {
-        if (image->users == 0 || (has_device && image->needed_at != cache->round && cache->bytes > TN_FEATURE_BYTES)) {
+        if (image->users == 0 ||
+            (has_device && image->needed_at != cache->round && cache->bytes > TN_FEATURE_BYTES)) {
             drop_features(image);
         }
     }
@@ -134,8 +135,8 @@ tine_status tn_image_open(tn_image **out, tn_image_cache *cache, tn_str file, tn
     if (!fresh) {
         return TN_FAIL_MEMORY(error);
     }
-    const XXH128_hash_t hash = XXH3_128bits_withSecret(file.data, file.length,
-                                                       cache->secret, sizeof cache->secret);
+    const XXH128_hash_t hash =
+        XXH3_128bits_withSecret(file.data, file.length, cache->secret, sizeof cache->secret);
     *fresh = (tn_image){
         .cache = cache,
         .scope = memcpy(fresh + 1, scope, scope_bytes),

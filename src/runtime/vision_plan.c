@@ -80,10 +80,9 @@ static tine_status read_rules(tn_vision *vision, const tn_checkpoint *checkpoint
         TN_TRY(check_processor(processor, tower, error));
     } else if (assumes && !checkpoint->has_weights) {
         const int64_t side = (int64_t)tower->patch * tower->block;
-        *processor = (tn_image_processor){processor_kind(tower), .patch = tower->patch,
-                                          .block = tower->block,
-                                          .most_area = tower->usual_tokens * side * side,
-                                          .most_tokens = tower->usual_tokens};
+        *processor = (tn_image_processor){
+            processor_kind(tower), .patch = tower->patch, .block = tower->block,
+            .most_area = tower->usual_tokens * side * side, .most_tokens = tower->usual_tokens};
     } else {
         return status;
     }
@@ -202,9 +201,10 @@ static tine_status find_room(search *state, tine_error *error) {
     }
     const bool shrunk = vision->rules.processor.most_tokens < wanted;
     if (shrunk || !vision->shares_device) {
-        snprintf(vision->shortfall, sizeof vision->shortfall,
-                 "memory is short, so the vision tower runs on %s, with images of at most %d tokens",
-                 vision->backend->name, vision->most_tokens);
+        snprintf(
+            vision->shortfall, sizeof vision->shortfall,
+            "memory is short, so the vision tower runs on %s, with images of at most %d tokens",
+            vision->backend->name, vision->most_tokens);
     }
     return TINE_OK;
 }

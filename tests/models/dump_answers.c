@@ -1,9 +1,9 @@
 /* dump_answers MODEL DEVICE SCRIPT OUTPUT: puts one chat to a model through the public calls, and
  * writes the logits of every output of every step as float32.
  *
- * SCRIPT is {"chat": "<a request>", "token": T, "max_tokens": N, "prefill_chunk": C, "quantize": Q}.
- * The answer is N times the token T. The chat is asked with its prompt's logprobs, then without.
- * A JSON line for each of those gives the outputs' positions, and what was computed. */
+ * SCRIPT is {"chat": "<a request>", "token": T, "max_tokens": N, "prefill_chunk": C, "quantize":
+ * Q}. The answer is N times the token T. The chat is asked with its prompt's logprobs, then
+ * without. A JSON line for each of those gives the outputs' positions, and what was computed. */
 #include <stdio.h>
 
 #include "runtime/model.h"

@@ -22,7 +22,8 @@ enum {
     "\"image_token_id\": 200, \"text_config\": {\"vocab_size\": 203, \"hidden_size\": 32,"         \
     " \"intermediate_size\": 40, \"num_hidden_layers\": 2, \"num_attention_heads\": 4,"            \
     " \"num_key_value_heads\": 2, \"head_dim\": 16, \"max_position_embeddings\": 512,"
-#define TOWER "\"vision_config\": {\"hidden_size\": 16, \"intermediate_size\": 24, \"patch_size\": 4,"
+#define TOWER                                                                                      \
+    "\"vision_config\": {\"hidden_size\": 16, \"intermediate_size\": 24, \"patch_size\": 4,"
 #define QWEN_TOWER                                                                                 \
     TOWER " \"depth\": 1, \"num_heads\": 2, \"out_hidden_size\": 32,"                              \
           " \"num_position_embeddings\": 16, \"deepstack_visual_indexes\": [0]}"
@@ -36,7 +37,8 @@ typedef struct family {
 } family;
 
 static const family deep = {"{\"model_type\": \"qwen3_vl\", " TEXT
-                            " \"rope_parameters\": {\"mrope_section\": [4, 2, 2]}}, " QWEN_TOWER "}",
+                            " \"rope_parameters\": {\"mrope_section\": [4, 2, 2]}}, " QWEN_TOWER
+                            "}",
                             QWEN_PROCESSOR, 72};
 
 static const family hybrid = {
@@ -97,9 +99,9 @@ static void pose(question *out, tine_model *model, uint64_t seed, const picture 
     job *work = &out->work;
     set_up(work, model, seed, LEAD + count * each, ANSWER);
     for (int32_t i = 0; i < LEAD + count * each; i++) {
-        work->prompt[i] = i < LEAD                              ? i
+        work->prompt[i] = i < LEAD                             ? i
                           : (i - LEAD) % each < chosen->tokens ? IMAGE_TOKEN
-                                                                : work->prompt[i] % IMAGE_TOKEN;
+                                                               : work->prompt[i] % IMAGE_TOKEN;
     }
     for (int32_t i = 0; i < count; i++) {
         const picture *own = i == 0 ? first : second;
