@@ -56,7 +56,9 @@ class Gte(nn.Module):
 
     def forward(self, input_ids):
         tables = self.new.embeddings
-        x = tables.LayerNorm(tables.word_embeddings(input_ids) + tables.token_type_embeddings.weight)
+        x = tables.LayerNorm(
+            tables.word_embeddings(input_ids) + tables.token_type_embeddings.weight
+        )
         for layer in self.new.encoder.layer:
             heads = layer.attention.qkv_proj(x).unflatten(
                 -1, (3, self.config["num_attention_heads"], -1)

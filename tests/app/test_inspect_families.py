@@ -28,6 +28,8 @@ WITH_DEFAULT_SIZES = ["mixtral", "qwen3_moe", "qwen3_next", "qwen3_5", "qwen3_5_
 WITH_DEFAULT_SIZES += ["gemma2", "gemma3", "gemma3_text", "gemma4"]
 SUPPORTED = ["llama", "mistral", "qwen2", "qwen3", "phi3", *WITH_DEFAULT_SIZES]
 
+ENCODERS = ["bert", "xlm-roberta", "modernbert"]
+
 
 def written(folder, config):
     (folder / "config.json").write_text(json.dumps(config))
@@ -49,13 +51,25 @@ def text_parameters(path):
         return AutoModelForCausalLM.from_config(text).num_parameters()
 
 
+def encoder_parameters(path):
+    import torch
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(path)
+    with torch.device("meta"):
+        model = getattr(transformers, config.architectures[0])(config)
+    return sum(x.numel() for name, x in model.named_parameters() if not name.startswith("pooler"))
+
+
 @needs_corpus
 @pytest.mark.slow
 def test_corpus_configs_are_counted_right_or_refused_by_name(tine):
     accepted = set()
     for path in sorted((CORPUS / "configs").glob("*.json")):
         config = json.loads(path.read_text())
-        if config["model_type"] not in SUPPORTED:
+        if config["model_type"] in ENCODERS:
+            assert describe(tine, path)["parameters"] == encoder_parameters(path), path.name
+        elif config["model_type"] not in SUPPORTED:
             assert f'model_type "{config["model_type"]}"' in tine.fails("inspect", path)
         else:
             info = describe(tine, path)

@@ -97,7 +97,9 @@ def test_a_bare_config_decides_the_task_and_is_rounded(tine, tmp_path, config):
 def test_a_dense_module_needs_its_own_tensors_and_no_others(tine, tiny):
     write_pipeline(tiny, pooling("lasttoken"))
     texts = feed(["fig", "a longer text"])
-    pooled = np.array([line["embedding"] for line in tine.lines("embed", tiny, *QUICKLY, feed=texts)])
+    pooled = np.array(
+        [line["embedding"] for line in tine.lines("embed", tiny, *QUICKLY, feed=texts)]
+    )
     dense = DENSE | {"in_features": 64, "bias": False}
     write_pipeline(tiny, pooling("lasttoken"), ("Dense", dense))
     assert "2_Dense/model.safetensors: No such file" in tine.fails("embed", tiny)
@@ -122,7 +124,9 @@ def test_a_reranker_keeps_its_template_whole_and_texts_as_text(tine, tiny):
     typed, whole, cut = tine.lines("rerank", tiny, "q", "--truncate", *QUICKLY, feed=texts)
     assert (typed["tokens"], whole["tokens"], cut["tokens"]) == (frame + 4, 32, 32)
     assert cut["score"] == whole["score"] != typed["score"]
-    assert "has 35 tokens" in tine.fails("rerank", tiny, "q", *QUICKLY, feed=feed([fitting + "yyy"]))
+    assert "has 35 tokens" in tine.fails(
+        "rerank", tiny, "q", *QUICKLY, feed=feed([fitting + "yyy"])
+    )
     (tiny / "chat_template.jinja").write_text("{{ messages[0].content }}")
     assert 'drops messages of role "query" or "document"' in tine.fails(
         "rerank", tiny, "q", *QUICKLY, feed=texts

@@ -58,7 +58,9 @@ def make_model(folder, config, maker, seed=0):
     import transformers
 
     write_json(folder / "config.json", config)
-    model = getattr(transformers, maker).from_config(transformers.AutoConfig.from_pretrained(folder))
+    model = getattr(transformers, maker).from_config(
+        transformers.AutoConfig.from_pretrained(folder)
+    )
     randomise(model, seed)
     model.to(torch.bfloat16).save_pretrained(folder)
     write_json(folder / "config.json", config | {"architectures": [type(model).__name__]})
