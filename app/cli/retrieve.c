@@ -182,11 +182,11 @@ static tine_status read_query(job *run, tine_error *error) {
 static tine_status load_and_run(job *run, tine_error *error) {
     tine_load_options options = run->arguments->load;
     options.max_sequences = TN_MAX(run->arguments->batch, 0);
+    options.task = run->scores ? "scoring" : "embedding";
     const tn_model_need need = {
         .parts = TN_HUB_EVERYTHING, .needs_tokenizer = true, .load = &options};
     tn_path folder;
     TN_TRY(tn_model_locate(&folder, run->arguments->operands[0], need, error));
-    options.task = run->scores ? "scoring" : "embedding";
     TN_TRY(tn_model_open(&run->model, folder.text, options, error));
     const tine_tokenizer *tokenizer = NULL;
     TN_TRY(tine_model_tokenizer(&tokenizer, run->model, error));

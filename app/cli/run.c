@@ -58,12 +58,12 @@ static tine_status load_and_speak(const tn_arguments *arguments, tn_attachments 
     }
     tine_load_options options = arguments->load;
     options.max_sequences = 1;
+    options.task = "generation";
     const tn_model_need need = {
         .parts = TN_HUB_EVERYTHING, .needs_tokenizer = true, .load = &options};
     tn_path folder;
     tine_model *model = NULL;
     TN_TRY(tn_model_locate(&folder, arguments->operands[0], need, error));
-    options.task = "generation";
     TN_TRY(tn_model_open(&model, folder.text, options, error));
     const tn_speaker speaker = {arguments, model, .attachments = attachments,
                                 .raw = arguments->raw};

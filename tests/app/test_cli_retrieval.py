@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from app.tiny_encoder import LIMIT, POSITIONS, WIDTH, make_texts, score, vector
+from mock_hub import NAME
 from support.locations import BUILD
 
 from app import tiny_encoder
@@ -41,12 +42,13 @@ def test_each_line_gets_its_vector_with_the_default_options(tine, embedder):
 
 
 def test_a_windows_file_of_several_blocks_reads_as_a_clean_one(tine, embedder, tmp_path):
-    texts = ["a", "", "bc" + " " * 300, "d"]
+    """A word of over 100 letters is one unknown token."""
+    texts = ["a", "", "z" * 300, "d"]
     file = tmp_path / "texts.txt"
-    file.write_bytes(b"\xef\xbb\xbf" + lines_of(texts * 1100, "\r\n") + b"a" + b" " * 1_200_000)
+    file.write_bytes(b"\xef\xbb\xbf" + lines_of(texts * 1100, "\r\n") + b"z" * 1_200_000)
     with file.open("rb") as stream:
         lines = tine.lines("embed", embedder, "--dimensions", 3, *EXACT, stdin=stream, feed=None)
-    assert_vectors(lines, [vector(text, 3) for text in texts] * 1100 + [vector("a", 3)])
+    assert_vectors(lines, [vector(text, 3) for text in texts] * 1100 + [vector("z" * 300, 3)])
 
 
 def test_a_line_is_answered_before_the_next_is_sent(tine, embedder):
@@ -112,6 +114,11 @@ def test_a_command_refuses_a_model_for_another_task(tine, tiny, embedder, rerank
     assert "for embedding, not for scoring" in tine.fails("rerank", embedder, "fig")
     assert "for scoring, not for generation" in tine.fails("run", reranker, "fig")
     assert "no decoding" in tine.fails("bench", embedder, "--generate", 4)
+
+
+def test_a_hub_model_for_another_task_is_refused_before_its_weights_are_fetched(tine, hub):
+    assert "for generation, not for embedding" in tine.fails("embed", NAME)
+    assert not list(tine.cache.rglob("model.safetensors"))
 
 
 def test_inspect_gives_the_task_and_no_kv(tine, embedder, reranker):

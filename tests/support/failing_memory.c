@@ -1,6 +1,7 @@
 /* Stands between the library and the allocator. */
 #include "support/failing_memory.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* The linker's --wrap sends the library's calls to these names. */
@@ -13,14 +14,18 @@ void *failing_realloc(void *old, size_t size) __asm__("__wrap_realloc");
 
 long allocations_left = -1;
 
+static bool fails(void) {
+    return allocations_left >= 0 && allocations_left-- == 0;
+}
+
 void *failing_malloc(size_t size) {
-    return allocations_left-- == 0 ? NULL : real_malloc(size);
+    return fails() ? NULL : real_malloc(size);
 }
 
 void *failing_calloc(size_t count, size_t size) {
-    return allocations_left-- == 0 ? NULL : real_calloc(count, size);
+    return fails() ? NULL : real_calloc(count, size);
 }
 
 void *failing_realloc(void *old, size_t size) {
-    return allocations_left-- == 0 ? NULL : real_realloc(old, size);
+    return fails() ? NULL : real_realloc(old, size);
 }
