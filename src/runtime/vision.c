@@ -15,6 +15,7 @@ void tn_vision_start(tn_vision *vision, const tine_load_options *options, int32_
         return;
     }
     vision->started = true;
+    vision->turn_seconds = TURN_SECONDS;
     vision->options = *options;
     vision->options.threads = threads;
     vision->options.on_progress = NULL;
@@ -161,7 +162,8 @@ static tine_status make_step(tn_vision *vision, const tn_pixels *pixels, tine_er
         outputs[row / span] = (tn_step_output){row, -1, row, .span = span};
     }
     sequence->row_count = rows;
-    vision->run.step = (tn_step){rows, 1, tokens, no_tokens, sequence, outputs, given, places, lookups};
+    vision->run.step =
+        (tn_step){rows, 1, tokens, no_tokens, sequence, outputs, given, places, lookups};
     return TINE_OK;
 }
 
@@ -187,9 +189,10 @@ static tine_status run_ops(tn_vision *vision, tine_error *error) {
         return engine->backend->collect(&none, engine->device, error);
     }
     const tn_plan *plan = tn_engine_plan(engine, &run->step);
-    const double end = tn_seconds() + TURN_SECONDS;
+    const double end = tn_seconds() + vision->turn_seconds;
     do {
-        TN_TRY(engine->backend->run_segment(engine->device, plan, &run->step, run->next_op++, error));
+        TN_TRY(
+            engine->backend->run_segment(engine->device, plan, &run->step, run->next_op++, error));
     } while (run->next_op < count && tn_seconds() < end);
     return TINE_OK;
 }
@@ -207,7 +210,8 @@ static tine_status read_results(float *features, tn_vision *vision, tine_error *
         return TN_FAIL_MEMORY(error);
     }
     for (size_t i = 0; i < count; i++) {
-        TN_TRY(engine->backend->read_value(rows, engine->device, tower->results[i], 0, tokens, error));
+        TN_TRY(
+            engine->backend->read_value(rows, engine->device, tower->results[i], 0, tokens, error));
         for (int32_t row = 0; count > 1 && row < tokens; row++) {
             memcpy(features + (row * count + i) * width, rows + row * width, width * sizeof *rows);
         }

@@ -41,7 +41,8 @@ typedef struct tn_vision {
     tn_image_cache cache;
     tn_engine engine;
     tn_tuner *tuner;
-    int64_t held_bytes; /* by the engine */
+    int64_t held_bytes;  /* by the engine */
+    double turn_seconds; /* after which a run gives way, where it can */
     tn_tower_run run;
 } tn_vision;
 

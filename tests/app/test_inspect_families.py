@@ -27,6 +27,7 @@ from support.locations import CORPUS, needs_corpus
 WITH_DEFAULT_SIZES = ["mixtral", "qwen3_moe", "qwen3_next", "qwen3_5", "qwen3_5_moe", "gpt_oss"]
 WITH_DEFAULT_SIZES += ["gemma2", "gemma3", "gemma3_text", "gemma4"]
 SUPPORTED = ["llama", "mistral", "qwen2", "qwen3", "phi3", *WITH_DEFAULT_SIZES]
+SUPPORTED += ["qwen3_vl", "qwen3_vl_moe"]
 
 ENCODERS = ["bert", "xlm-roberta", "modernbert"]
 
@@ -42,12 +43,15 @@ def describe(tine, path):
 
 def text_parameters(path):
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
     config = AutoConfig.from_pretrained(path)
     text = config.get_text_config()
     text.tie_word_embeddings = config.tie_word_embeddings
     with torch.device("meta"):
+        if config.model_type.startswith("qwen3_vl"):  # its text model has no class with a head
+            whole = AutoModelForImageTextToText.from_config(config)
+            return whole.num_parameters() - whole.model.visual.num_parameters()
         return AutoModelForCausalLM.from_config(text).num_parameters()
 
 

@@ -231,6 +231,7 @@ static tine_model_stats answer_together(const question alone[CROWD], double tole
     tine_error error;
     tine_model *model = load_tower(options);
     assert_true(info_of(model).takes_images);
+    model->vision.turn_seconds = how == AHEAD ? INFINITY : 0;
     if (how != PLAINLY) {
         run_ahead(model, -1);
     }
@@ -300,6 +301,31 @@ static void a_large_image_is_scaled_down_if_that_is_asked(void **state) {
     asked.work.request.prompt.token_count = LEAD + 1;
     run(&asked.work);
     assert_int_equal(stats_of(model).prompt_tokens, LEAD + 6 * 3);
+    tine_model_free(model);
+}
+
+static void text_goes_on_while_the_tower_works(void **state) {
+    static picture image;
+    draw(&image, 1, false);
+    const tine_load_options options = options_for(state);
+    tine_model *model = load_tower(&options);
+    if (model->engine.backend->steps_ahead > 0) {
+        tine_model_free(model);
+        skip();
+    }
+    model->vision.turn_seconds = 0;
+    question asked;
+    pose(&asked, model, 1, &image, NULL);
+    asked.work.request.prompt = (tine_prompt){.tokens = asked.work.prompt + LEAD, .token_count = 1};
+    tine_stream *stream = NULL;
+    tine_error error;
+    require_ok(tine_stream_open(&stream, model, &asked.work.request, &error));
+    assert_int_equal(cached_for(model, 1, LEAD, NULL), 0);
+    assert_non_null(model->vision.run.image);
+    tine_stream_close(stream);
+    assert_null(model->vision.run.image);
+    ask(&asked, model, 1, &image, NULL);
+    assert_int_equal(stats_of(model).tower_runs, 1);
     tine_model_free(model);
 }
 
@@ -393,6 +419,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest for_one[] = {
         cmocka_unit_test_prestate(with_no_cache_only_twins_share, &device),
         cmocka_unit_test_prestate(a_large_image_is_scaled_down_if_that_is_asked, &device),
+        cmocka_unit_test_prestate(text_goes_on_while_the_tower_works, &device),
         cmocka_unit_test_prestate(a_damaged_image_is_refused_at_once, &device),
         cmocka_unit_test_prestate(the_text_model_comes_first, &device),
     };
