@@ -36,13 +36,15 @@ static void drop_input(tn_image *image) {
 }
 
 static void forget_idle(tn_image_cache *cache, int32_t kept) {
-    for (tn_image *image = TAILQ_FIRST(&cache->images), *next; image && cache->idle_count > kept;
-         image = next) {
+    tn_image *next = TAILQ_FIRST(&cache->images);
+    while (next && cache->idle_count > kept) {
+        tn_image *image = next;
         next = TAILQ_NEXT(image, link);
         if (image->users == 0) {
+            drop_features(image);
+            /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of the list's links */
             TAILQ_REMOVE(&cache->images, image, link);
             cache->idle_count--;
-            drop_features(image);
             free(image);
         }
     }

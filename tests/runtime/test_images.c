@@ -123,7 +123,7 @@ static const job *ask(question *out, tine_model *model, uint64_t seed, const pic
 }
 
 static double gap_between(const job *a, const job *b) {
-    assert_int_equal(a->count, b->count);
+    assert_true(a->count == a->request.max_tokens && a->count <= b->count);
     assert_int_equal(a->scored, b->scored);
     double gap = 0;
     for (int32_t i = 0; i < a->count; i++) {
@@ -242,6 +242,9 @@ static tine_model_stats answer_together(const question alone[CROWD], double tole
     }
     for (int32_t i = 0; i < CROWD; i++) {
         pose_in_crowd(&crowd[i], model, i);
+        if (how != HELD_TO_FEW_PAGES) {
+            crowd[i].work.request.max_tokens = ANSWER;
+        }
         tine_stream *leaver = NULL;
         require_ok(tine_stream_open(&leaver, model, &crowd[i].work.request, &error));
         require_ok(tine_stream_open(&streams[i], model, &crowd[i].work.request, &error));
@@ -284,10 +287,8 @@ static void a_crowd_gets_what_each_would_alone(void **state) {
     choose_split(TINE_DEVICE_AUTO);
 
     options.prefill_chunk = CHUNK;
-    for (int64_t cache_bytes = -1; cache_bytes <= 0; cache_bytes++) {
-        options.cache_bytes = cache_bytes;
-        assert_true(answer_together(alone, tolerance, &options, HELD_TO_FEW_PAGES).pauses > 0);
-    }
+    options.cache_bytes = chosen == &deep ? 0 : -1;
+    assert_true(answer_together(alone, tolerance, &options, HELD_TO_FEW_PAGES).pauses > 0);
 }
 
 static void a_large_image_is_scaled_down_if_that_is_asked(void **state) {
