@@ -39,7 +39,7 @@ typedef struct tn_passage_input {
 typedef struct tn_passage {
     tn_tokens tokens;
     tn_tokens segments; /* for each token, or none if all are in segment 0 */
-    size_t full_count;  /* of tokens, before any was cut */
+    size_t full_count;  /* of tokens, for the message when there are too many */
     /* The sequence's one output. Its `span` of rows, which end at `position`, must all be computed
      * in the step that has the output; any rows after it matter only to an encoder. */
     int32_t position;

@@ -2,10 +2,11 @@
 
 import itertools
 import json
+import random
 
 import pytest
 from tokenizer_driver import Refused
-from tokenizers import Tokenizer, models, processors
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 VOCABULARY = {token: index for index, token in enumerate(["<s>", "</s>", *"abcdefghijklmnop"])}
 NAMED = (("</s>", 1), ("<s>", 0))
@@ -41,6 +42,18 @@ def test_every_length_of_two_texts_at_each_limit(tine, name, side):
             expected = library.encode(*texts)
             actual = tine.encode_segments(texts, limit, cuts_start=side == "left")
             assert actual == (expected.ids, expected.type_ids, whole), (texts, limit)
+
+
+def test_two_long_texts_are_compared_only_as_far_as_the_limit(tine):
+    library = with_processor(PROCESSORS["bert"])
+    library.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    library.add_special_tokens(["<s>"])
+    library.enable_truncation(8)
+    tine.load(library.to_str())
+    chance = random.Random(0)
+    for _ in range(300):
+        texts = [" ".join(chance.choices(["a", "b", "cd", "efg", "<s>"], k=8)) for _ in range(2)]
+        assert tine.encode_segments(texts, 8)[0] == library.encode(*texts).ids, texts
 
 
 def test_a_template_with_no_second_text_spoils_only_pairs(tine):

@@ -29,6 +29,8 @@ typedef struct encoder {
     tn_buffer spelt;
     memo *memos; /* a word has one place, and evicts what was there */
     size_t memo_mask;
+    size_t enough; /* the output's count from which words are passed over */
+    bool has_enough;
     tine_error *error;
 } encoder;
 
@@ -43,8 +45,7 @@ static tine_status run_model(encoder *e, tn_str word) {
     return e->tokenizer->model.kind->encode(&e->word_job, word);
 }
 
-static tine_status encode_word(void *user, tn_str word) {
-    encoder *e = user;
+static tine_status look_up_word(encoder *e, tn_str word) {
     if (word.length > sizeof e->memos->word) {
         return run_model(e, word);
     }
@@ -69,6 +70,13 @@ static tine_status encode_word(void *user, tn_str word) {
     return TINE_OK;
 }
 
+static tine_status encode_word(void *user, tn_str word) {
+    encoder *e = user;
+    const tine_status status = e->has_enough ? TINE_OK : look_up_word(e, word);
+    e->has_enough = e->word_job.out->count >= e->enough;
+    return status;
+}
+
 /* Emits the tokens of `set` that are in `text`, and has `encode_rest` deal with what is between. */
 static tine_status split_at_added(encoder *e, const tn_added_set *set, tn_traced text,
                                   tine_status (*encode_rest)(encoder *, tn_traced)) {
@@ -79,7 +87,7 @@ static tine_status split_at_added(encoder *e, const tn_added_set *set, tn_traced
         int32_t id = -1;
         TN_TRY(tn_added_next(&before, &id, &search));
         TN_TRY(encode_rest(e, before));
-        if (id < 0) {
+        if (id < 0 || e->has_enough) {
             return TINE_OK;
         }
         TN_TRY(tn_tokens_push(e->word_job.out, id, e->error));
@@ -137,6 +145,7 @@ tine_status tn_tokenizer_encode(tn_tokens *out, const tn_tokenizer *tokenizer,
         .word_job = {.model = &tokenizer->model, .out = out, .error = error},
         .memos = calloc(memo_count, sizeof *e.memos),
         .memo_mask = memo_count - 1,
+        .enough = input->enough ? out->count + input->enough : SIZE_MAX,
         .error = error,
     };
     const size_t count_before = out->count;

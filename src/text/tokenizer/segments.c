@@ -13,10 +13,14 @@ static void share_room(size_t kept[2], size_t room) {
     }
 }
 
+static size_t added_by(const tn_frame *frame, const tn_segmented_input *input) {
+    return frame->tokens.count - 1 - input->is_pair;
+}
+
 static tine_status fill_frame(tn_segmented *out, const tn_frame *frame, const tn_tokens *texts,
                               const size_t counts[2], const tn_segmented_input *input,
                               tine_error *error) {
-    const size_t added = frame->tokens.count - 1 - input->is_pair;
+    const size_t added = added_by(frame, input);
     size_t kept[2] = {counts[0], counts[1]};
     out->full_count = added + texts->count;
     if (input->limit > added) {
@@ -48,11 +52,14 @@ tine_status tn_tokenizer_encode_segments(tn_segmented *out, const tn_tokenizer *
                        "tokenizer.json: post_processor has no sound template for a pair of texts");
     }
     out->tokens.count = out->segments.count = 0;
+    /* The library stops there too, and so two texts that are both past it may count as equals. */
+    const bool stops = !input->cuts_start && input->limit > added_by(frame, input);
     tn_tokens texts = {0};
     size_t counts[2] = {0};
     tine_status status = TINE_OK;
     for (int i = 0; i <= input->is_pair && status == TINE_OK; i++) {
-        const tn_encode_input text = {input->texts[i], .lower_case = input->lower_case};
+        const tn_encode_input text = {input->texts[i], .lower_case = input->lower_case,
+                                      .enough = stops ? input->limit : 0};
         status = tn_tokenizer_encode(&texts, tokenizer, &text, error);
         counts[i] = texts.count - counts[0];
     }

@@ -41,6 +41,7 @@ typedef struct tn_encode_input {
     const uint8_t *from_message;
     bool post_process; /* add the post-processor's tokens, such as BOS */
     bool lower_case;   /* before the normaliser, unless that has a Lowercase step */
+    size_t enough; /* if not 0, the text ends with the first word that brings it to so many ids */
 } tn_encode_input;
 
 /* Appends the text's ids to `out`, or none if it fails. */
@@ -61,7 +62,7 @@ typedef struct tn_segmented_input {
 typedef struct tn_segmented {
     tn_tokens tokens;
     tn_tokens segments; /* of each token */
-    size_t full_count;  /* before any cut */
+    size_t full_count;  /* before any cut; with one, it may be fewer */
 } tn_segmented;
 
 /* Replaces what `out` holds with one text or a pair, and the post-processor's tokens. */
