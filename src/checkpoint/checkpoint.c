@@ -30,8 +30,8 @@ static tine_status refuse_other_weights(const char *folder, const char *const *e
 
 static tine_status add_stage_weights(tn_checkpoint *checkpoint, tine_error *error) {
     const tn_pipeline *pipeline = &checkpoint->pipeline;
-    for (const tn_stage *stage = pipeline->stages; stage < pipeline->stages + pipeline->count;
-         stage++) {
+    for (const tn_pipeline_stage *stage = pipeline->stages;
+         stage < pipeline->stages + pipeline->count; stage++) {
         if (stage->kind == TN_STAGE_DENSE) {
             TN_TRY(
                 tn_safetensors_add_part(&checkpoint->tensors, stage->folder, stage->prefix, error));

@@ -38,8 +38,8 @@ static const char *joined(tn_arena *arena, const char *folder, const char *name,
     return path;
 }
 
-static tn_stage read_stage(const tn_fields *module, uint32_t index, tn_arena *arena,
-                           const char *folder) {
+static tn_pipeline_stage read_stage(const tn_fields *module, uint32_t index, tn_arena *arena,
+                                    const char *folder) {
     const tn_stage_kind kind = read_kind(module);
     const bool in_place = index == 0   ? kind == TN_STAGE_TRANSFORMER
                           : index == 1 ? kind == TN_STAGE_POOLING || kind == TN_STAGE_LOGIT_SCORE
@@ -58,8 +58,9 @@ static tn_stage read_stage(const tn_fields *module, uint32_t index, tn_arena *ar
                       "is \"%.200s\", which is not the short name of a folder beside the file",
                       path);
     }
-    return (tn_stage){kind, path[0] ? joined(arena, folder, path, module->failure) : folder,
-                      joined(arena, path, "", module->failure)};
+    return (tn_pipeline_stage){kind,
+                               path[0] ? joined(arena, folder, path, module->failure) : folder,
+                               joined(arena, path, "", module->failure)};
 }
 
 static tine_status parse_list(const tn_json **out, tn_arena *arena, const char *path,

@@ -14,18 +14,18 @@ typedef enum tn_stage_kind {
     TN_STAGE_NORMALIZE
 } tn_stage_kind;
 
-typedef struct tn_stage {
+typedef struct tn_pipeline_stage {
     tn_stage_kind kind;
     const char *folder;
     const char *prefix; /* of a Dense module's tensors: "2_Dense/" */
-} tn_stage;
+} tn_pipeline_stage;
 
 /* The transformer comes first. If any stage follows, that is a pooling or a logit score, and the
  * rest are dense or normalise. With no modules.json there are none. */
 typedef struct tn_pipeline {
     const char *folder;
     const char *file;
-    tn_stage stages[TN_MAX_STAGES];
+    tn_pipeline_stage stages[TN_MAX_STAGES];
     int32_t count;
 } tn_pipeline;
 

@@ -7,7 +7,7 @@
 #include "models/config.h"
 #include "models/ending.h"
 
-static tn_fields stage_config(tn_loader *loader, const tn_stage *stage) {
+static tn_fields stage_config(tn_loader *loader, const tn_pipeline_stage *stage) {
     tine_error *failure = &loader->builder.failure;
     const tn_fields fields =
         tn_checkpoint_side_fields(loader->checkpoint, stage->folder, "config.json", failure);
@@ -65,7 +65,7 @@ static tn_pooled_rows read_pooled_rows(const tn_fields *config) {
     return TN_POOL_MEAN;
 }
 
-void tn_read_pooling_stage(tn_loader *loader, const tn_stage *stage) {
+void tn_read_pooling_stage(tn_loader *loader, const tn_pipeline_stage *stage) {
     const tn_fields config = stage_config(loader, stage);
     if (stage->kind == TN_STAGE_POOLING) {
         loader->ending = TN_ENDING_POOLED;
@@ -150,7 +150,7 @@ void tn_add_later_stages(tn_loader *loader) {
     const tn_pipeline *pipeline = &loader->checkpoint->pipeline;
     const tn_program *program = &loader->builder.program;
     for (int32_t i = 2; i < pipeline->count && !tn_builder_failed(&loader->builder); i++) {
-        const tn_stage *stage = &pipeline->stages[i];
+        const tn_pipeline_stage *stage = &pipeline->stages[i];
         const tn_fields config = stage_config(loader, stage);
         const int32_t width = program->values[program->result].width;
         check_wiring(loader, &config);

@@ -5,7 +5,7 @@
 #include "models/loader.h"
 
 /* Before the family builds: reads the stage that decides the ending, and which rows it takes. */
-void tn_read_pooling_stage(tn_loader *loader, const tn_stage *stage);
+void tn_read_pooling_stage(tn_loader *loader, const tn_pipeline_stage *stage);
 
 /* Afterwards: adds the stages that follow, to the value that was made last. */
 void tn_add_later_stages(tn_loader *loader);
