@@ -261,7 +261,10 @@ void sees_ahead_across_pages(void **state) {
     };
     int failures = 0;
     for (size_t i = 0; i < TN_COUNT(cases); i++) {
-        failures += check_attention(device_of(state), &cases[i], script);
+        /* The CPU has one loop for all sizes, and many targets, so there the caches take turns. */
+        failures += device_of(state) == TINE_DEVICE_CPU
+                        ? check_with_cache(TINE_DEVICE_CPU, &cases[i], script, i % 2)
+                        : check_attention(device_of(state), &cases[i], script);
     }
     assert_int_equal(failures, 0);
 }

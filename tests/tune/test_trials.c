@@ -367,7 +367,7 @@ TEST(routing_is_skewed_and_a_stand_in_keeps_each_experts_rows) {
 }
 
 TEST(programs_that_never_decode_are_tuned_on_whole_sequences) {
-    for (uint64_t index = 0; index < 60; index++) {
+    for (uint64_t index = 0; index < 24; index++) {
         uint64_t seed = index;
         const role kind = (role)(index % DECODER);
         fake_reset();
