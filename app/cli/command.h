@@ -11,15 +11,18 @@ typedef struct tn_arguments {
     const char **operands;
     size_t operand_count;
     tine_load_options load;
-    tine_request request;     /* with no prompt */
-    tn_server_options server; /* with its defaults */
+    tine_request request;         /* with no prompt */
+    tine_batch_request retrieval; /* with no inputs */
+    tn_server_options server;     /* with its defaults */
     tn_words names;
     const char *system;
+    tn_words images;
     int32_t prompt;
     int32_t generate;
     int32_t depth;
     int32_t batch;
     int32_t repeat;
+    int32_t top;
     bool raw;
     bool chat;
     bool json;
@@ -31,7 +34,7 @@ typedef enum tn_option_kind {
     TN_OPTION_FLAG,     /* bool */
     TN_OPTION_TEXT,     /* const char * */
     TN_OPTION_INT32,    /* from `least` to `most` */
-    TN_OPTION_INT64,    /* from 0 */
+    TN_OPTION_INT64,    /* from `least` */
     TN_OPTION_SIZE,     /* int64_t bytes, from `least` to `most`, with an optional unit */
     TN_OPTION_WORDS,    /* adds to a tn_words */
     TN_OPTION_FLOAT,    /* from `least` to `most` */
@@ -76,6 +79,8 @@ typedef struct tn_command {
 
 extern const tn_command tn_command_run;
 extern const tn_command tn_command_serve;
+extern const tn_command tn_command_embed;
+extern const tn_command tn_command_rerank;
 extern const tn_command tn_command_tokenize;
 extern const tn_command tn_command_inspect;
 extern const tn_command tn_command_tune;

@@ -4,6 +4,21 @@
 #include "cli/model.h"
 #include "cli/report.h"
 
+static void report_tower(tn_report *report, const tine_model_info *info) {
+    const bool has = info->takes_images;
+    tn_report_flag(report, "takes_images", "takes images", has);
+    tn_report_text(report, "why_no_images", has ? NULL : "  because", info->why_no_images);
+    tn_report_count(report, "max_image_tokens", has ? "  most tokens for one" : NULL,
+                    info->max_image_tokens);
+    tn_report_text(report, "tower_device", has ? "  tower's device" : NULL, info->tower_device);
+    tn_report_count(report, "tower_parameters", has ? "  its parameters" : NULL,
+                    info->tower_parameters);
+    tn_report_bytes(report, "tower_weight_bytes", has ? "  its weights" : NULL,
+                    info->tower_weight_bytes);
+    tn_report_bytes(report, "tower_work_bytes", has ? "  its working memory" : NULL,
+                    info->tower_work_bytes);
+}
+
 static tine_status inspect(const tn_arguments *arguments, tine_error *error) {
     tn_path path;
     const tn_model_need need = {.parts = TN_HUB_CONFIG, .takes_config = true};
@@ -22,6 +37,8 @@ static tine_status inspect(const tn_arguments *arguments, tine_error *error) {
     tn_report_count(&report, "active_parameters", "  for each token", info.active_parameters);
     tn_report_count(&report, "layers", "layers", info.layers);
     tn_report_count(&report, "hidden_size", "hidden size", info.hidden_size);
+    tn_report_count(&report, "dimensions", info.dimensions > 1 ? "dimensions" : NULL,
+                    info.dimensions);
     tn_report_count(&report, "vocabulary_size", "vocabulary", info.vocabulary_size);
     tn_report_count(&report, "trained_context", "trained context", info.trained_context);
     tn_report_count(&report, "context", "context", info.context);
@@ -32,6 +49,7 @@ static tine_status inspect(const tn_arguments *arguments, tine_error *error) {
     tn_report_bytes(&report, "kv_bytes_per_sequence", "KV for each sequence",
                     info.kv_bytes_per_sequence);
     tn_report_bytes(&report, "work_bytes", "working memory", info.work_bytes);
+    report_tower(&report, &info);
     tn_report_bytes(&report, "needed_bytes", "memory needed", info.needed_bytes);
     tn_report_bytes(&report, "free_bytes", "memory free", info.free_bytes);
     tn_report_bytes(&report, "budget_bytes", "memory budget", info.budget_bytes);

@@ -35,7 +35,7 @@ tn_server_options tn_server_usual_options(void) {
         .port = 8000,
         .queue = 256,
         .max_connections = 1024,
-        .max_body = 16 << 20,
+        .max_body = 32 << 20,
         .client_timeout = 60,
         .drain_timeout = 25, /* within the 30 s that Kubernetes allows */
         .heartbeat = 10,
@@ -182,6 +182,8 @@ tine_status tn_server_run(const tn_server_options *options, const tn_server_owne
     server self = {
         .service = {.defaults = owner->defaults,
                     .most_answer_bytes = answer_to_body * (size_t)options->max_body,
+                    .most_body_bytes = (size_t)options->max_body,
+                    .truncates = options->truncate,
                     .started = time(NULL)},
         .transport = {options, owner, &self.access, .service = &self.service},
     };

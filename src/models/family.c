@@ -3,9 +3,11 @@
 
 #include <stdio.h>
 
+#include "models/task_files.h"
+
 static const tn_family *const family_tables[] = {
-    tn_llama_families,  tn_qwen3_5_families, tn_gemma_families,
-    tn_gemma4_families, tn_gpt_oss_families, tn_gpt2_families,
+    tn_llama_families,   tn_qwen3_5_families, tn_gemma_families, tn_gemma4_families,
+    tn_gpt_oss_families, tn_gpt2_families,    tn_bert_families,  tn_modernbert_families,
 };
 
 /* Multimodal models whose text path is any one of the families, unchanged. */
@@ -22,7 +24,7 @@ static const tn_family *find_family(tn_loader *loader, const tn_fields *top) {
     }
     const tn_fields *fields = loader->wrapped ? &loader->config : top;
     type = tn_field_string(fields, "model_type", NULL);
-    char names[256] = "";
+    char names[320] = "";
     for (size_t table = 0; table < TN_COUNT(family_tables); table++) {
         for (const tn_family *family = family_tables[table]; family->name; family++) {
             const bool is_wrapper = family->wrapper && strcmp(type, family->wrapper) == 0;
@@ -38,20 +40,6 @@ static const tn_family *find_family(tn_loader *loader, const tn_fields *top) {
     tn_field_fail(fields, TINE_UNSUPPORTED, "model_type",
                   "\"%.100s\" is not a supported family; those are %s", type, names);
     return NULL;
-}
-
-static void refuse_other_tasks(const tn_fields *config) {
-    const tn_json *classes = tn_field_array(config, "architectures", TN_JSON_STRING);
-    const char *name = classes && classes->count ? classes->items[0].string.data : "";
-    const char *task = strstr(name, "For");
-    if (task && strcmp(task, "ForCausalLM") != 0 && strcmp(task, "ForConditionalGeneration") != 0) {
-        tn_field_fail(config, TINE_UNSUPPORTED, "architectures",
-                      "names %.100s, which does not generate text", name);
-    }
-    if (!tn_field_boolean(config, "is_causal", true)) {
-        tn_field_fail(config, TINE_UNSUPPORTED, "is_causal",
-                      "is false, so the model does not generate text");
-    }
 }
 
 static void read_scheme(tn_loader *loader, const tn_family *family) {
@@ -87,28 +75,6 @@ static void skip_other_parts(tn_loader *loader) {
     }
 }
 
-static tine_status refuse_unused(const tn_loader *loader, tine_error *error) {
-    const tn_tensors *tensors = &loader->checkpoint->tensors;
-    for (const tn_tensor *tensor = tensors->items; tensor < tensors->items + tensors->count;
-         tensor++) {
-        if (!tensor->accounted_for) {
-            return TN_FAIL(error, TINE_BAD_FILE,
-                           "%s: tensor %.200s is left unused by the model that its config "
-                           "describes",
-                           tensor->file, tensor->name);
-        }
-    }
-    return TINE_OK;
-}
-
-/* The parts of seeded weights only said where formats differ. */
-static void seed_weights(tn_program *program) {
-    for (int32_t i = 0; i < program->weight_count; i++) {
-        program->weights[i].part_count = 0;
-        program->weights[i].seeded.seed = tn_random(0, i);
-    }
-}
-
 tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoint,
                                   tn_build_options options, tine_error *error) {
     if ((unsigned)options.quantize > TINE_QUANTIZE_INT4 ||
@@ -117,12 +83,15 @@ tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoin
     }
     const bool seeded = options.seeded;
     tn_loader loader = {.checkpoint = checkpoint, .seeded = seeded, .quantize = options.quantize};
+    loader.tower = options.tower;
     loader.builder.program.narrow_kv = options.kv_type == TINE_KV_INT8;
     tine_error *failure = &loader.builder.failure;
     const tn_fields top = tn_checkpoint_fields(checkpoint, failure);
     loader.config = tn_checkpoint_text_fields(checkpoint, failure);
     const tn_family *family = find_family(&loader, &top);
-    refuse_other_tasks(&top);
+    if (family) {
+        tn_begin_task(&loader, family);
+    }
     read_scheme(&loader, family);
     if (seeded) {
         loader.format = read_dtype(&loader, &top);
@@ -132,13 +101,9 @@ tine_status tn_architecture_build(tn_architecture *out, tn_checkpoint *checkpoin
     }
     if (family && failure->status == TINE_OK) {
         family->build(&loader, family->variant);
+        tn_finish_task(&loader, family);
         *out = (tn_architecture){family->name, loader.layers, loader.hidden_size,
-                                 .context = loader.context};
+                                 .context = loader.context, .task = loader.task};
     }
-    if (seeded) {
-        seed_weights(&loader.builder.program);
-    } else if (failure->status == TINE_OK) {
-        refuse_unused(&loader, failure);
-    }
-    return tn_build_finish(&out->program, &loader.builder, error);
+    return tn_loader_finish(&out->program, &loader, error);
 }

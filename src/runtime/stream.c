@@ -29,13 +29,14 @@ tine_status tine_stream_open_many(tine_stream **out, size_t count, tine_model *m
     for (size_t i = 0; i < count; i++) {
         out[i] = NULL;
     }
+    TN_TRY(tn_require_task(model, TN_TASK_GENERATION, error));
     tn_sequence_series series = {0};
     tine_status status = TINE_OK;
     for (size_t i = 0; status == TINE_OK && i < count; i++) {
         series.index = i;
         status = make_stream(&out[i], model, request, &series, error);
     }
-    free(series.prompt.ids);
+    tn_encoded_prompt_free(&series.prompt);
     for (size_t i = 0; i < count && out[i]; i++) {
         if (status == TINE_OK) {
             tn_scheduler_add(model->scheduler, out[i]->sequence);
@@ -71,10 +72,6 @@ tine_status tine_stream_next(const tine_event **out, tine_stream *stream, tine_e
 
 tine_status tine_stream_poll(const tine_event **out, tine_stream *stream, tine_error *error) {
     return next_event(out, stream, false, error);
-}
-
-bool tine_model_step(tine_model *model) {
-    return tn_scheduler_step(model->scheduler);
 }
 
 void tine_stream_cancel(tine_stream *stream) {

@@ -27,6 +27,9 @@ from support.locations import CORPUS, needs_corpus
 WITH_DEFAULT_SIZES = ["mixtral", "qwen3_moe", "qwen3_next", "qwen3_5", "qwen3_5_moe", "gpt_oss"]
 WITH_DEFAULT_SIZES += ["gemma2", "gemma3", "gemma3_text", "gemma4"]
 SUPPORTED = ["llama", "mistral", "qwen2", "qwen3", "phi3", *WITH_DEFAULT_SIZES]
+SUPPORTED += ["qwen3_vl", "qwen3_vl_moe"]
+
+ENCODERS = ["bert", "xlm-roberta", "modernbert"]
 
 
 def written(folder, config):
@@ -40,13 +43,26 @@ def describe(tine, path):
 
 def text_parameters(path):
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
     config = AutoConfig.from_pretrained(path)
     text = config.get_text_config()
     text.tie_word_embeddings = config.tie_word_embeddings
     with torch.device("meta"):
+        if config.model_type.startswith("qwen3_vl"):  # its text model has no class with a head
+            whole = AutoModelForImageTextToText.from_config(config)
+            return whole.num_parameters() - whole.model.visual.num_parameters()
         return AutoModelForCausalLM.from_config(text).num_parameters()
+
+
+def encoder_parameters(path):
+    import torch
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(path)
+    with torch.device("meta"):
+        model = getattr(transformers, config.architectures[0])(config)
+    return sum(x.numel() for name, x in model.named_parameters() if not name.startswith("pooler"))
 
 
 @needs_corpus
@@ -55,7 +71,9 @@ def test_corpus_configs_are_counted_right_or_refused_by_name(tine):
     accepted = set()
     for path in sorted((CORPUS / "configs").glob("*.json")):
         config = json.loads(path.read_text())
-        if config["model_type"] not in SUPPORTED:
+        if config["model_type"] in ENCODERS:
+            assert describe(tine, path)["parameters"] == encoder_parameters(path), path.name
+        elif config["model_type"] not in SUPPORTED:
             assert f'model_type "{config["model_type"]}"' in tine.fails("inspect", path)
         else:
             info = describe(tine, path)
