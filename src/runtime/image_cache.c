@@ -42,7 +42,6 @@ static void forget_idle(tn_image_cache *cache, int32_t kept) {
         next = TAILQ_NEXT(image, link);
         if (image->users == 0) {
             drop_features(image);
-            /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of the list's links */
             TAILQ_REMOVE(&cache->images, image, link);
             cache->idle_count--;
             free(image);
@@ -51,7 +50,6 @@ static void forget_idle(tn_image_cache *cache, int32_t kept) {
 }
 
 static void trim(tn_image_cache *cache, bool has_device) {
-    forget_idle(cache, cache->most_idle);
     for (tn_image *image = TAILQ_FIRST(&cache->images); image && cache->bytes > cache->most_bytes;
          image = TAILQ_NEXT(image, link)) {
         if (image->users == 0 ||
@@ -59,6 +57,7 @@ static void trim(tn_image_cache *cache, bool has_device) {
             drop_features(image);
         }
     }
+    forget_idle(cache, cache->most_idle);
 }
 
 void tn_image_cache_trim(tn_image_cache *cache) {
