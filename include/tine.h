@@ -83,6 +83,10 @@ TINE_API tine_status tine_tokenizer_load(tine_tokenizer **out, const char *path,
 TINE_API void tine_tokenizer_free(tine_tokenizer *tokenizer);
 TINE_API bool tine_tokenizer_has_chat_template(const tine_tokenizer *tokenizer);
 
+/* Makes it count an image's tokens as a model loaded with this `max_image_tokens` does. A limit can
+ * only be lowered, and not while another thread uses the tokenizer. Below 1, nothing changes. */
+TINE_API void tine_tokenizer_limit_images(tine_tokenizer *tokenizer, int32_t max_image_tokens);
+
 /* Gives the text and the ids that a model sees for a prompt. Given `tokens`, it decodes them. */
 TINE_API tine_status tine_tokenize(tine_encoding *out, const tine_tokenizer *tokenizer,
                                    const tine_prompt *prompt, tine_error *error);

@@ -34,6 +34,7 @@ static tine_status tokenize(const tn_arguments *arguments, tine_error *error) {
     TN_TRY(tn_model_locate(&folder, arguments->operands[0], need, error));
     tine_tokenizer *tokenizer = NULL;
     TN_TRY(tine_tokenizer_load(&tokenizer, folder.text, error));
+    tine_tokenizer_limit_images(tokenizer, arguments->load.max_image_tokens);
     tn_buffer input = {0};
     tine_status status = tn_console_read(&input, error);
     if (status == TINE_OK) {
@@ -47,6 +48,8 @@ static tine_status tokenize(const tn_arguments *arguments, tine_error *error) {
 static const tn_option option_table[] = {
     {"chat", NULL, "the input is a chat-completions request: apply the chat template",
      TN_OPTION_FLAG, TN_FIELD(chat), 0, 0},
+    {"max-image-tokens", "N", "count an image's tokens as run and serve do with this option",
+     TN_OPTION_INT32, TN_FIELD(load.max_image_tokens), 1, INT32_MAX},
     {0},
 };
 

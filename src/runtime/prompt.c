@@ -58,6 +58,12 @@ bool tine_tokenizer_has_chat_template(const tine_tokenizer *tokenizer) {
     return tn_chat_has_template(tokenizer->chat);
 }
 
+void tine_tokenizer_limit_images(tine_tokenizer *tokenizer, int32_t max_image_tokens) {
+    if (max_image_tokens > 0) {
+        tn_image_processor_limit(&tokenizer->placeholder.rules.processor, max_image_tokens);
+    }
+}
+
 static tine_status message_field(tn_json *out, const char *text, const char *name,
                                  tine_error *error) {
     if (!text) {

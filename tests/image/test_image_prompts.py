@@ -62,8 +62,8 @@ def encode(folder, images=(), most_pixels=1000, **prompt):
     return json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def tokenize(folder, messages):
-    words = [BUILD / "tine", "tokenize", folder, "--chat"]
+def tokenize(folder, messages, *options):
+    words = [BUILD / "tine", "tokenize", folder, "--chat", *options]
     request = json.dumps({"messages": messages})
     return subprocess.run(words, input=request, capture_output=True, text=True)
 
@@ -127,6 +127,20 @@ def test_the_ids_are_the_processors(tmp_path, family, template):
         messages, add_generation_prompt=True, tokenize=True, return_dict=True
     )
     assert ours["tokens"] == list(theirs["input_ids"][0])
+
+
+@pytest.mark.slow
+def test_tokenize_scales_images_down_if_that_is_asked(tmp_path):
+    checkpoint(tmp_path, "Qwen2VL")
+    messages = [{"role": "user", "content": [image_part(saved(drawing(40, 24))), text("a")]}]
+    ours = json.loads(tokenize(tmp_path, messages, "--max-image-tokens", "7").stdout)
+    processor = their_processor(tmp_path, "Qwen2VL")
+    processor.image_processor.size["longest_edge"] = 7 * 8 * 8
+    theirs = processor.apply_chat_template(
+        messages, add_generation_prompt=True, tokenize=True, return_dict=True
+    )
+    assert ours["tokens"] == list(theirs["input_ids"][0])
+    assert ours["tokens"].count(PAD) == 3 * 2
 
 
 @pytest.mark.parametrize(
