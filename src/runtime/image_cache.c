@@ -9,10 +9,12 @@
 
 void tn_image_cache_init(tn_image_cache *cache, const tn_image_processor *processor, int32_t width,
                          int64_t cache_bytes, int32_t cache_entries) {
+    const int64_t largest = (int64_t)processor->most_tokens * width * (int64_t)sizeof(float);
+    const int64_t usual = TN_MAX(largest, TN_FEATURE_BYTES);
     *cache = (tn_image_cache){
         .processor = processor,
         .width = width,
-        .most_bytes = cache_bytes < 0 ? TN_FEATURE_BYTES : TN_MIN(cache_bytes, TN_FEATURE_BYTES),
+        .most_bytes = cache_bytes < 0 ? usual : TN_MIN(cache_bytes, usual),
         .most_idle = cache_bytes != 0 ? cache_entries : 0,
     };
     pthread_mutex_init(&cache->lock, NULL);

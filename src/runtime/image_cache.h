@@ -11,7 +11,8 @@
 
 #include "image/processor.h"
 
-/* The most that is kept of features that no step is about to read. */
+/* The most that is kept of features that no step is about to read, unless one image may have more:
+ * a second question needs the rows past the prefix cache's last whole page. */
 #define TN_FEATURE_BYTES ((int64_t)256 << 20)
 
 typedef struct tn_image_key {
