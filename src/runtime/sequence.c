@@ -18,10 +18,24 @@ tine_status tn_check_length(size_t count, const tn_sequence_rules *rules, tine_e
     return TINE_OK;
 }
 
+/* One photo may fill a context, which its sender would not guess. */
+static tine_status check_length_with_images(const tn_encoded_prompt *prompt,
+                                            const tn_sequence_rules *rules, tine_error *error) {
+    const tine_status status = tn_check_length(prompt->ids.count, rules, error);
+    size_t tokens = 0;
+    for (size_t i = 0; i < prompt->image_count; i++) {
+        tokens += prompt->images[i].fit.tokens;
+    }
+    if (status != TINE_OK && tokens > 0 && error) {
+        const tine_error cause = *error;
+        tn_error_set(error, status, "%s; its images take %zu tokens", cause.message, tokens);
+    }
+    return status;
+}
+
 static tine_status take_prompt(tn_sequence *sequence, const tn_tokens *prompt,
                                const tine_request *request, const tn_sequence_rules *rules,
                                tine_error *error) {
-    TN_TRY(tn_check_length(prompt->count, rules, error));
     for (size_t i = 0; i < prompt->count; i++) {
         TN_TRY(tn_check_token(prompt->ids[i], rules->vocabulary, "the prompt", error));
     }
@@ -167,6 +181,7 @@ static tine_status take_request(tn_sequence *sequence, const tine_request *reque
                                          .wants_boundaries = rules->takes_snapshots};
         TN_TRY(tn_prompt_encode(&series->prompt, request, &reading, error));
     }
+    TN_TRY(check_length_with_images(&series->prompt, rules, error));
     TN_TRY(take_prompt(sequence, &series->prompt.ids, request, rules, error));
     TN_TRY(take_images(sequence, series, rules->vision, error));
     mark_prompt(sequence, &series->prompt.boundaries);
