@@ -2,6 +2,7 @@
  * tower goes when memory is short. tests/models/test_towers.py checks the numbers themselves. */
 #include <math.h>
 #include <png.h>
+#include <pthread.h>
 
 #include "runtime/jobs.h"
 #include "runtime/machines.h"
@@ -264,19 +265,25 @@ static tine_model_stats answer_together(const question alone[CROWD], double tole
 }
 
 /* As in the other tests, a device may be twice as far from itself as it is from `ref`. */
-static void a_crowd_gets_what_each_would_alone(void **state) {
-    static question alone[CROWD], exact[CROWD];
-    tine_load_options options = options_for(state);
-    answer_alone(alone, options);
+static double tolerance_for(void **state, const question alone[CROWD]) {
+    static question exact[CROWD];
     double tolerance = 0;
     if (!is_exact(state)) {
-        tine_load_options on_ref = options;
+        tine_load_options on_ref = options_for(state);
         on_ref.device = TINE_DEVICE_REF;
         answer_alone(exact, on_ref);
         for (int32_t i = 0; i < CROWD; i++) {
             tolerance = fmax(tolerance, 2 * gap_between(&alone[i].work, &exact[i].work));
         }
     }
+    return tolerance;
+}
+
+static void a_crowd_gets_what_each_would_alone(void **state) {
+    static question alone[CROWD];
+    tine_load_options options = options_for(state);
+    answer_alone(alone, options);
+    const double tolerance = tolerance_for(state, alone);
     const tine_model_stats roomy = answer_together(alone, tolerance, &options, AHEAD);
     assert_int_equal(roomy.tower_runs, 3);
     assert_true(roomy.cached_tokens > 0);
@@ -289,6 +296,94 @@ static void a_crowd_gets_what_each_would_alone(void **state) {
     options.prefill_chunk = CHUNK;
     options.cache_bytes = chosen == &deep ? 0 : -1;
     assert_true(answer_together(alone, tolerance, &options, HELD_TO_FEW_PAGES).pauses > 0);
+}
+
+static void *leave_and_ask_again(void *user) {
+    job *work = user;
+    job leaver = *work;
+    leaver.cancel_after = 1;
+    run(&leaver);
+    tine_stream *stream = NULL;
+    if (tine_stream_open(&stream, work->model, &work->request, NULL) == TINE_OK) {
+        tine_model_step(work->model);
+        tine_stream_close(stream);
+    }
+    tine_model_clear_cache(work->model);
+    return run(work);
+}
+
+static void threads_share_images_while_the_cache_is_cleared(void **state) {
+    static question alone[CROWD], crowd[CROWD];
+    const tine_load_options options = options_for(state);
+    answer_alone(alone, options);
+    const double tolerance = tolerance_for(state, alone);
+    tine_model *model = load_tower(&options);
+    model->vision.turn_seconds = 0;
+    pthread_t threads[CROWD];
+    for (int32_t i = 0; i < CROWD; i++) {
+        pose_in_crowd(&crowd[i], model, i);
+        crowd[i].work.request.max_tokens = ANSWER;
+        require(pthread_create(&threads[i], NULL, leave_and_ask_again, &crowd[i].work) == 0);
+    }
+    for (int32_t i = 0; i < CROWD; i++) {
+        require(pthread_join(threads[i], NULL) == 0);
+    }
+    for (int32_t i = 0; i < CROWD; i++) {
+        assert_int_equal(crowd[i].work.status, TINE_OK);
+        assert_true(gap_between(&crowd[i].work, &alone[i].work) <= tolerance);
+    }
+    tine_model_free(model);
+}
+
+/* Whether the cache had the image's features, which it has now. */
+static bool see(tn_image_cache *cache, const picture *file) {
+    const tn_image_fit fit = {{96, 48}, chosen->tokens};
+    tn_image *image = NULL;
+    tine_error error;
+    require_ok(tn_image_open(&image, cache, (tn_str){file->file, file->length}, fit, "", &error));
+    const bool had_them = image->features != NULL;
+    if (!had_them) {
+        tn_image_give_features(image, calloc(1, sizeof(float))); /* nothing reads them */
+    }
+    tn_image_release(image);
+    return had_them;
+}
+
+/* A photo's features may be several times TN_FEATURE_BYTES. */
+static void the_largest_image_is_kept_unless_a_cap_says_otherwise(void **state) {
+    (void)state;
+    static picture green, orange;
+    draw(&green, 1, false);
+    draw(&orange, 2, false);
+    const tn_image_processor processor = {.filter = TN_FILTER_BICUBIC,
+                                          .most_tokens = chosen->tokens};
+    const int32_t width = 1 << 22;
+    tn_image_cache cache;
+    tn_image_cache_init(&cache, &processor, width, -1, CROWD);
+    assert_false(see(&cache, &green));
+    assert_true(see(&cache, &green));
+    assert_false(see(&cache, &orange));
+    assert_false(see(&cache, &green));
+    tn_image_cache_free(&cache);
+    tn_image_cache_init(&cache, &processor, width, 2 * TN_FEATURE_BYTES, CROWD);
+    assert_false(see(&cache, &green));
+    assert_false(see(&cache, &green));
+    tn_image_cache_free(&cache);
+}
+
+static void a_prompt_that_is_too_long_counts_its_images(void **state) {
+    static picture image;
+    draw(&image, 1, false);
+    tine_load_options options = options_for(state);
+    options.context = LEAD + 2 * chosen->tokens;
+    tine_model *model = load_tower(&options);
+    question asked;
+    pose(&asked, model, 1, &image, &image);
+    run(&asked.work);
+    assert_int_equal(asked.work.status, TINE_CONTEXT_EXCEEDED);
+    assert_contains(asked.work.error.message, "it has 220 tokens");
+    assert_contains(asked.work.error.message, "its images take 144");
+    tine_model_free(model);
 }
 
 static void a_large_image_is_scaled_down_if_that_is_asked(void **state) {
@@ -419,6 +514,9 @@ int main(int argc, char **argv) {
     };
     const struct CMUnitTest for_one[] = {
         cmocka_unit_test_prestate(with_no_cache_only_twins_share, &device),
+        cmocka_unit_test_prestate(threads_share_images_while_the_cache_is_cleared, &device),
+        cmocka_unit_test(the_largest_image_is_kept_unless_a_cap_says_otherwise),
+        cmocka_unit_test_prestate(a_prompt_that_is_too_long_counts_its_images, &device),
         cmocka_unit_test_prestate(a_large_image_is_scaled_down_if_that_is_asked, &device),
         cmocka_unit_test_prestate(text_goes_on_while_the_tower_works, &device),
         cmocka_unit_test_prestate(a_damaged_image_is_refused_at_once, &device),
