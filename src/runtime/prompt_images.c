@@ -75,21 +75,57 @@ tine_status tn_images_take_given(tn_image_search *search, tine_error *error) {
     return TINE_OK;
 }
 
+/* Clients write a typed object's unset fields as nulls, and templates ask only whether a part has
+ * such a key as "image_url". */
+static void drop_nulls(tn_json *part) {
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < part->count; i++) {
+        if (part->items[i].kind != TN_JSON_NULL) {
+            ((tn_str *)part->keys)[kept] = part->keys[i];
+            ((tn_json *)part->items)[kept++] = part->items[i];
+        }
+    }
+    part->count = kept;
+}
+
+/* A template would put a bare placeholder for a sound, and the model would answer deaf. */
+static tine_status refuse_media(const tn_json *part, tn_str type, tine_error *error) {
+    static const char *const media[] = {"image", "image_url", "video",      "video_url",
+                                        "audio", "audio_url", "input_audio"};
+    const char *rule = "only \"text\" parts and \"image_url\" parts can be given to a model";
+    bool is_text =
+        tn_str_is(type, "text") || tn_json_get(part, "text") || tn_json_get(part, "thinking");
+    const char *held = NULL;
+    for (size_t i = 0; i < TN_COUNT(media); i++) {
+        is_text = is_text && !tn_str_is(type, media[i]);
+        held = tn_json_get(part, media[i]) ? media[i] : held;
+    }
+    if (!is_text) {
+        return TN_FAIL(error, TINE_UNSUPPORTED, "it is of type \"%.100s\", but %s", type.data,
+                       rule);
+    }
+    return held ? TN_FAIL(error, TINE_UNSUPPORTED, "it has \"%s\", but %s", held, rule) : TINE_OK;
+}
+
+static tn_str type_of(const tn_json *part) {
+    const tn_json *type = tn_json_get(part, "type");
+    if (tn_json_is(type, TN_JSON_STRING)) {
+        return type->string;
+    }
+    const bool is_image = tn_json_get(part, "image_url") && !tn_json_get(part, "text");
+    return tn_str_of(is_image ? "image_url" : "text");
+}
+
 static tine_status take_part(tn_image_search *search, tn_json *part, const char *name,
                              tine_error *error) {
-    const tn_json *type = tn_json_get(part, "type");
-    if (!tn_json_is(type, TN_JSON_STRING) || tn_str_is(type->string, "text")) {
+    if (part->kind != TN_JSON_OBJECT) { /* the chat refuses it */
         return TINE_OK;
     }
-    const bool is_inline = tn_str_is(type->string, "image_url");
-    if (!is_inline && !tn_str_is(type->string, "image")) {
-        /* A template would put a placeholder for a sound, and the model would answer deaf. */
-        return tn_json_get(part, "text") || tn_json_get(part, "thinking")
-                   ? TINE_OK
-                   : TN_FAIL(error, TINE_UNSUPPORTED,
-                             "it is of type \"%.100s\", but only text and images can be given to "
-                             "a model",
-                             type->string.data);
+    drop_nulls(part);
+    const tn_str type = type_of(part);
+    const bool is_inline = tn_str_is(type, "image_url");
+    if (!is_inline && !tn_str_is(type, "image")) {
+        return refuse_media(part, type, error);
     }
     TN_TRY(check_available(search->rules, error));
     const tn_json *url = is_inline ? tn_json_get(part, "image_url") : NULL;

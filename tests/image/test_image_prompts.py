@@ -208,6 +208,18 @@ def test_the_ways_to_write_a_data_url(tmp_path):
         assert [run[1:] for run in runs] == [[6, len(data)]] * 4
 
 
+def test_a_part_is_what_it_holds(tmp_path):
+    """As in Qwen's templates, which look at a part's keys."""
+    template = """{% for part in messages[0].content %}\
+{{ '<|image_pad|>' if 'image_url' in part or part.type == 'image' else part.text }}{% endfor %}"""
+    checkpoint(tmp_path, "Qwen2VL", template)
+    untyped = {"image_url": image_part(SMALL)["image_url"]}
+    dumped = {"image_url": None, "type": "text", "text": "a"}
+    result = encode(tmp_path, chat_json=chat(untyped, dumped))
+    assert result["tokens"] == [PAD, PAD, ord("a")]
+    assert result["runs"] == [[0, 2, len(SMALL)]]
+
+
 def at_url(url):
     return chat(text("a"), {"type": "image_url", "image_url": {"url": url}})
 
@@ -228,6 +240,10 @@ PAD = 134
         ({"chat_json": chat({"type": "image"})}, "it has no image"),
         ({"chat_json": chat(text(None))}, "content[0].text: expected a string"),
         ({"chat_json": chat({"type": "input_audio"})}, 'of type "input_audio"'),
+        ({"chat_json": chat({"image": "cat.png"})}, 'it has "image", but only'),
+        ({"chat_json": chat(text("a") | {"video": "a.mp4"})}, 'it has "video", but only'),
+        ({"chat_json": chat(image_part(SMALL) | text("a"))}, 'it has "image_url", but only'),
+        ({"chat_json": chat({"type": "video", "text": "a"})}, 'of type "video"'),
         ({"chat_json": chat(image_part(SMALL), role="system")}, "the chat template wrote 0"),
         (
             {"chat_json": chat(image_part(raw_png(40, 26)))},
