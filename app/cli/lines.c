@@ -72,7 +72,8 @@ static tine_status fill(tn_lines *lines, tine_error *error) {
 /* Passes over a byte order mark, and refuses a file that would be misread. */
 static tine_status read_start(tn_lines *lines, tine_error *error) {
     const tn_str text = tn_buffer_str(&lines->bytes);
-    if (tn_str_starts_with(text, tn_str_of("\xff\xfe")) ||
+    if (memchr(text.data, '\0', TN_MIN(text.length, 2)) || /* UTF-16 with no mark */
+        tn_str_starts_with(text, tn_str_of("\xff\xfe")) ||
         tn_str_starts_with(text, tn_str_of("\xfe\xff"))) {
         return TN_FAIL(error, TINE_INVALID_ARGUMENT, "standard input is UTF-16; save it as UTF-8");
     }

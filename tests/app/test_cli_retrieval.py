@@ -81,10 +81,12 @@ def test_a_long_line_is_refused_unless_it_may_be_cut_or_the_context_is_raised(ti
     [
         (b"caf\xe9\n", "line 1: the text is not"),
         ("fig\n".encode("utf-16"), "UTF-16"),
+        ("fig\n".encode("utf-16-le"), "UTF-16"),
+        ("fig\n".encode("utf-16-be"), "UTF-16"),
         (b"fig\rplum\r", "CR alone"),
         (b"a" * (17 << 20), "line 1 is over the limit of 16 MiB"),
     ],
-    ids=["latin-1", "utf-16", "cr", "endless"],
+    ids=["latin-1", "utf-16", "utf-16-le", "utf-16-be", "cr", "endless"],
 )
 def test_input_that_is_not_lines_of_utf8_is_refused(tine, embedder, feed, message):
     assert message in tine.fails("embed", embedder, *EXACT, feed=feed)
