@@ -16,7 +16,7 @@ typedef enum tn_role {
     TN_ROLE_TIED, /* a table that is the head too */
     TN_ROLE_POSITIONS,
     TN_ROLE_PATCHES, /* a tower's first product, of pixels */
-    TN_ROLE_FINAL, /* a small product that makes an embedding or a score */
+    TN_ROLE_FINAL,   /* a small product that makes an embedding or a score */
     TN_ROLE_VECTOR
 } tn_role;
 

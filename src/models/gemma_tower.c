@@ -75,9 +75,9 @@ static void build_gemma3(tn_tower *tower, tn_loader *loader, tn_loader *text, co
     const int32_t pooled = tn_build_pool(builder, add_siglip(tower, loader), (tn_pooling){0});
 
     tn_loader_find_root(loader, roots, "mm_");
-    const tn_weight_part part = tn_claim_transposed(
-        loader, "mm_input_projection_weight", (tn_sizes){{text->hidden_size, hidden}},
-        TN_ROLE_MATRIX);
+    const tn_weight_part part =
+        tn_claim_transposed(loader, "mm_input_projection_weight",
+                            (tn_sizes){{text->hidden_size, hidden}}, TN_ROLE_MATRIX);
     const tn_weight weight = {part.rows, hidden, .part_count = 1, .parts = &part,
                               .seeded = tn_seeded_matrix(hidden)};
     tn_linear projection = tn_linear_of(tn_add_weight(loader, weight), TN_NONE);
@@ -185,8 +185,8 @@ static int32_t add_product(tn_loader *loader, int32_t input, const char *norm, p
     }
     int32_t halves[2];
     for (int i = 0; i < 2; i++) {
-        halves[i] =
-            add_clipped_output(loader, input, &(product){own.in, {own.modules[i]}, {own.widths[i]}});
+        halves[i] = add_clipped_output(loader, input,
+                                       &(product){own.in, {own.modules[i]}, {own.widths[i]}});
     }
     return tn_build_gate(builder, halves[1], (tn_gate){halves[0], 0, activation});
 }
@@ -227,8 +227,8 @@ static gemma4_layer read_gemma4_layer(tn_loader *loader) {
     const int32_t size = tn_read_size(config, "head_dim", 64, TN_MAX_HEAD_SIZE);
     gemma4_layer layer = {.op = tn_attention_of(heads, kv_heads, size)};
     layer.op.scale = 1;
-    layer.op.rotary =
-        tn_read_axial_rotary(loader, (tn_axial_rotary){size, "head_dim", 100, .x_first = true, .halved = true});
+    layer.op.rotary = tn_read_axial_rotary(
+        loader, (tn_axial_rotary){size, "head_dim", 100, .x_first = true, .halved = true});
     layer.inner = tn_read_size(config, "intermediate_size", 3072, TN_MAX_WIDTH);
     layer.activation = tn_read_activation(config, "hidden_activation", "gelu_pytorch_tanh");
     layer.clips = tn_field_boolean(config, "use_clipped_linears", false);
@@ -268,8 +268,7 @@ static int32_t add_gemma4_pooling(tn_loader *loader, int32_t stream) {
     tn_loader_enter_root(loader);
     tn_adjust standardising = {tn_bind_vector(loader, "std_bias", width, TN_SEEDED_BIAS),
                                .lows = TN_NONE, .highs = TN_NONE};
-    standardising.scales =
-        tn_bind_vector(loader, "std_scale", width, TN_SEEDED_NORM);
+    standardising.scales = tn_bind_vector(loader, "std_scale", width, TN_SEEDED_NORM);
     return tn_build_adjust(builder, pooled, standardising);
 }
 

@@ -167,9 +167,12 @@ static const variant phi3 = {
 };
 
 const tn_family tn_llama_families[] = {
-    {"llama", build, .variant = &llama},     {"mistral", build, .variant = &mistral},
-    {"mixtral", build, .variant = &mixtral}, {"qwen2", build, .variant = &qwen2},
-    {"qwen3", build, .variant = &qwen3},     {"qwen3_moe", build, .variant = &qwen3_moe},
+    {"llama", build, .variant = &llama},
+    {"mistral", build, .variant = &mistral},
+    {"mixtral", build, .variant = &mixtral},
+    {"qwen2", build, .variant = &qwen2},
+    {"qwen3", build, .variant = &qwen3},
+    {"qwen3_moe", build, .variant = &qwen3_moe},
     {"phi3", build, .variant = &phi3},
     {"qwen3_vl_text", build, &qwen3_vl, .wrapper = "qwen3_vl"},
     {"qwen3_vl_moe_text", build, &qwen3_vl_moe, .wrapper = "qwen3_vl_moe"},

@@ -45,9 +45,9 @@ typedef struct tn_loader {
     int32_t hidden_size;
     int32_t vocabulary;
     int32_t context;
-    float epsilon;     /* of its norms */
-    float norm_offset; /* what tn_bind_rms_norm adds to a stored weight */
-    bool routed;       /* it has experts */
+    float epsilon;          /* of its norms */
+    float norm_offset;      /* what tn_bind_rms_norm adds to a stored weight */
+    bool routed;            /* it has experts */
     struct tn_tower *tower; /* to build beside a text model, or NULL */
 } tn_loader;
 

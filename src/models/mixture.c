@@ -27,7 +27,8 @@ tn_mixture tn_read_mixture(tn_loader *loader, const tn_usual_mixture *usual,
                                         usual->shared_inner, TN_MAX_WIDTH);
     }
     if (usual->has_options) {
-        out.op.renormalises = usual->always_renormalises || tn_field_boolean(config, "norm_topk_prob", usual->renormalises);
+        out.op.renormalises = usual->always_renormalises ||
+                              tn_field_boolean(config, "norm_topk_prob", usual->renormalises);
         out.period = tn_read_size(config, "decoder_sparse_step", 1, INT32_MAX);
         out.dense_layers = tn_field_array(config, "mlp_only_layers", TN_JSON_INTEGER);
     }

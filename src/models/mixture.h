@@ -11,9 +11,9 @@ typedef struct tn_usual_mixture {
     int32_t inner;        /* of moe_intermediate_size; 0: intermediate_size is the experts' */
     int32_t shared_inner; /* 0: the family has no shared expert */
     bool renormalises;
-    bool has_options; /* norm_topk_prob, decoder_sparse_step and mlp_only_layers */
+    bool has_options;         /* norm_topk_prob, decoder_sparse_step and mlp_only_layers */
     bool always_renormalises; /* whatever the first of those says */
-    bool may_be_transposed; /* see tn_expert_modules */
+    bool may_be_transposed;   /* see tn_expert_modules */
 } tn_usual_mixture;
 
 typedef struct tn_mixture {

@@ -68,7 +68,8 @@ static void build_tower(tn_tower *tower, const tn_tower_family *family, tn_loade
     }
     *tower = (tn_tower){.kind = family->kind, .frames = 1, .result_count = 1};
     const char *key = tn_field_spelling(&top, "image_token_index", "image_token_id");
-    tower->token = tower->row_token = tn_field_integer(&top, key, family->usual_token, 0, INT32_MAX);
+    tower->token = tower->row_token =
+        tn_field_integer(&top, key, family->usual_token, 0, INT32_MAX);
     if (tower->token >= text->vocabulary) {
         tn_field_fail(&top, TINE_UNSUPPORTED, key, "is %d, past the vocabulary", tower->token);
     }

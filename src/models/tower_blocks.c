@@ -54,9 +54,9 @@ tn_linear tn_bind_convolution(tn_tower *tower, tn_loader *loader, const char *mo
     const int32_t columns = 3 * tower->frames * side * side;
     tn_weight_part part = tn_claim(loader, name.text, sizes, TN_ROLE_PATCHES);
     part.rows = out;
-    const int32_t weight = tn_add_weight(loader, (tn_weight){out, columns, .part_count = 1,
-                                                             .parts = &part,
-                                                             .seeded = tn_seeded_matrix(columns)});
+    const int32_t weight =
+        tn_add_weight(loader, (tn_weight){out, columns, .part_count = 1, .parts = &part,
+                                          .seeded = tn_seeded_matrix(columns)});
     return tn_linear_of(weight, tn_bind_vector(loader, tn_name_of("%s.bias", module).text,
                                                (tn_sizes){{out}}, TN_SEEDED_BIAS));
 }
@@ -65,12 +65,9 @@ int32_t tn_add_patches(tn_loader *loader, int32_t pixels, tn_linear product, con
                        tn_sizes sizes) {
     tn_builder *builder = &loader->builder;
     const tn_weight_part part = tn_claim(loader, name, sizes, TN_ROLE_POSITIONS);
-    const tn_weight table = {part.rows,
-                             loader->hidden_size,
-                             tn_is_quantised(part.format) ? TN_F32 : part.format,
-                             .part_count = 1,
-                             .parts = &part,
-                             .seeded = TN_SEEDED_BIAS};
+    const tn_weight table = {
+        part.rows,       loader->hidden_size, tn_is_quantised(part.format) ? TN_F32 : part.format,
+        .part_count = 1, .parts = &part,      .seeded = TN_SEEDED_BIAS};
     product.residual =
         tn_build_lookup(builder, TN_NONE, (tn_lookup){tn_build_weight(builder, table)});
     return tn_build_linear(builder, pixels, product);

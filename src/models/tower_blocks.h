@@ -32,7 +32,7 @@ tn_fields tn_text_fields_for(tn_loader *loader);
 typedef struct tn_axial_rotary {
     int32_t head_size;
     const char *key; /* that gives that size */
-    double theta; /* by default */
+    double theta;    /* by default */
     bool x_first;
     bool halved;
 } tn_axial_rotary;

@@ -25,7 +25,8 @@ tine_status tn_image_rows_init(tn_image_rows *out, const tn_tower *tower, tn_ima
         if (twin) {
             span->image = tn_image_share(twin->spans[i].image);
         } else {
-            status = tn_image_open(&span->image, cache, images[i].file, images[i].fit, scope, error);
+            status =
+                tn_image_open(&span->image, cache, images[i].file, images[i].fit, scope, error);
         }
         if (status != TINE_OK) {
             tn_error_prefix(error, "%s", images[i].name);

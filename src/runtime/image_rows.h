@@ -29,8 +29,8 @@ struct tn_prompt_image;
 /* Opens a prompt's images, or shares those of `twin` unless it is NULL. Free `out` after a failure
  * too. */
 tine_status tn_image_rows_init(tn_image_rows *out, const tn_tower *tower, tn_image_cache *cache,
-                               const struct tn_prompt_image *images, size_t count, const char *scope,
-                               const tn_image_rows *twin, tine_error *error);
+                               const struct tn_prompt_image *images, size_t count,
+                               const char *scope, const tn_image_rows *twin, tine_error *error);
 void tn_image_rows_free(tn_image_rows *rows);
 
 /* The first span that ends after `position`, or NULL. */

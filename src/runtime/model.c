@@ -64,7 +64,8 @@ static tine_status survey(tine_model *model, tn_machine machine, const char *pat
     tn_checkpoint *checkpoint = &model->checkpoint;
     TN_TRY(tn_checkpoint_open(checkpoint, path, error));
     const bool seeded = options.random_weights || !checkpoint->has_weights;
-    const tn_build_options building = {seeded, options.quantize, options.kv_type, tn_vision_begin(&model->vision)};
+    const tn_build_options building = {seeded, options.quantize, options.kv_type,
+                                       tn_vision_begin(&model->vision)};
     TN_TRY(tn_architecture_build(&model->architecture, checkpoint, building, error));
     if (options.task && strcmp(options.task, tn_task_name(model->architecture.task.kind)) != 0) {
         return tn_refuse_task(model, options.task, error);
@@ -75,9 +76,11 @@ static tine_status survey(tine_model *model, tn_machine machine, const char *pat
                        "model.safetensors.index.json",
                        path);
     }
-    const tn_placing job = {&model->architecture, options, machine, .listener = &model->device_listener};
+    const tn_placing job = {&model->architecture, options, machine,
+                            .listener = &model->device_listener};
     TN_TRY(tn_place(&model->placement, &model->engine, job, error));
-    TN_TRY(tn_vision_plan(&model->vision, &model->placement, &model->engine, &job, checkpoint, !needs_weights, error));
+    TN_TRY(tn_vision_plan(&model->vision, &model->placement, &model->engine, &job, checkpoint,
+                          !needs_weights, error));
     model->placement.info.has_weights = checkpoint->has_weights;
     return TINE_OK;
 }
@@ -178,7 +181,8 @@ static tine_status load(tine_model *model, tn_machine machine, const char *path,
         .cache = placement->cache,
         .whole_rows = placement->whole_rows,
     };
-    return tn_scheduler_new(&model->scheduler, &model->engine, tn_takes_images(vision) ? vision : NULL, &roster, error);
+    return tn_scheduler_new(&model->scheduler, &model->engine,
+                            tn_takes_images(vision) ? vision : NULL, &roster, error);
 }
 
 tine_status tn_model_load_on(tine_model **out, tn_machine machine, const char *path,
@@ -276,7 +280,8 @@ tine_status tine_model_tune(tine_tuning_report **out, tine_model *model,
     for (int32_t i = 0; i < turns && status == TINE_OK; i++) {
         tn_stretch stretch = {&listener, (double)i / turns, 1.0 / turns};
         const tn_listener progress = listen_to(&stretch);
-        status = i < parts ? tn_tuner_measure_all(model->tuners[i], &progress, error) : tn_vision_tune(&model->vision, &progress, error);
+        status = i < parts ? tn_tuner_measure_all(model->tuners[i], &progress, error)
+                           : tn_vision_tune(&model->vision, &progress, error);
     }
     if (status == TINE_OK) {
         status = report_tuning(out, model, &listener, error);

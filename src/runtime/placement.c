@@ -60,7 +60,7 @@ static tine_status check_options(const tine_load_options *options, int32_t train
 }
 
 tine_status tn_estimate_work(int64_t *out, const tn_engine *engine, const tn_program *program,
-                                 const tn_limits *limits, tine_error *error) {
+                             const tn_limits *limits, tine_error *error) {
     const tn_limits rounded = tn_round_limits(limits);
     size_t bytes = 0;
     TN_TRY(tn_engine_scratch(&bytes, engine, program, limits, error));
@@ -83,7 +83,8 @@ static int64_t room_for_stores(const tn_share *share) {
 }
 
 static int64_t needed_bytes(const tn_share *share, int32_t context) {
-    return share->weight_bytes + share->work_bytes + share->tower_bytes + tn_context_bytes(&share->needs, context);
+    return share->weight_bytes + share->work_bytes + share->tower_bytes +
+           tn_context_bytes(&share->needs, context);
 }
 
 static int32_t longest_context(const tn_placement *placement, int32_t most) {
@@ -190,7 +191,8 @@ static tine_status add_share(tn_placement *out, const tn_engine *part, const tn_
         .tower_bytes = job->tower_bytes[share - out->shares],
         .needs.page_tokens = backend->page_tokens,
         .needs.window = job->architecture->program.window,
-        .needs.prefill_chunk = generates(job) ? TN_MAX(out->info.prefill_chunk, job->whole_rows) : out->limits.tokens,
+        .needs.prefill_chunk =
+            generates(job) ? TN_MAX(out->info.prefill_chunk, job->whole_rows) : out->limits.tokens,
         .needs.sequences = out->info.max_sequences,
         .needs.cache_bytes = job->options.cache_bytes,
         .needs.cache_entries = job->options.cache_entries,

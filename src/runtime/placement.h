@@ -39,9 +39,9 @@ typedef struct tn_placing {
     const tn_architecture *architecture;
     tine_load_options options;
     tn_machine machine;
-    const tn_listener *listener; /* outlives the engine */
+    const tn_listener *listener;        /* outlives the engine */
     int64_t tower_bytes[TN_SIDE_COUNT]; /* to leave free for a vision tower */
-    int32_t whole_rows; /* of an image that no step may cut, or 0 */
+    int32_t whole_rows;                 /* of an image that no step may cut, or 0 */
 } tn_placing;
 
 /* Opens `engine` on the device that the options ask for, or splits it, and plans memory. A model

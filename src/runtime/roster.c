@@ -16,7 +16,8 @@ bool tn_roster_init(tn_roster *roster, tn_engine *engine, const tn_roster_option
     return roster->step_tokens && roster->step_sequences && roster->step_outputs &&
            roster->step_given && roster->step_places &&
            tn_stock_init(&roster->slots, options->slots) &&
-           tn_page_pool_init(&roster->pool, engine, options->cache, TN_MAX(options->prefill_chunk, options->whole_rows));
+           tn_page_pool_init(&roster->pool, engine, options->cache,
+                             TN_MAX(options->prefill_chunk, options->whole_rows));
 }
 
 void tn_roster_free(tn_roster *roster) {

@@ -73,8 +73,8 @@ tn_image *tn_roster_wanted_image(const tn_roster *roster, const tn_image *curren
 /* Fails the running sequences that wait for the image. */
 void tn_roster_fail_image(const tn_roster *roster, const tn_image *image, const tine_error *cause);
 
-/* Updates, and makes the next step, which is empty if nothing can be computed yet, and which must be submitted
- * before the roster is used again. Each passenger holds its sequence. */
+/* Updates, and makes the next step, which is empty if nothing can be computed yet, and which must
+ * be submitted before the roster is used again. Each passenger holds its sequence. */
 tn_step tn_roster_pack(tn_flight *flight, tn_roster *roster);
 
 #endif

@@ -31,8 +31,8 @@ static inline int32_t tn_table_at(const tn_table *table, int32_t index) {
 }
 
 typedef struct tn_transcript {
-    /* All that KV depends on or is kept apart by, besides tokens and images: a byte for the rotary table,
-     * then the namespace. */
+    /* All that KV depends on or is kept apart by, besides tokens and images: a byte for the rotary
+     * table, then the namespace. */
     tn_buffer scope;
     int32_t *tokens;
     size_t token_capacity;
