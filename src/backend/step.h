@@ -16,6 +16,7 @@ typedef struct tn_step_sequence {
     int32_t position; /* of its first row; the positions before it are in the cache */
     int32_t slot;     /* its sampling state */
     int32_t rotary_table;
+    int32_t rotary_shift; /* see tn_row_place */
     /* Position p is in page pages[p / page_tokens]. Pages come in any order, and beyond the
      * sequence's end a page holds whatever another sequence left there. */
     const int32_t *pages;
@@ -30,7 +31,6 @@ typedef struct tn_step_sequence {
     /* NULL, or by page: if the step has the page's last position and the entry is not -1, the state
      * after that position is also written there. Those are distinct, and neither of the above. */
     const int32_t *snapshots;
-    int32_t rotary_shift; /* see tn_row_place */
 } tn_step_sequence;
 
 static inline const int32_t *tn_pages_in(const tn_step_sequence *sequence, tn_store store) {
