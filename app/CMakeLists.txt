@@ -9,7 +9,7 @@ add_executable(tine
   cli/images.c
   cli/model.c cli/options.c cli/report.c cli/run.c cli/serve.c cli/serve_load.c cli/timing.c
   cli/tokenize.c cli/tune.c
-  cli/bench_inputs.c cli/lines.c cli/retrieve.c
+  cli/bench_inputs.c cli/bench_plan.c cli/lines.c cli/retrieve.c
   server/batches.c server/embeddings.c server/rerank.c
   hub/blob.c hub/cache.c hub/fetch.c hub/gguf.c hub/http.c hub/inventory.c hub/listing.c
   hub/modules.c hub/names.c hub/settings.c

@@ -1,31 +1,19 @@
-/* tine bench: sizes a run to the model, repeats it, and reports it beside the machine's limit. */
+/* tine bench: loads a model once, repeats each run, and reports it beside the machine's limit. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/system.h"
 #include "cli/bench_inputs.h"
+#include "cli/bench_plan.h"
 #include "cli/console.h"
 #include "cli/model.h"
 #include "cli/report.h"
 #include "cli/timing.h"
 
 enum {
-    DEFAULT_PROMPT = 512,
-    DEFAULT_GENERATE = 128,
-    MOST_SEQUENCES = 1024,
-    MOST_TOKENS = 1 << 24,
     WARM_UP_PROMPT = 32,
     WARM_UP_GENERATE = 4,
-    /* The companions of a timed stream must outlast it, even if the device runs a step ahead. */
-    SPARE_STEPS = 2,
 };
-
-typedef struct plan {
-    int32_t prompt;
-    int32_t repeat;
-    tn_decode_case decode;
-    int32_t context;
-} plan;
 
 /* Of one phase. With no repeats it was skipped. */
 typedef struct series {
@@ -42,57 +30,12 @@ typedef struct results {
     tine_speed_limit limit;
 } results;
 
-static int32_t given_or(int32_t given, int32_t otherwise) {
-    return given >= 0 ? given : otherwise;
-}
-
-/* The first sequence of a batch decodes a token in each step that reads a later one's prompt. */
-static int64_t head_start(tn_decode_case decode, int32_t prefill_chunk) {
-    int64_t steps = 0;
-    for (int32_t decoding = 1; decoding < decode.batch; decoding++) {
-        steps += TN_DIVIDE_UP(decode.depth, TN_MAX(prefill_chunk - decoding, 1));
-    }
-    return steps;
-}
-
-/* Defaults shrink to fit the context; numbers that the user gave do not. */
-static tine_status make_plan(plan *out, const tn_arguments *arguments, const tine_model_info *info,
-                             tine_error *error) {
-    const int32_t context = info->context;
-    tn_decode_case decode = {.batch = given_or(arguments->batch, 1),
-                             .depth = TN_MAX(arguments->depth, 1)};
-    const int64_t beside_timed = decode.depth + 1 + (decode.batch > 1 ? SPARE_STEPS : 0);
-    const int64_t lead = head_start(decode, info->prefill_chunk);
-    const int32_t room = (int32_t)TN_MAX(context - beside_timed - lead, 1);
-    decode.generate = given_or(arguments->generate, TN_MIN(DEFAULT_GENERATE, room));
-    const int32_t prompt =
-        given_or(arguments->prompt, TN_MIN(DEFAULT_PROMPT, TN_MAX(context - 1, 1)));
-    if (prompt >= context) {
-        return TN_FAIL(error, TINE_CONTEXT_EXCEEDED,
-                       "--prompt %d and one token of answer do not fit the context of %d", prompt,
-                       context);
-    }
-    const int64_t decoded = decode.generate ? beside_timed + decode.generate : 0;
-    if (decoded > context) {
-        return TN_FAIL(error, TINE_CONTEXT_EXCEEDED,
-                       "--depth %d and --generate %d need %lld tokens, but the context is %d",
-                       decode.depth, decode.generate, (long long)decoded, context);
-    }
-    const int32_t longest = (int32_t)TN_MIN(decoded ? decoded + lead : 0, context);
-    decode.companion_tokens = longest - decode.depth;
-    *out = (plan){.prompt = prompt,
-                  .repeat = given_or(arguments->repeat, TN_USUAL_REPEATS),
-                  .decode = decode,
-                  .context = arguments->load.context ? context : TN_MAX(prompt + 1, longest)};
-    return TINE_OK;
-}
-
 /* The checkpoint's own defaults are set aside, so that models are timed alike. */
 static tine_request choose_sampling(tine_request given) {
     const bool cuts = given.top_k >= 0 || !isnan(given.top_p) || !isnan(given.min_p);
     tine_request request = given;
     request.temperature = isnan(given.temperature) ? (float)cuts : given.temperature;
-    request.top_k = given_or(given.top_k, 0);
+    request.top_k = TN_MAX(given.top_k, 0);
     request.top_p = isnan(given.top_p) ? 1 : given.top_p;
     request.min_p = isnan(given.min_p) ? 0 : given.min_p;
     request.repetition_penalty = isnan(given.repetition_penalty) ? 1 : given.repetition_penalty;
@@ -105,7 +48,7 @@ static void record(series *phase, tn_timing timing) {
     phase->kv_tokens = timing.kv_tokens;
 }
 
-static tine_status time_phases(results *out, tn_workload *workload, const plan *run,
+static tine_status time_phases(results *out, tn_workload *workload, const tn_bench_plan *run,
                                tine_error *error) {
     tn_timing timing;
     if (run->prompt > 0) {
@@ -128,7 +71,7 @@ static tine_status time_phases(results *out, tn_workload *workload, const plan *
     return TINE_OK;
 }
 
-static tine_status measure(results *out, tine_model *model, const plan *run,
+static tine_status measure(results *out, tine_model *model, const tn_bench_plan *run,
                            const tine_request *given, tine_error *error) {
     tine_model_describe(&out->info, model);
     tn_workload workload = {.model = model,
@@ -170,18 +113,27 @@ static int64_t kv_bytes_of(const series *phase, int32_t sequences, const tine_mo
     return phase->kv_tokens * info->kv_bytes_per_token + fixed;
 }
 
-static tine_status print_results(const results *found, const plan *run, bool random_weights,
-                                 const tn_arguments *arguments, tine_error *error) {
+static tn_report start_report(const tn_bench_plan *run, const tn_arguments *arguments) {
+    tn_report report = {.json = arguments->json};
+    if (run->name) {
+        tn_report_text(&report, "case", "case", run->name);
+    }
+    return report;
+}
+
+static tine_status print_results(const results *found, const tn_bench_plan *run,
+                                 bool random_weights, const tn_arguments *arguments,
+                                 tine_error *error) {
     const tine_model_info *info = &found->info;
     const int64_t kv_bytes = TN_MAX(kv_bytes_of(&found->prefill, 1, info),
                                     kv_bytes_of(&found->decode, run->decode.batch, info));
-    tn_report report = {.json = arguments->json};
+    tn_report report = start_report(run, arguments);
     tn_report_device(&report, info);
     tn_report_text(&report, "formats", "formats", info->formats);
     tn_report_flag(&report, "random_weights", NULL, random_weights);
     tn_report_count(&report, "prompt", "prompt", run->prompt);
     tn_report_count(&report, "generate", "generate", run->decode.generate);
-    tn_report_count(&report, "depth", "depth", given_or(arguments->depth, 0));
+    tn_report_count(&report, "depth", "depth", run->depth);
     tn_report_count(&report, "batch", "batch", run->decode.batch);
     tn_report_count(&report, "context", NULL, info->context);
     tn_report_count(&report, "prefill_chunk", NULL, info->prefill_chunk);
@@ -194,55 +146,95 @@ static tine_status print_results(const results *found, const plan *run, bool ran
     return tn_report_print(&report, error);
 }
 
-static tine_status bench(const tn_arguments *arguments, tine_error *error) {
-    tine_load_options options = arguments->load;
-    options.max_sequences = given_or(arguments->batch, 1);
-    options.cache_bytes = 0; /* or a repeat would reuse the last one's prompt */
-    const tn_model_need need = {.parts = TN_HUB_EVERYTHING, .takes_config = true, .load = &options};
+typedef struct job {
+    const tn_arguments *arguments;
     tn_path path;
-    tine_model_info info = {.size = sizeof info};
-    plan run;
-    TN_TRY(tn_model_locate(&path, arguments->operands[0], need, error));
-    TN_TRY(tine_inspect(&info, path.text, &options, error));
-    if (info.dimensions > 0) {
-        TN_TRY(tine_inspect(&info, path.text, &arguments->load, error));
-        return tn_bench_inputs(arguments, path.text, &info, error);
-    }
-    TN_TRY(make_plan(&run, arguments, &info, error));
-    options.context = run.context;
-    tn_model_allow_bare_config(&options, &info);
+    tine_load_options options;
+    tn_bench_plan *plans;
+    size_t plan_count;
+    size_t failures;
+    tine_model *model;
+    double load_seconds;
+} job;
 
-    tine_model *model = NULL;
-    const double start = tn_seconds();
-    TN_TRY(tn_model_open(&model, path.text, options, error));
-    results found = {.load_seconds = tn_seconds() - start, .info.size = sizeof found.info};
-    const tine_status status = measure(&found, model, &run, &arguments->request, error);
-    tine_model_free(model);
-    TN_TRY(status);
-    return print_results(&found, &run, options.random_weights, arguments, error);
+/* One case's failure is reported in its place, and leaves the others to run. */
+static tine_status excuse(job *work, const tn_bench_plan *run, tine_status status,
+                          tine_error *error) {
+    if (status == TINE_OK || !run->name) {
+        return status;
+    }
+    work->failures++;
+    tn_report report = start_report(run, work->arguments);
+    tn_report_text(&report, "error", "error", error->message);
+    tn_report_flag(&report, "fits", NULL,
+                   status != TINE_OUT_OF_MEMORY && status != TINE_CONTEXT_EXCEEDED);
+    TN_TRY(tn_report_print(&report, error));
+    return status == TINE_DEVICE_ERROR ? status : TINE_OK;
 }
 
-static tine_status check_options(const tn_arguments *arguments, tine_error *error) {
-    if (arguments->prompt == 0 && arguments->generate == 0) {
-        return TN_FAIL(error, TINE_INVALID_ARGUMENT,
-                       "--prompt 0 with --generate 0 leaves nothing to time");
+/* Keeps the plans that fit, and sizes the load to the largest of them. */
+static tine_status make_plans(job *work, const tine_model_info *info, tine_error *error) {
+    const tn_arguments *arguments = work->arguments;
+    const tine_load_options given = work->options;
+    work->options.context = work->options.max_sequences = 0;
+    for (size_t i = 0; i < tn_bench_case_count(arguments); i++) {
+        tn_bench_plan *run = &work->plans[work->plan_count];
+        tine_status status = tn_bench_plan_case(run, arguments, i, info, error);
+        if (status == TINE_OK) {
+            status = tn_bench_check_memory(run, work->path.text, given, error);
+        }
+        TN_TRY(excuse(work, run, status, error));
+        if (status == TINE_OK) {
+            work->plan_count++;
+            work->options.context = TN_MAX(work->options.context, run->context);
+            work->options.max_sequences = TN_MAX(work->options.max_sequences, run->decode.batch);
+        }
     }
     return TINE_OK;
 }
 
-static const tn_option option_table[] = {
-    {"prompt", "N", "tokens to prefill; 0 skips the phase (default: 512)", TN_OPTION_INT32,
-     TN_FIELD(prompt), 0, MOST_TOKENS},
-    {"generate", "N", "tokens to decode; 0 skips the phase (default: 128)", TN_OPTION_INT32,
-     TN_FIELD(generate), 0, MOST_TOKENS},
-    {"depth", "N", "tokens in each sequence before it decodes (default: 0)", TN_OPTION_INT32,
-     TN_FIELD(depth), 0, MOST_TOKENS},
-    {"batch", "N", "sequences that decode together (default: 1)", TN_OPTION_INT32, TN_FIELD(batch),
-     1, MOST_SEQUENCES},
-    {"repeat", "N", "runs to take the median of (default: 3)", TN_OPTION_INT32, TN_FIELD(repeat), 1,
-     TN_MOST_REPEATS},
-    {0},
-};
+static tine_status run_plan(const job *work, const tn_bench_plan *run, tine_error *error) {
+    results found = {.load_seconds = work->load_seconds, .info.size = sizeof found.info};
+    TN_TRY(measure(&found, work->model, run, &work->arguments->request, error));
+    return print_results(&found, run, work->options.random_weights, work->arguments, error);
+}
+
+static tine_status run_cases(job *work, const tine_model_info *info, tine_error *error) {
+    TN_TRY(make_plans(work, info, error));
+    if (work->plan_count > 0) {
+        tn_model_allow_bare_config(&work->options, info);
+        const double start = tn_seconds();
+        TN_TRY(tn_model_open(&work->model, work->path.text, work->options, error));
+        work->load_seconds = tn_seconds() - start;
+    }
+    for (const tn_bench_plan *run = work->plans; run < work->plans + work->plan_count; run++) {
+        TN_TRY(excuse(work, run, run_plan(work, run, error), error));
+    }
+    return work->failures > 0
+               ? TN_FAIL(error, TINE_INVALID_ARGUMENT, "%zu of %zu cases did not run",
+                         work->failures, work->arguments->cases.count)
+               : TINE_OK;
+}
+
+static tine_status bench(const tn_arguments *arguments, tine_error *error) {
+    job work = {arguments, .options = arguments->load};
+    work.options.max_sequences = TN_MAX(arguments->batch, 1);
+    work.options.cache_bytes = 0; /* or a repeat would reuse the last one's prompt */
+    const tn_model_need need = {
+        .parts = TN_HUB_EVERYTHING, .takes_config = true, .load = &work.options};
+    tine_model_info info = {.size = sizeof info};
+    TN_TRY(tn_model_locate(&work.path, arguments->operands[0], need, error));
+    TN_TRY(tine_inspect(&info, work.path.text, &work.options, error));
+    if (info.dimensions > 0) {
+        TN_TRY(tine_inspect(&info, work.path.text, &arguments->load, error));
+        return tn_bench_inputs(arguments, work.path.text, &info, error);
+    }
+    work.plans = calloc(tn_bench_case_count(arguments), sizeof *work.plans);
+    const tine_status status = work.plans ? run_cases(&work, &info, error) : TN_FAIL_MEMORY(error);
+    tine_model_free(work.model);
+    free(work.plans);
+    return status;
+}
 
 const tn_command tn_command_bench = {
     .name = "bench",
@@ -255,7 +247,8 @@ const tn_command tn_command_bench = {
     "way of any request. Decoding is greedy unless --temperature, --top-k, --top-p or --min-p\n"
     "is given, and its speed is summed over the batch. A model that embeds or scores is\n"
     "timed on --batch inputs of --prompt tokens (default: 128), and on one short query.",
-    .options = {option_table, tn_json_option_table, tn_sampling_option_table, tn_load_option_table},
-    .check = check_options,
+    .options = {tn_bench_option_table, tn_json_option_table, tn_sampling_option_table,
+                tn_load_option_table},
+    .check = tn_bench_check_cases,
     .run = bench,
 };

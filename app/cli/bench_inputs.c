@@ -87,6 +87,10 @@ static tine_status make_plan(trial *run, const tn_arguments *arguments, tine_err
         return TN_FAIL(error, TINE_INVALID_ARGUMENT,
                        "this model is for %s, so it has no decoding to time", info->task);
     }
+    if (arguments->cases.count > 0) {
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT,
+                       "--case is for generation, and this model is for %s", info->task);
+    }
     run->prompt = arguments->prompt > 0 ? arguments->prompt : TN_MIN(DEFAULT_PROMPT, info->context);
     run->batch = arguments->batch > 0
                      ? arguments->batch

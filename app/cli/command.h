@@ -22,6 +22,7 @@ typedef struct tn_arguments {
     int32_t depth;
     int32_t batch;
     int32_t repeat;
+    tn_words cases;
     int32_t top;
     bool raw;
     bool chat;
@@ -96,6 +97,9 @@ extern const tn_option tn_json_option_table[];
 /* `words` starts with the command's name. Free `out->arena`, also after a failure. */
 tine_status tn_arguments_parse(tn_arguments *out, const tn_command *command, int count,
                                char **words, tine_error *error);
+
+tine_status tn_option_set(tn_arguments *arguments, const tn_option *option, const char *text,
+                          tine_error *error);
 
 void tn_command_print_help(const tn_command *command);
 

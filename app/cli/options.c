@@ -259,6 +259,15 @@ static tine_status set_value(void *field, const tn_option *option, const char *t
     return TINE_OK;
 }
 
+tine_status tn_option_set(tn_arguments *arguments, const tn_option *option, const char *text,
+                          tine_error *error) {
+    if (set_value((char *)arguments + option->offset, option, text, error) != TINE_OK) {
+        return TN_FAIL(error, TINE_INVALID_ARGUMENT, "--%s takes %s, not \"%.100s\"", option->name,
+                       error->message, text);
+    }
+    return TINE_OK;
+}
+
 /* No list can be longer than the command line. */
 static tine_status start_arguments(tn_arguments *out, size_t words, tine_error *error) {
     *out = (tn_arguments){
@@ -273,6 +282,7 @@ static tine_status start_arguments(tn_arguments *out, size_t words, tine_error *
     out->server = tn_server_usual_options();
     tn_words *lists[] = {&out->names,
                          &out->images,
+                         &out->cases,
                          &out->server.keys,
                          &out->server.key_files,
                          &out->server.allowed_hosts,
@@ -298,11 +308,7 @@ static tine_status take_option(tn_arguments *out, const tn_option *const *option
         return TN_FAIL(error, TINE_INVALID_ARGUMENT, "--%s %s value", option->name,
                        option->value_name ? "needs a" : "takes no");
     }
-    if (set_value((char *)out + option->offset, option, optarg, error) != TINE_OK) {
-        return TN_FAIL(error, TINE_INVALID_ARGUMENT, "--%s takes %s, not \"%.100s\"", option->name,
-                       error->message, optarg);
-    }
-    return TINE_OK;
+    return tn_option_set(out, option, optarg, error);
 }
 
 static tine_status check_arguments(const tn_arguments *arguments, const tn_command *command,

@@ -90,6 +90,33 @@ def test_bench_a_batch_whose_prompts_take_many_steps(tine, tiny):
     assert "did not all run together" in tine.fails("bench", tiny, *sizes, "--context", 48)
 
 
+def test_bench_cases_share_a_load_and_outlast_a_failure(tine, tiny):
+    cases = ["prompt=9,generate=0", f"depth={CONTEXT}", "batch=256,repeat=1", "batch=3,depth=70"]
+    sizes = ("--prompt", 0, "--generate", 2, *(f"--case={case}" for case in cases))
+    lines = tine.lines("bench", tiny, "--json", "--device", "ref", *sizes, status=1)
+    prefill, refused, wide, deep = sorted(lines, key=lambda line: cases.index(line["case"]))
+    assert not refused["fits"] and f"--depth {CONTEXT} " in refused["error"]
+    assert prefill["prefill_tok_s"] > 0 and prefill["decode_tok_s"] is None
+    assert (wide["batch"], wide["depth"], len(wide["decode_repeats_tok_s"])) == (256, 0, 1)
+    assert (deep["batch"], deep["depth"], len(deep["decode_repeats_tok_s"])) == (3, 70, 3)
+    assert deep["kv_bytes"] >= 3 * 72 * KV_BYTES_ON_REF and deep["prefill_tok_s"] is None
+    assert prefill["load_s"] == wide["load_s"] == deep["load_s"]
+
+
+@pytest.mark.parametrize(
+    "case", ["", "batch", "batch=0", "batch=2,", "case=1", "threads=1", "prompt=0,generate=0"]
+)
+def test_bench_refuses_a_bad_case(tine, tiny, case):
+    message = tine.fails("bench", tiny, "--case", case, status=2)
+    assert " takes " in message or "nothing to time" in message
+
+
+def test_bench_refuses_a_batch_that_outgrows_the_memory(tine, tiny):
+    usual = tine.json("inspect", tiny, "--json", "--device", "ref")["needed_bytes"]
+    sizes = ("--batch", 16, "--depth", 200, "--generate", 2, "--memory", usual)
+    assert "--batch 16 at --depth 200 needs" in tine.fails("bench", tiny, "--device", "ref", *sizes)
+
+
 @pytest.mark.parametrize(
     "sizes",
     [
