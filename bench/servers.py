@@ -60,22 +60,28 @@ class Timing:
     usage: dict[str, Any]
 
 
-def complete(server: Server, prompt: list[int], tokens: int) -> Timing:
-    """A greedy answer of exactly so many tokens. Only its last chunks are parsed."""
+def events(server: Server, prompt: list[int], tokens: int) -> Iterator[bytes]:
+    """The JSON of each chunk of a greedy answer."""
     request = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
     request |= {"stream": True, "stream_options": {"include_usage": True}, "return_token_ids": True}
     body = json.dumps(request)
     with contextlib.closing(server.connect()) as connection:
-        timing = Timing(time.monotonic(), [], {})
         connection.request("POST", "/v1/completions", body, {"Content-Type": "application/json"})
-        response = connection.getresponse()
-        if response.status != 200:
-            sys.exit(f"the server answered {response.status}: {response.read().decode()}")
-        for line in response:
-            if line.startswith(b"data: {"):
-                timing.chunks.append(time.monotonic())
-            if b'"completion_tokens"' in line:
-                timing.usage = json.loads(line.removeprefix(b"data: "))["usage"]
+        with connection.getresponse() as response:
+            if response.status != 200:
+                sys.exit(f"the server answered {response.status}: {response.read().decode()}")
+            for line in response:
+                if line.startswith(b"data: {"):
+                    yield line.removeprefix(b"data: ")
+
+
+def complete(server: Server, prompt: list[int], tokens: int) -> Timing:
+    """An answer of exactly so many tokens. Only its last chunks are parsed."""
+    timing = Timing(time.monotonic(), [], {})
+    for event in events(server, prompt, tokens):
+        timing.chunks.append(time.monotonic())
+        if b'"completion_tokens"' in event:
+            timing.usage = json.loads(event)["usage"]
     if timing.usage.get("completion_tokens") != tokens:
         sys.exit(f"asked for {tokens} tokens, and the usage was {timing.usage}")
     return timing

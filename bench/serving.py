@@ -1,21 +1,30 @@
-"""Times `tine serve`: streams beside `tine bench`, a cached prefix, or clients beside llama-server.
+"""Times `tine serve`: streams beside `tine bench`, a cached prefix, clients beside llama-server, or
+how long streams wait while long prompts arrive.
 
 Prompts are seeded token ids, so a bare config.json will do for MODEL.
 """
 
 import argparse
 import contextlib
+import itertools
 import random
 import statistics
+import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from programs import BUILD, run_json
-from servers import Server, complete, serving
+from programs import BUILD, print_cells, print_heading, run_json
+from servers import Server, complete, events, serving
 
 PLAIN_IDS = range(1000, 30000)  # in most vocabularies, and no control tokens
 PROMPTS = random.Random(0)
+STREAM_PROMPT = 128
+ENDLESS = 1 << 24  # tokens: more than a context holds, so the answer runs to its end
+SENDERS = 2  # so that one long prompt is waiting whenever another ends
+PROMPTS_IN_A_ROUND = 8
+SHORT_ANSWER = 4
 
 
 def fresh_prompt(length: int) -> list[int]:
@@ -89,8 +98,62 @@ def clients(options: argparse.Namespace) -> None:
     report(("tokens/s, Tine", "tokens/s, llama-server"), rounds[1:])
 
 
+def follow(server: Server, arrivals: list[float], enough: threading.Event) -> None:
+    """Notes when each token of one long answer comes."""
+    for _ in events(server, fresh_prompt(STREAM_PROMPT), ENDLESS):
+        arrivals.append(time.monotonic())
+        if enough.is_set():
+            return
+    sys.exit("a stream reached the end of the context")
+
+
+def send_prompts(server: Server, length: int) -> tuple[float, float]:
+    """Gives the times at which the first was sent and the last was answered."""
+    prompts = [fresh_prompt(length) for _ in range(PROMPTS_IN_A_ROUND)]
+    with ThreadPoolExecutor(SENDERS) as pool:
+        timings = list(pool.map(lambda prompt: complete(server, prompt, SHORT_ANSWER), prompts))
+    return min(timing.sent for timing in timings), max(timing.chunks[0] for timing in timings)
+
+
+def print_waits(name: object, streams: list[list[float]], start: float, end: float) -> None:
+    gaps = sorted(
+        later - earlier
+        for arrivals in streams
+        for earlier, later in itertools.pairwise(arrivals)
+        if later > start and earlier < end
+    )
+    marks = (gaps[int(share * (len(gaps) - 1))] for share in (0.5, 0.99, 1))
+    print_cells(name, len(gaps), *(f"{1e3 * wait:.1f}" for wait in marks), f"{end - start:.2f}")
+
+
+def waits(options: argparse.Namespace) -> None:
+    """The first round has the server's first long prompt, and all that it has to set up."""
+    streams: list[list[float]] = [[] for _ in range(options.clients)]
+    enough = threading.Event()
+    with serve(options) as server, ThreadPoolExecutor(options.clients) as pool:
+        followers = [pool.submit(follow, server, arrivals, enough) for arrivals in streams]
+
+        def await_tokens_after(moment: float) -> None:
+            for follower, arrivals in zip(followers, streams, strict=True):
+                while not arrivals or arrivals[-1] < moment:
+                    with contextlib.suppress(TimeoutError):
+                        follower.result(timeout=0.01)
+
+        try:
+            await_tokens_after(time.monotonic())
+            print_heading("round", "waits", "median, ms", "99%", "longest", "prompts took, s")
+            spans = []
+            for number in range(1, 1 + options.rounds):
+                spans.append(send_prompts(server, options.prompt))
+                await_tokens_after(spans[-1][1])
+                print_waits(number, streams, *spans[-1])
+            print_waits("all", streams, spans[0][0], spans[-1][1])
+        finally:
+            enough.set()
+
+
 def main() -> None:
-    cases = {"stream": stream, "prefix": prefix, "clients": clients}
+    cases = {"stream": stream, "prefix": prefix, "clients": clients, "waits": waits}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("model")
