@@ -1,11 +1,12 @@
 """Each family's logits against transformers, at every position, through prefill and decode."""
 
-import json
 import shutil
 
 import pytest
-from support.checkpoints import SMALL, edit_json, make_checkpoint, randomise
-from support.locations import CHAT_MODEL, CORPUS, download, needs_corpus
+from support.checkpoints import SMALL, edit_json, make_checkpoint, randomise, torch_device
+from support.containers import write_four_bits
+from support.families import corpus_config
+from support.locations import CHAT_MODEL, download, needs_corpus
 from support.logits import DEVICES, Reference, Script, mixed_script, random_tokens, targets_of
 
 LLAMA3 = {
@@ -214,27 +215,36 @@ def test_real_model(real_reference, device):
     real_reference.check(device)
 
 
+PREFILL_CHUNK = 2048
+
+
 def benchmarked_script(prompt, batch):
-    """The steps of `tine bench`: whole prompts that want one output each, then decode."""
+    """The steps of `tine bench`: prompts in whole chunks, with one output each, then decode."""
     sequences = [random_tokens(150000, prompt + 6, seed) for seed in range(batch)]
-    steps = [[(index, prompt, 1)] for index in range(batch)]
+    chunks = [min(PREFILL_CHUNK, prompt - start) for start in range(0, prompt, PREFILL_CHUNK)]
+    steps = [[(index, rows, 1)] for index in range(batch) for rows in chunks]
     return Script(sequences, steps + [[(index, 1, 1) for index in range(batch)]] * 6)
 
 
 @needs_corpus
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("model", "device", "prompt", "batches"),
+    ("model", "weights", "device", "sizes"),  # each size is a prompt's length and a batch
     [
-        ("Qwen--Qwen3-0.6B", "cpu", 512, [1]),
-        ("Qwen--Qwen3-0.6B", "cuda", 2048, [1, 8]),
-        ("Qwen--Qwen3-4B", "cuda", 2048, [1, 32]),
+        ("Qwen--Qwen3-0.6B", "bf16", "cpu", [(512, 1)]),
+        ("Qwen--Qwen3-0.6B", "bf16", "cuda", [(2048, 1), (2048, 8)]),
+        ("Qwen--Qwen3-4B", "bf16", "cuda", [(2048, 1), (2048, 32), (32768, 1)]),
+        ("Qwen--Qwen3-4B", "4-bit", "cuda", [(2048, 1)]),
     ],
 )
-def test_benchmarked_plans_at_real_widths(tmp_path, model, device, prompt, batches):
+def test_benchmarked_plans_at_real_widths(tmp_path, model, weights, device, sizes):
     targets_of(device)
-    config = json.loads((CORPUS / "configs" / f"{model}.json").read_text())
-    make_checkpoint(tmp_path, config | {"num_hidden_layers": 2})
-    for batch in batches:
-        Reference(tmp_path, benchmarked_script(prompt, batch)).check(device)
+    config = corpus_config(model) | {"num_hidden_layers": 2}
+    make_checkpoint(tmp_path, config, device=torch_device())
+    folder = tmp_path
+    if weights == "4-bit":
+        folder = tmp_path / weights
+        write_four_bits(tmp_path, folder)
+    for prompt, batch in sizes:
+        Reference(folder, benchmarked_script(prompt, batch)).check(device)
     shutil.rmtree(tmp_path)

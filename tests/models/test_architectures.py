@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from support import families
-from support.checkpoints import edit_json, edit_tensors, make_checkpoint
+from support.checkpoints import edit_json, edit_tensors, make_checkpoint, torch_device
 from support.families import FULL, LINEAR, MXFP4, is_routed, wrapped
 from support.locations import needs_corpus
 from support.logits import DEVICES, Reference, Script, mixed_script, random_tokens, targets_of
@@ -229,15 +229,17 @@ def test_the_bounds_notice(tmp_path, config, change):
 
 
 VOCABULARY = 2048
+SHORT_PROMPT = 128
 
 
 def benchmarked_script(prompt, batch):
-    """The steps of `tine bench` for one sequence; then a prompt with enough outputs for a median,
-    and a batch that decodes together."""
-    lengths = [prompt + 24, prompt] + [10] * batch
+    """The steps of `tine bench` for one sequence, after a long prompt and after a short one; then
+    a prompt with enough outputs for a median, and a batch that decodes together."""
+    lengths = [prompt + 24, SHORT_PROMPT + 24, prompt] + [10] * batch
     sequences = [random_tokens(VOCABULARY, length, seed) for seed, length in enumerate(lengths)]
-    steps = [[(0, prompt, 1)]] + [[(0, 1, 1)]] * 24 + [[(1, prompt, 64)]]
-    steps += [[(2 + index, rows, 1) for index in range(batch)] for rows in (8, 1, 1)]
+    steps = [[(0, prompt, 1)]] + [[(0, 1, 1)]] * 24
+    steps += [[(1, SHORT_PROMPT, 1)]] + [[(1, 1, 1)]] * 24 + [[(2, prompt, 64)]]
+    steps += [[(3 + index, rows, 1) for index in range(batch)] for rows in (8, 1, 1)]
     return Script(sequences, steps)
 
 
@@ -245,12 +247,9 @@ def benchmarked_script(prompt, batch):
 @pytest.mark.slow
 @pytest.mark.parametrize("model", families.BENCHMARKED)
 def test_benchmarked_plans_at_real_widths(tmp_path, model):
-    import torch
-
     targets_of("cuda")
     config = families.text_of(families.corpus_config(model)) | families.BENCHMARKED[model]
     config |= {"vocab_size": VOCABULARY, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    make_checkpoint(tmp_path, config, stacked=True, device=device)
+    make_checkpoint(tmp_path, config, stacked=True, device=torch_device())
     Reference(tmp_path, benchmarked_script(2048, 16), routed=True).check("cuda")
     shutil.rmtree(tmp_path)

@@ -20,6 +20,12 @@ SMALL = {
 }
 
 
+def torch_device():
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def random_values(noise, name, owner):
     """Shapes unit noise into values under which the tensor has a marked effect."""
     kind = type(owner).__name__

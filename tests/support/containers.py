@@ -11,7 +11,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from support.checkpoints import DEQUANTISED
+from support.checkpoints import DEQUANTISED, torch_device
+from support.families import FOUR_BITS
 from support.locations import BUILD
 
 LINEAR = re.compile(r"layers\.\d+\.(?!router).*(_proj(_qkvz?|_z)?|\.w[123])\.weight")
@@ -120,6 +121,25 @@ def dequantise_mlx(layer):
     return mx.stack(
         [mx.dequantize(*own, global_scale=outer, **settings) for *own, outer in experts]
     )
+
+
+def write_four_bits(source, target):
+    """MLX's usual container, embeddings included, without MLX and fast enough for real widths."""
+    import torch
+
+    scheme = FOUR_BITS["quantization_config"]
+
+    def pack(_, weight):
+        groups = weight.to(torch_device()).unflatten(1, (-1, scheme["group_size"]))
+        biases = groups.amin(2, keepdim=True)
+        scales = (groups.amax(2, keepdim=True) - biases) / 15
+        codes = ((groups.float() - biases) / scales).round().clamp(0, 15)
+        pairs = (codes[..., ::2] + 16 * codes[..., 1::2]).flatten(1).byte().cpu()
+        factors = {".scales": scales[..., 0].cpu(), ".biases": biases[..., 0].cpu()}
+        decoded = (codes * scales + biases).flatten(1).cpu()
+        return {".weight": pairs.view(torch.uint32)} | factors, decoded
+
+    return rewrite(source, target, scheme, pack, re.compile(r"(_proj|embed_tokens|head)\.weight"))
 
 
 def round_groups(weight, groups, bits, symmetric):

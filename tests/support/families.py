@@ -7,6 +7,7 @@ from support.locations import CORPUS
 
 SLIDING, FULL, LINEAR = "sliding_attention", "full_attention", "linear_attention"
 MXFP4 = {"quantization_config": {"quant_method": "mxfp4"}}
+FOUR_BITS = {"quantization_config": {"bits": 4, "group_size": 64}}  # MLX's
 
 MIXTRAL = {"model_type": "mixtral", **SMALL, "num_local_experts": 5, "intermediate_size": 70}
 EXPERTS = {"num_experts": 11, "num_experts_per_tok": 3, "moe_intermediate_size": 38}

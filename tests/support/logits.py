@@ -9,12 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.checkpoints import DEQUANTISED
+from support.checkpoints import DEQUANTISED, torch_device
 from support.locations import BUILD
 
 DEVICES = ["ref", "cpu", "cuda"]
 UNSUPPORTED = 4
 FEWEST_FOR_A_MEDIAN = 16
+ORACLE_CHUNK = 4096  # in float32, attention may hold a score for every pair of tokens
 MOST_DIVERGENCE = 0.005  # for a path that rounds activations or the KV
 
 
@@ -51,10 +52,11 @@ class Script:
         return places
 
     def kinds(self):
-        """The kind of step that each output comes from."""
+        """The kind of step that each output comes from. Lone sequences count apart, since their
+        depths call for different kernels."""
         kinds = []
         for step in self.steps:
-            decode = "lone decode" if len(step) == 1 else "batched decode"
+            decode = f"lone decode of {step[0][0]}" if len(step) == 1 else "batched decode"
             kind = decode if all(rows == 1 for _, rows, _ in step) else "prefill"
             kinds += [kind] * sum(count for _, _, count in step)
         return np.array(kinds)
@@ -115,7 +117,7 @@ def load_oracle(folder, dtype="float32"):
         folder, dtype=getattr(torch, dtype), output_loading_info=True, **options
     )
     assert not report["missing_keys"]
-    return model.eval().requires_grad_(False).to("cuda" if torch.cuda.is_available() else "cpu")
+    return model.eval().requires_grad_(False).to(torch_device())
 
 
 def oracle_logits(folder, script, dtype):
@@ -125,14 +127,19 @@ def oracle_logits(folder, script, dtype):
     places = script.wanted()
     rows = {}
     for index, tokens in enumerate(script.sequences):
-        positions = [position for sequence, position in places if sequence == index]
-        output = model(
-            torch.tensor([tokens], device=model.device),
-            logits_to_keep=torch.tensor(positions, device=model.device),
-            use_cache=False,
-        )
-        logits = output.logits[0].float().cpu().numpy()
-        rows |= {(index, position): row for position, row in zip(positions, logits, strict=True)}
+        cache = None
+        for start in range(0, len(tokens), ORACLE_CHUNK):
+            end = start + ORACLE_CHUNK
+            own = [place for place in places if place[0] == index and start <= place[1] < end]
+            kept = [position - start for _, position in own]
+            output = model(
+                torch.tensor([tokens[start:end]], device=model.device),
+                logits_to_keep=torch.tensor(kept, dtype=torch.long, device=model.device),
+                past_key_values=cache,
+                use_cache=len(tokens) > ORACLE_CHUNK,
+            )
+            cache = output.past_key_values
+            rows |= zip(own, output.logits[0].float().cpu().numpy(), strict=True)
     return np.stack([rows[place] for place in places])
 
 
