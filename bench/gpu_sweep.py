@@ -56,6 +56,7 @@ def describe(cell: Cell, report: Report) -> str:
 
 def bench(model: str, cells: list[Cell], options: argparse.Namespace) -> Iterator[Report]:
     command = [options.tine, "bench", options.configs / f"{model}.json", "--json"]
+    command += ["--max-image-tokens", 256]  # or a vision tower keeps gigabytes from the KV
     command += ["--device", options.device, "--generate", options.generate, *options.others]
     command += [f"--case={cell.case}" for cell in cells]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as process:

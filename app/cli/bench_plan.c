@@ -146,7 +146,9 @@ tine_status tn_bench_check_memory(const tn_bench_plan *plan, const char *path,
     const int64_t mean_tokens = decode.depth + (decode.generate + decode.companion_tokens) / 2;
     const double needed =
         decode.batch * (double)(mean_tokens * info.kv_bytes_per_token + info.kv_bytes_per_sequence);
-    const double room = (double)(info.budget_bytes - info.weight_bytes - info.work_bytes);
+    const bool has_tower = strcmp(info.tower_device, info.device) == 0;
+    const int64_t tower = has_tower ? info.tower_weight_bytes + info.tower_work_bytes : 0;
+    const double room = (double)(info.budget_bytes - info.weight_bytes - info.work_bytes - tower);
     /* The load refuses weights that do not fit. A split model does not say where its KV lies. */
     if (info.weight_bytes < info.budget_bytes && !info.on_cpu[0] && needed > room) {
         return TN_FAIL(error, TINE_OUT_OF_MEMORY,
