@@ -55,8 +55,7 @@ static double cache_seconds(const tn_cuda_device *device, const tn_problem *prob
 
 /* The blocks of one split. */
 static int64_t decode_blocks(const tn_problem *problem) {
-    return (int64_t)problem->sequences * problem->kv_heads *
-           TN_DIVIDE_UP(problem->heads / problem->kv_heads, TN_CUDA_DECODE_HEADS);
+    return (int64_t)problem->sequences * tn_cuda_decode_units(problem->heads, problem->kv_heads);
 }
 
 static int decode_configs(tn_config out[TN_MAX_CONFIGS], const void *state, const tn_kernel *kernel,

@@ -60,14 +60,18 @@ cudaError_t tn_cuda_launch(tn_cuda_queue *queue, const void *kernel, tn_cuda_gri
         {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
          .val.programmaticStreamSerializationAllowed = 1},
     };
+    if (grid.together) {
+        attributes[1] =
+            (cudaLaunchAttribute){.id = cudaLaunchAttributeCooperative, .val.cooperative = 1};
+    }
     const cudaLaunchConfig_t config = {
         .gridDim = {grid.blocks[0], TN_MAX(grid.blocks[1], 1), TN_MAX(grid.blocks[2], 1)},
         .blockDim = {grid.threads, 1, 1},
         .dynamicSmemBytes = grid.shared_bytes,
         .stream = queue->stream,
         .attrs = attributes,
-        .numAttrs = queue->can_overlap && !queue->fenced ? 2 : 1,
+        .numAttrs = grid.together || (queue->can_overlap && !queue->fenced) ? 2 : 1,
     };
-    queue->fenced = false;
+    queue->fenced = grid.together;
     return cudaLaunchKernelExC(&config, kernel, (void *[]){(void *)argument});
 }

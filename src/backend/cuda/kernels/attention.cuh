@@ -104,12 +104,12 @@ struct HeadMap {
     float other[2][HEAD];
     int partner[HEAD];
 
-    /* By a whole block, which must then synchronise. `place` may be NULL. */
+    /* By a block's first `threads`, which must then meet. `place` may be NULL. */
     __device__ void fill(const tn_cuda_attention &job, const tn_cuda_sequence &sequence,
-                         int position, const tn_row_place *place) {
+                         int position, const tn_row_place *place, int threads) {
         const int size = job.rotary ? job.rotary->size : 0;
         const int distance = job.rotary ? tn_rotary_distance(job.rotary) : 0;
-        for (int entry = threadIdx.x; entry < 2 * HEAD; entry += blockDim.x) {
+        for (int entry = threadIdx.x; entry < 2 * HEAD; entry += threads) {
             const int kind = entry / HEAD;
             const int i = entry % HEAD;
             const int run = i >= 2 * distance ? 2 * distance : 0; /* the start of i's */

@@ -115,6 +115,28 @@ TN_DEVICE const char *row_of(const tn_cuda_linear &linear, int row) {
     return (const char *)linear.weight.data + (size_t)(uint32_t)row * linear.coding.row_bytes;
 }
 
+/* Where a weight's words come from: its own memory, which no running kernel writes, or a copy in
+ * shared memory. They are zeros unless `wanted`. What is streamed is read only once. */
+struct Stored {
+    template <typename Words>
+    TN_DEVICE Words load(const Words *from, bool wanted) {
+        return wanted ? __ldg(from) : Words{};
+    }
+    TN_DEVICE uint4 stream(const uint4 *from, bool wanted) {
+        return load_streaming(from, wanted);
+    }
+};
+
+struct Staged {
+    template <typename Words>
+    TN_DEVICE Words load(const Words *from, bool wanted) {
+        return wanted ? *from : Words{};
+    }
+    TN_DEVICE uint4 stream(const uint4 *from, bool wanted) {
+        return load(from, wanted);
+    }
+};
+
 /* A block's factors as they are stored: the word that has its record, or the start of it; and its
  * outer factor, or the rest of the record. */
 struct Record {
@@ -140,11 +162,11 @@ struct Record {
 };
 
 /* Of every fourth block from `first` on; zeros for those from first + `left` on. */
-template <int COUNT>
+template <typename Source = Stored, int COUNT>
 TN_DEVICE void load_records(Record (&out)[COUNT], const char *row, uint32_t first, int left,
                             const tn_cuda_coding &coding, tn_format format) {
     const auto word_at = [&](uint32_t offset, int i) {
-        return 4 * i < left ? __ldg((const uint32_t *)(row + offset)) : 0;
+        return Source::load((const uint32_t *)(row + offset), 4 * i < left);
     };
     const uint32_t start = coding.entries + Record::offset(first, coding) / 4 * 4;
 #pragma unroll
@@ -164,18 +186,49 @@ TN_DEVICE void load_records(Record (&out)[COUNT], const char *row, uint32_t firs
     }
 }
 
+/* Calls `use` with the format as a constant, but for its group. */
+template <typename Reader, typename Use>
+TN_DEVICE void with_factors(tn_format given, Use use) {
+    const auto with = [&](tn_scales scales, tn_shift shift) {
+        use(TN_QUANTISED(Reader::CODES, scales, shift, TN_CODE_BLOCK));
+    };
+    const auto by_shift = [&](tn_scales scales) {
+        if (!Reader::INTEGERS || tn_shift_of(given) == TN_SHIFT_NONE) {
+            with(scales, TN_SHIFT_NONE);
+        } else if (scales > TN_SCALES_F32 || tn_shift_of(given) == TN_SHIFT_OFFSET) {
+            with(scales, TN_SHIFT_OFFSET);
+        } else {
+            with(scales, TN_SHIFT_ZERO);
+        }
+    };
+    switch (tn_scales_of(given)) {
+    case TN_SCALES_F16:
+        return by_shift(TN_SCALES_F16);
+    case TN_SCALES_BF16:
+        return by_shift(TN_SCALES_BF16);
+    case TN_SCALES_F32:
+        return by_shift(TN_SCALES_F32);
+    case TN_SCALES_E8M0:
+        return with(TN_SCALES_E8M0, TN_SHIFT_NONE);
+    case TN_SCALES_E4M3:
+        return with(TN_SCALES_E4M3, TN_SHIFT_NONE);
+    case TN_SCALES_INT8:
+        return by_shift(TN_SCALES_INT8);
+    default:
+        return by_shift(TN_SCALES_UINT4);
+    }
+}
+
 /* Decodes records for Reader::weights, with one choice for them all. */
 template <typename Reader, int COUNT>
 TN_DEVICE void decode_records(uint2 (&out)[COUNT], const Record (&records)[COUNT], int first,
-                              const tn_cuda_linear &linear) {
-    const tn_format given = linear.weight.format;
-    const auto decode = [&](tn_scales scales, tn_shift shift) {
-        const tn_format format = TN_QUANTISED(Reader::CODES, scales, shift, TN_CODE_BLOCK);
+                              const tn_cuda_coding &coding, tn_format given) {
+    with_factors<Reader>(given, [&](tn_format format) {
         const auto half = [&](const Record &record, bool second) {
-            const tn_affine own = record.affine(format, linear.coding, first, second);
+            const tn_affine own = record.affine(format, coding, first, second);
             const float scale = own.scale * Reader::BOOST;
             return pack_bf16(scale, !Reader::INTEGERS ? scale
-                                    : shift == TN_SHIFT_NONE
+                                    : tn_shift_of(format) == TN_SHIFT_NONE
                                         ? 0
                                         : own.offset + own.scale * (Reader::MIDDLE - own.zero));
         };
@@ -190,48 +243,23 @@ TN_DEVICE void decode_records(uint2 (&out)[COUNT], const Record (&records)[COUNT
                 out[i].x = Reader::INTEGERS ? out[i].x : pick_bytes(out[i].x, out[i].y, 0x5410);
             }
         }
-    };
-    const auto by_shift = [&](tn_scales scales) {
-        if (!Reader::INTEGERS || tn_shift_of(given) == TN_SHIFT_NONE) {
-            decode(scales, TN_SHIFT_NONE);
-        } else if (scales > TN_SCALES_F32 || tn_shift_of(given) == TN_SHIFT_OFFSET) {
-            decode(scales, TN_SHIFT_OFFSET);
-        } else {
-            decode(scales, TN_SHIFT_ZERO);
-        }
-    };
-    switch (tn_scales_of(given)) {
-    case TN_SCALES_F16:
-        return by_shift(TN_SCALES_F16);
-    case TN_SCALES_BF16:
-        return by_shift(TN_SCALES_BF16);
-    case TN_SCALES_F32:
-        return by_shift(TN_SCALES_F32);
-    case TN_SCALES_E8M0:
-        return decode(TN_SCALES_E8M0, TN_SHIFT_NONE);
-    case TN_SCALES_E4M3:
-        return decode(TN_SCALES_E4M3, TN_SHIFT_NONE);
-    case TN_SCALES_INT8:
-        return by_shift(TN_SCALES_INT8);
-    default:
-        return by_shift(TN_SCALES_UINT4);
-    }
+    });
 }
 
-/* A block's codes, which no running kernel writes; zeros unless `wanted`. */
-template <int BITS>
+/* A block's codes. */
+template <typename Source = Stored, int BITS>
 TN_DEVICE void load_codes(uint32_t (&words)[BITS], const char *row, int block, bool wanted) {
     const uint32_t *from = (const uint32_t *)row + block * BITS;
 #pragma unroll
     for (int i = 0; i < BITS; i += BITS % 4 == 0 ? 4 : 2 - BITS % 2) {
         if constexpr (BITS == 4) {
-            *(uint4 *)words = load_streaming(from, wanted);
+            *(uint4 *)words = Source::stream((const uint4 *)from, wanted);
         } else if constexpr (BITS == 8) { /* these share sectors, so they go through the L1 cache */
-            *(uint4 *)(words + i) = wanted ? __ldg((const uint4 *)(from + i)) : uint4{};
+            *(uint4 *)(words + i) = Source::load((const uint4 *)(from + i), wanted);
         } else if constexpr (BITS % 2 == 0) {
-            *(uint2 *)(words + i) = wanted ? __ldg((const uint2 *)(from + i)) : uint2{};
+            *(uint2 *)(words + i) = Source::load((const uint2 *)(from + i), wanted);
         } else {
-            words[i] = wanted ? __ldg(from + i) : 0;
+            words[i] = Source::load(from + i, wanted);
         }
     }
 }

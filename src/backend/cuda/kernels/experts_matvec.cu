@@ -51,11 +51,6 @@ struct Job : tn_cuda_routed_matvec {
     }
 };
 
-/* Exact for the small numbers here. */
-TN_DEVICE int quotient(int dividend, float reciprocal) {
-    return (int)(((float)dividend + 0.5f) * reciprocal);
-}
-
 /* A warp's way through the pieces of a block. */
 template <typename Reader>
 struct Walk {

@@ -20,9 +20,9 @@ struct alignas(16) Floats {
     float at[CHUNK];
 };
 
-template <typename Stored>
+template <typename Numbers>
 struct RowMajor {
-    using Chunk = Stored;
+    using Chunk = Numbers;
     static constexpr float GAIN = 1;
     static constexpr bool CODED = false;
 

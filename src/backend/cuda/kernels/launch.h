@@ -28,6 +28,7 @@ typedef struct tn_cuda_grid {
     int32_t blocks[3]; /* 0 counts as 1 */
     int32_t threads;
     size_t shared_bytes;
+    bool together; /* all its blocks must run at once; it then overlaps no other kernel */
 } tn_cuda_grid;
 
 /* Every kernel takes one argument, by value. */
@@ -408,6 +409,11 @@ typedef struct tn_cuda_attention {
     bool two_way;
     bool sees_ahead; /* only with places */
 } tn_cuda_attention;
+
+/* The blocks that one split of one sequence has. */
+static inline int32_t tn_cuda_decode_units(int32_t heads, int32_t kv_heads) {
+    return kv_heads * TN_DIVIDE_UP(heads / kv_heads, TN_CUDA_DECODE_HEADS);
+}
 
 /* Up to `splits` blocks share the positions of one KV head. */
 cudaError_t tn_cuda_launch_decode(tn_cuda_queue *queue, const tn_cuda_attention *attention,

@@ -146,7 +146,8 @@ struct Weights<Coded<CODES>, ROWS, THREADS, TILES, BY_TILES> {
     /* Steps are begun in turn. */
     __device__ void begin(const tn_cuda_linear &linear, int step) {
         if (step >= next_step) {
-            decode_records<Reader>(factors, next, threadIdx.x % 4, linear);
+            decode_records<Reader>(factors, next, threadIdx.x % 4, linear.coding,
+                                   linear.weight.format);
             next_step += 2;
             load_next(linear);
         }

@@ -23,7 +23,7 @@ static __global__ void prepare(const __grid_constant__ tn_cuda_attention job) {
     const tn_cuda_sequence &sequence = sequence_of_row(job.step, row);
     const int position = sequence.position + row - sequence.first_row;
     const int page = job.two_way ? 0 : job.step.pages[sequence.first_page + position / PAGE];
-    map.fill(job, sequence, position, job.places ? job.places + row : nullptr);
+    map.fill(job, sequence, position, job.places ? job.places + row : nullptr, blockDim.x);
     __syncthreads();
     wait_for_last_kernel();
     /* The whole row is asked for at once, since a warp takes its heads one by one. */

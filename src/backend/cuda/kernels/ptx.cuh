@@ -26,9 +26,15 @@ TN_DEVICE void wait_for_last_kernel() {
 #endif
 }
 
-/* A barrier for warps 2 * pair and the next. */
+/* One of a block's 16 barriers, for so many of its threads. Number 0 is that of __syncthreads. */
+template <int THREADS>
+TN_DEVICE void meet(int barrier) {
+    asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(THREADS) : "memory");
+}
+
+/* For warps 2 * pair and the next. */
 TN_DEVICE void meet_pair(int pair) {
-    asm volatile("bar.sync %0, 64;" ::"r"(pair + 1) : "memory");
+    meet<2 * WARP>(pair + 1);
 }
 
 /* ---- Memory ---- */
@@ -87,6 +93,14 @@ TN_DEVICE uint32_t count_in(uint32_t *counter, uint32_t top) {
 
 TN_DEVICE uint32_t shared_address(const void *pointer) {
     return (uint32_t)__cvta_generic_to_shared(pointer);
+}
+
+/* Leaves `bits` as they are unless `wanted`. */
+TN_DEVICE void load_shared(uint4 &bits, const void *address, bool wanted) {
+    asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %5, 0;\n"
+                 "@wanted ld.shared.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w)
+                 : "r"(shared_address(address)), "r"((int)wanted));
 }
 
 /* Starts to fill 16 bytes of shared memory with `bytes` from global memory, and then zeros. */

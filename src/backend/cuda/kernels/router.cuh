@@ -21,16 +21,16 @@ TN_DEVICE float score_with(uint32_t rank) {
 }
 
 /* A lane has EACH scores, a warp apart. */
-template <int EACH>
-TN_DEVICE Route pick_among(const tn_cuda_router &router, const float *scores) {
+template <int EACH, typename Score>
+TN_DEVICE Route pick_among(const tn_cuda_router &router, Score score) {
     const int lane = threadIdx.x % WARP;
     const float shared_score =
-        lane >= router.top_k && lane < router.row_routes ? __ldcg(scores + router.routed) : 0;
+        lane >= router.top_k && lane < router.row_routes ? score(router.routed) : 0;
     uint32_t ranks[EACH];
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
         const int expert = i * WARP + lane;
-        ranks[i] = expert < router.routed ? rank_of(__ldcg(scores + expert)) : 0;
+        ranks[i] = expert < router.routed ? rank_of(score(expert)) : 0;
     }
     Route own = {router.routed, -INFINITY};
 #pragma unroll 1
@@ -68,7 +68,8 @@ TN_DEVICE Route pick_among(const tn_cuda_router &router, const float *scores) {
 
 /* Lane k gets the row's route k. */
 TN_DEVICE Route pick_routes(const tn_cuda_router &router, int row) {
-    const float *scores = (const float *)F32::at(router.scores, row, 0);
+    const float *own = (const float *)F32::at(router.scores, row, 0);
+    const auto scores = [&](int expert) { return __ldcg(own + expert); };
     return router.routed <= 4 * WARP    ? pick_among<4>(router, scores)
            : router.routed <= 8 * WARP  ? pick_among<8>(router, scores)
            : router.routed <= 16 * WARP ? pick_among<16>(router, scores)

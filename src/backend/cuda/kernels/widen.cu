@@ -21,7 +21,8 @@ static __global__ void __launch_bounds__(THREADS)
     load_codes(words, row, index % row_blocks, true);
     load_records(record, row, index % row_blocks, 1, linear.coding, linear.weight.format);
     uint2 factors[1];
-    decode_records<Reader>(factors, record, index % row_blocks, linear);
+    decode_records<Reader>(factors, record, index % row_blocks, linear.coding,
+                           linear.weight.format);
     uint4 members[4];
 #pragma unroll
     for (int member = 0; member < 4; member++) {
