@@ -100,6 +100,9 @@ void tn_engine_set_chooser(tn_engine *engine, tn_chooser chooser) {
 static tn_choice choose(const tn_engine *engine, const tn_problem *problem, tn_chooser chooser) {
     tn_choice candidates[TN_MAX_CANDIDATES];
     const int count = tn_list_candidates(candidates, engine->backend, engine->device, problem);
+    if (count == 0) { /* a back end need have no executors */
+        return (tn_choice){.problem = *problem};
+    }
     int index = tn_best_estimated(candidates, count, engine->device);
     if (chooser.choose) {
         index = chooser.choose(candidates, count, index, chooser.user);
@@ -137,6 +140,8 @@ static const tn_plan *plan_for(tn_engine *engine, const tn_shape *shape) {
         plan->shape = *shape;
         plan->serial = engine->clock;
         tn_engine_resolve(plan->choices, engine, shape);
+        const tn_problem whole = tn_whole_problem_of(engine->program, shape);
+        plan->executor = whole.rows > 0 ? choose(engine, &whole, engine->chooser) : (tn_choice){0};
     }
     return plan;
 }
@@ -205,7 +210,20 @@ static tine_status launch_ops(void *device, const tn_program *program, const tn_
 
 tine_status tn_plan_launch(void *device, const tn_program *program, const tn_plan *plan,
                            tine_error *error) {
-    return launch_ops(device, program, plan, 0, program->op_count, error);
+    const tn_choice *executor = &plan->executor;
+    const tn_chooser *chooser = &plan->engine->chooser;
+    int32_t next = 0;
+    if (executor->kernel && executor->kernel->runs) {
+        const tn_op_run run = executor->kernel->runs(program);
+        tine_error cause;
+        TN_TRY(launch_ops(device, program, plan, 0, run.first, error));
+        const bool ran = executor->kernel->launch(device, NULL, executor, &cause) == TINE_OK;
+        if (!ran && chooser->reject) {
+            chooser->reject(executor, &cause, chooser->user);
+        }
+        next = run.first + (ran ? run.count : 0);
+    }
+    return launch_ops(device, program, plan, next, program->op_count - next, error);
 }
 
 tine_status tn_plan_launch_segment(void *device, const tn_program *program, const tn_plan *plan,

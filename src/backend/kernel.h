@@ -17,9 +17,14 @@ typedef struct tn_shape {
     int32_t fed;        /* 1 if the step has `given` rows */
 } tn_shape;
 
+/* Stands for an op in the problem of how to run a whole step. Its kernels are executors. */
+#define TN_WHOLE_STEP TN_OP_KIND_COUNT
+
 /* All that a choice of kernel may depend on. Fields that do not concern the op are 0. A kernel
  * that is chosen for a problem must be right for any smaller rows, sequences and context. */
 typedef struct tn_problem {
+    const tn_program *program; /* these two of a whole step, which also has rows and a context */
+    int32_t ops;
     int32_t op; /* tn_op_kind */
     int32_t rows;
     int32_t in;  /* the input's width */
@@ -64,6 +69,9 @@ typedef struct tn_problem {
     int32_t fragmented; /* a hint of speed only: any kernel must be right on any pages */
 } tn_problem;
 
+_Static_assert(offsetof(tn_problem, fragmented) + sizeof(int32_t) == sizeof(tn_problem),
+               "problems are compared as bytes, so they must have no padding");
+
 /* Of a linear problem: whether it is a head's or a router's. */
 static inline bool tn_makes_logits(const tn_problem *problem) {
     return problem->precise && !problem->residual;
@@ -97,6 +105,11 @@ typedef enum tn_kernel_split {
     TN_SPLITS_EPILOGUE = 2, /* bias, activation and gate */
 } tn_kernel_split;
 
+typedef struct tn_op_run {
+    int32_t first;
+    int32_t count;
+} tn_op_run;
+
 /* `device` is the back end's own state. All but `launch` are cheap, and work before `prepare`. */
 typedef struct tn_kernel {
     const char *name;
@@ -125,6 +138,8 @@ typedef struct tn_kernel {
      * multiples of their greatest size over 127. One that makes logits must add a second such term,
      * for what the first left over. NULL: it never does. */
     bool (*quantises_input)(const tn_choice *choice);
+    /* Of an executor: the ops that its one launch stands for. NULL: each has its own kernel. */
+    tn_op_run (*runs)(const tn_program *program);
 } tn_kernel;
 
 static inline bool tn_quantises_input(const tn_choice *choice) {
@@ -135,6 +150,7 @@ static inline bool tn_quantises_input(const tn_choice *choice) {
 typedef struct tn_plan {
     tn_shape shape;
     tn_choice *choices; /* by op */
+    tn_choice executor; /* may have no kernel */
     /* For a back end that compiles plans: `index` is below TN_MAX_PLANS, and what was compiled for
      * it holds until `serial`, which is never 0, changes. */
     int32_t index;
@@ -144,8 +160,13 @@ typedef struct tn_plan {
 
 #define TN_MAX_PLANS 64
 
-/* Launches each op that the plan has a kernel for, in order. A tuned choice that fails gives way to
- * the estimate's. */
+/* Whether the program's steps pose a problem as a whole: it samples, and is no part of another. */
+static inline bool tn_has_whole_steps(const tn_program *program) {
+    return !program->whole && program->ops[program->op_count - 1].kind == TN_OP_SAMPLE;
+}
+
+/* Launches each op that the plan has a kernel for, in order, or the executor for some of them. A
+ * tuned choice that fails gives way to the estimate's, and any executor to the ops' kernels. */
 tine_status tn_plan_launch(void *device, const tn_program *program, const tn_plan *plan,
                            tine_error *error);
 

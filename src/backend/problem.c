@@ -138,6 +138,12 @@ tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_sh
     return problem;
 }
 
+tn_problem tn_whole_problem_of(const tn_program *program, const tn_shape *shape) {
+    const bool posed = tn_has_whole_steps(program) && is_lone_decode(shape) && shape->outputs == 1;
+    return (tn_problem){program, program->op_count, TN_WHOLE_STEP, .rows = posed,
+                        .context = shape->context};
+}
+
 int tn_list_candidates(tn_choice out[TN_MAX_CANDIDATES], const tn_backend *backend,
                        const void *device, const tn_problem *problem) {
     int count = 0;
@@ -211,6 +217,17 @@ static bool has_earlier_twin(const tn_program *program, const tn_op *op, const t
         }
     }
     return false;
+}
+
+tine_status tn_visit_whole_steps(const tn_program *program, const tn_limits *limits,
+                                 tn_problem_visitor visit, void *user, tine_error *error) {
+    tn_posing posing = {.shape = tn_shape_of_rows(1, limits)};
+    for (bool more = tn_has_whole_steps(program); more;
+         more = turn(&posing.shape.context, 0, limits->context)) {
+        posing.problem = tn_whole_problem_of(program, &posing.shape);
+        TN_TRY(visit(&posing, user, error));
+    }
+    return TINE_OK;
 }
 
 tine_status tn_visit_problems(const tn_program *program, const tn_limits *limits,

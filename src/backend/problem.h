@@ -17,6 +17,9 @@ tn_shape tn_shape_of(const tn_step *step, const tn_program *program, const tn_li
 tn_shape tn_shape_of_rows(int32_t rows, const tn_limits *limits);
 tn_problem tn_problem_of(const tn_program *program, const tn_op *op, const tn_shape *shape);
 
+/* It has no rows unless the step is a lone decode that wants its logits. */
+tn_problem tn_whole_problem_of(const tn_program *program, const tn_shape *shape);
+
 /* Whether a store's pages are taken to be out of order in steps of that shape. */
 bool tn_is_fragmented(const tn_shape *shape, tn_store store);
 
@@ -52,5 +55,9 @@ typedef tine_status (*tn_problem_visitor)(const tn_posing *posing, void *user, t
 /* Visits every problem that a step within the limits can pose, some of them more than once. */
 tine_status tn_visit_problems(const tn_program *program, const tn_limits *limits,
                               tn_problem_visitor visit, void *user, tine_error *error);
+
+/* The same for the problems of whole steps, whose posings have no op. */
+tine_status tn_visit_whole_steps(const tn_program *program, const tn_limits *limits,
+                                 tn_problem_visitor visit, void *user, tine_error *error);
 
 #endif

@@ -159,6 +159,21 @@ static double attention_frequency(const tn_problem *problem, const tn_engine *en
     return steps * shortness * shortness * layout;
 }
 
+static bool is_whole_step(const tn_problem *problem) {
+    return problem->op == TN_WHOLE_STEP;
+}
+
+static void write_step_key(tn_buffer *out, const tn_backend *backend, const tn_problem *problem) {
+    (void)backend;
+    tn_buffer_printf(out, " ops=%d narrow_kv=%d rows=%d context=%d", problem->ops,
+                     problem->program->narrow_kv, problem->rows, problem->context);
+}
+
+static double step_frequency(const tn_problem *problem, const tn_engine *engine) {
+    (void)engine;
+    return ANSWER_TOKENS / problem->context;
+}
+
 #define LINEAR write_linear_key, row_frequency, tn_stage_linear, tn_linear_work
 #define EXPERTS write_experts_key, row_frequency, tn_stage_experts, tn_routed_work
 #define ATTENTION write_attention_key, attention_frequency, tn_stage_attention, tn_attention_work
@@ -173,5 +188,6 @@ const tn_kernel_family tn_kernel_families[] = {
     {"routing", is_routing, EXPERTS},
     {"gate_up", is_gate_up, LINEAR},
     {"linear", is_linear, LINEAR},
+    {"step", is_whole_step, write_step_key, step_frequency, NULL, tn_step_work},
     {0},
 };

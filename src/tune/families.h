@@ -12,6 +12,7 @@ typedef struct tn_kernel_family {
     void (*write_key)(tn_buffer *out, const tn_backend *backend, const tn_problem *problem);
     /* How often a step poses the problem, in steps for each typical request. */
     double (*frequency)(const tn_problem *problem, const tn_engine *engine);
+    /* NULL in the family of whole steps, which are timed as they are. */
     tine_status (*stage)(tn_stage *out, const tn_stage_request *request, tine_error *error);
     tn_work (*work)(const tn_engine *engine, const tn_posing *posing);
 } tn_kernel_family;

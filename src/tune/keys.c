@@ -60,7 +60,7 @@ static tine_status add_key(const tn_posing *posing, void *user, tine_error *erro
         return TINE_OK;
     }
     tn_key key = {.family = list->family, .posing = *posing, .candidate_count = count};
-    key.posing.shape = tn_staged_shape(engine, posing);
+    key.posing.shape = posing->op ? tn_staged_shape(engine, posing) : posing->shape;
     key.missing = true;
     key.chosen = key.fallback = tn_best_estimated(choices, count, engine->device);
     key.estimate = tn_estimate(&choices[key.fallback], engine->device);
@@ -89,7 +89,8 @@ tine_status tn_keys_list(tn_keys *keys, const tn_engine *engine, tine_error *err
     listing list = {keys, engine, .family = tn_kernel_families};
     tine_status status = TINE_OK;
     for (; engine->backend->run_trial && list.family->name && status == TINE_OK; list.family++) {
-        status = tn_visit_problems(engine->program, &engine->limits, add_key, &list, error);
+        status = (list.family->stage ? tn_visit_problems : tn_visit_whole_steps)(
+            engine->program, &engine->limits, add_key, &list, error);
     }
     tn_buffer_free(&list.text);
     TN_TRY(status);

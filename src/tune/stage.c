@@ -170,6 +170,16 @@ tn_work tn_attention_work(const tn_engine *engine, const tn_posing *posing) {
     return work_of(engine, posing->op, tn_cast_of(engine, &posing->shape));
 }
 
+tn_work tn_step_work(const tn_engine *engine, const tn_posing *posing) {
+    const tn_program *program = engine->program;
+    const int32_t depth = tn_cast_of(engine, &posing->shape).length - 1;
+    tn_work work = {0};
+    for (const tn_op *op = program->ops; op < program->ops + program->op_count; op++) {
+        tn_add_work(&work, engine, op, 1, 1, depth);
+    }
+    return work;
+}
+
 /* A shorter context saves nothing while it still fills the window. */
 static tn_cast stand_in(tn_stage *stage, const tn_stage_request *request) {
     const tn_op *op = request->posing->op;

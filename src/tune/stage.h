@@ -57,5 +57,6 @@ tine_status tn_stage_layers(tn_stage *out, const tn_stage_request *request, doub
 tn_work tn_linear_work(const tn_engine *engine, const tn_posing *posing);
 tn_work tn_routed_work(const tn_engine *engine, const tn_posing *posing);
 tn_work tn_attention_work(const tn_engine *engine, const tn_posing *posing);
+tn_work tn_step_work(const tn_engine *engine, const tn_posing *posing);
 
 #endif

@@ -69,9 +69,9 @@ typedef struct ranked_key {
 /* Seconds that the key's ops take of a typical request. */
 static double cost_of(const tn_key *key, const tn_engine *engine) {
     const tn_program *program = engine->program;
-    int32_t uses = 0;
+    int32_t uses = !key->posing.op;
     for (const tn_op *op = program->ops; op < program->ops + program->op_count; op++) {
-        if (op->kind == key->posing.op->kind) {
+        if ((int32_t)op->kind == key->posing.problem.op) {
             const tn_problem problem = tn_problem_of(program, op, &key->posing.shape);
             uses += tn_is_same_problem(&problem, &key->posing.problem);
         }
@@ -108,7 +108,9 @@ static tine_status race_in_order(tn_tuner *tuner, const ranked_key *queue, size_
         }
         if (now < track->deadline) {
             TN_TRY(tn_report_progress(progress, isinf(end) ? (double)i / (double)count : 1, error));
-            TN_TRY(tn_race(queue[i].key, &tuner->keys, track, error));
+            tn_key *key = queue[i].key;
+            TN_TRY(key->posing.op ? tn_race(key, &tuner->keys, track, error)
+                                  : tn_race_executors(key, track, progress, error));
         }
     }
     return TINE_OK;

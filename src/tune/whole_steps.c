@@ -17,6 +17,7 @@ enum {
 /* A step that is longer than this needs no warming up, and is run once a turn. */
 #define SHORT_STEP_SECONDS 0.05
 #define SECONDS_A_TIMING 1.0
+#define COMPILING_SECONDS 0.005 /* of a plan */
 #define SECONDS_AN_AUDIT 0.15
 /* A large model's chunk takes seconds on a CPU. After this many, the fewest turns will do. */
 #define LONGEST_TIMING 10.0
@@ -219,6 +220,10 @@ static bool poses(const rehearsal *run, const tn_key *key) {
 }
 
 static tine_status audit_step(rehearsal *run, const tn_keys *keys, tine_error *error) {
+    const tn_kernel *executor = tn_engine_plan(run->track->engine, &run->step)->executor.kernel;
+    if (executor && executor->runs) { /* the step says nothing of the kernels that it stands for */
+        return TINE_OK;
+    }
     for (tn_key *key = keys->items; key < keys->items + keys->count; key++) {
         if (key->chosen != key->fallback && poses(run, key)) {
             exception but = {run->track->engine->chooser, key};
@@ -243,5 +248,57 @@ tine_status tn_audit_winners(const tn_keys *keys, tn_track *track, const tn_list
         }
         tn_arena_free(&run.arena);
     }
+    return status;
+}
+
+static bool is_affordable(const tn_key *key, const tn_track *track, const tine_step_timing *sizes) {
+    const tn_engine *engine = track->engine;
+    const double seconds = 2 * USUAL_TURNS * (RUNS_A_TURN * key->estimate + COMPILING_SECONDS);
+    bool affordable = track->clock() + seconds < track->deadline;
+    for (tn_store store = 0; store < TN_STORE_COUNT; store++) {
+        affordable &= tn_items_wanted(engine, cast_for(sizes), store) * engine->item_bytes[store] <=
+                      track->store_bytes;
+    }
+    return affordable;
+}
+
+static tine_status race_executors(tn_key *key, rehearsal *run, tine_error *error) {
+    exception but = {run->track->engine->chooser, key};
+    int32_t winner = key->fallback;
+    double best = 1 - run->track->margin; /* as a share of the fallback's time */
+    for (int32_t i = 0; i < key->candidate_count; i++) {
+        if (i == key->fallback) {
+            continue;
+        }
+        key->chosen = i;
+        const tine_status status =
+            time_beside(run, (tn_chooser){choose_but_for_one, .user = &but}, 0, error);
+        const bool failed = key->chosen != i;
+        key->chosen = key->fallback;
+        TN_TRY(status);
+        const int32_t pair[] = {key->fallback, i};
+        for (int side = 0; side < 2 - failed; side++) {
+            key->candidates[pair[side]].seconds = median_of(run, side);
+            key->candidates[pair[side]].verdict = TINE_VERDICT_TIMED;
+        }
+        if (!failed && median_of(run, 1) < best * median_of(run, 0)) {
+            best = median_of(run, 1) / median_of(run, 0);
+            winner = i;
+        }
+    }
+    tn_key_decide(key, winner, &(tn_stage){.scale = 1});
+    return TINE_OK;
+}
+
+tine_status tn_race_executors(tn_key *key, tn_track *track, const tn_listener *progress,
+                              tine_error *error) {
+    const tine_step_timing sizes = {1, 1, .depth = key->posing.shape.context / 2};
+    rehearsal run = {track, .progress = progress};
+    tine_status status =
+        is_affordable(key, track, &sizes) ? set_step(&run, &sizes, error) : TINE_OK;
+    if (status == TINE_OK && run.step.token_count > 0) {
+        status = race_executors(key, &run, error);
+    }
+    tn_arena_free(&run.arena);
     return status;
 }

@@ -17,4 +17,9 @@ tine_status tn_time_whole_steps(tine_step_timing out[TN_TIMED_STEPS], size_t *co
 tine_status tn_audit_winners(const tn_keys *keys, tn_track *track, const tn_listener *progress,
                              tine_error *error);
 
+/* Times a whole step under each of the key's executors. Leaves the key as it was if that cannot end
+ * by the deadline, or if the step would touch more of a store than a trial may. */
+tine_status tn_race_executors(tn_key *key, tn_track *track, const tn_listener *progress,
+                              tine_error *error);
+
 #endif

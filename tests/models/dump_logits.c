@@ -17,14 +17,16 @@
 #include "support/rig.h"
 
 enum {
-    ESTIMATES = -2,
-    UNROUNDED = -1,
+    ESTIMATES = -3,
+    UNROUNDED = -2,
+    LAST_EXECUTOR = -1, /* the rounds after it have the first, which runs each op's kernel */
 };
 
 typedef struct forcing {
     int candidate; /* or one of the above */
     int most;      /* candidates that a forced problem has had */
     bool rounded;  /* in this round */
+    bool has_executors;
 } forcing;
 
 typedef struct job {
@@ -75,6 +77,13 @@ static void append(job *work, int32_t *tokens, const tn_json *entry) {
 
 static int pick(const tn_choice *candidates, int count, int estimated, forcing *forced) {
     const tn_problem *problem = &candidates->problem;
+    if (count > 1 && problem->op == TN_WHOLE_STEP) {
+        forced->most = TN_MAX(forced->most, 1);
+        forced->has_executors = true;
+        return forced->candidate >= 0               ? 0
+               : forced->candidate == LAST_EXECUTOR ? count - 1
+                                                    : estimated;
+    }
     if (count > 1 && (problem->op == TN_OP_EXPERTS || problem->op == TN_OP_DELTA)) {
         forced->most = TN_MAX(forced->most, count);
         if (forced->candidate >= 0 && forced->candidate < count) {
@@ -103,9 +112,10 @@ static tine_status play_round(job *work, int32_t *tokens, float *logits, FILE *o
     memset(work->rig.lengths, 0, sizeof work->rig.lengths);
     tn_engine_set_chooser(&work->rig.engine, (tn_chooser){choose, .user = &work->forced});
     const int candidate = work->forced.candidate;
-    printf(candidate == ESTIMATES   ? "estimates"
-           : candidate == UNROUNDED ? "unrounded"
-                                    : "candidate %d:",
+    printf(candidate == ESTIMATES       ? "estimates"
+           : candidate == UNROUNDED     ? "unrounded"
+           : candidate == LAST_EXECUTOR ? "the last executor"
+                                        : "candidate %d:",
            candidate);
     work->forced.rounded = false;
     for (uint32_t step = 0; step < work->steps->count; step++) {
@@ -131,7 +141,8 @@ static tine_status play(job *work, FILE *out, tine_error *error) {
     }
     forcing *forced = &work->forced;
     for (forced->candidate = ESTIMATES; forced->candidate < forced->most; forced->candidate++) {
-        if (forced->candidate != UNROUNDED || forced->rounded) {
+        if ((forced->candidate != UNROUNDED || forced->rounded) &&
+            (forced->candidate != LAST_EXECUTOR || forced->has_executors)) {
             TN_TRY(play_round(work, tokens, logits, out, error));
         }
     }

@@ -32,6 +32,7 @@ void fake_reset(void) {
         .kernels = {{.seconds = 100e-6, .slowness = 1},
                     {.seconds = 80e-6, .slowness = 2},
                     {.seconds = 110e-6, .slowness = 3}},
+        .executor.fault = FAKE_ABSENT,
         .narrowest_slice = INT32_MAX,
     };
 }
@@ -247,6 +248,32 @@ static tine_status measure_ceilings(tn_ceilings *out, void *device, tine_error *
     return TINE_OK;
 }
 
+static int executor_configs(tn_config out[TN_MAX_CONFIGS], const void *device,
+                            const tn_kernel *kernel, const tn_problem *problem) {
+    (void)out;
+    (void)device;
+    (void)kernel;
+    (void)problem;
+    return fake.executor.fault != FAKE_ABSENT;
+}
+
+static tn_op_run inner_ops(const tn_program *program) {
+    return (tn_op_run){1, program->op_count - 2};
+}
+
+static tine_status execute(void *device, const tn_op *op, const tn_choice *choice,
+                           tine_error *error) {
+    (void)device;
+    (void)op;
+    (void)choice;
+    if (fake.executor.fault == FAKE_FAILS) {
+        return TN_FAIL(error, TINE_DEVICE_ERROR, "it would not launch");
+    }
+    fake.executor.launches++;
+    fake.now += fake.executor.seconds;
+    return TINE_OK;
+}
+
 tn_kernel fake_product = {"product", TN_OP_LINEAR, {"kind"},         NULL,
                           configs,   estimate,     .launch = launch, .warm = warm};
 
@@ -263,6 +290,9 @@ static const tn_kernel *const kernels[] = {
     &(const tn_kernel){"merge", TN_OP_MERGE, .launch = launch},
     &(const tn_kernel){"gate", TN_OP_GATE, .launch = launch},
     &(const tn_kernel){"sample", TN_OP_SAMPLE, .launch = launch},
+    &(const tn_kernel){"ops", TN_WHOLE_STEP, .launch = NULL},
+    &(const tn_kernel){"whole", TN_WHOLE_STEP, .configs = executor_configs, .launch = execute,
+                       .runs = inner_ops},
     NULL,
 };
 

@@ -43,6 +43,7 @@ typedef struct fake_world {
     double attention_slowdown;
     float output_scale;
     fake_kernel kernels[FAKE_KERNELS];
+    fake_kernel executor; /* of all ops but the first and the last; the estimates are against it */
     uint64_t weights_met; /* a bit for each, by its index modulo 64 */
     int32_t narrowest_slice;
     int32_t furthest_column;

@@ -370,6 +370,26 @@ static void a_winner_that_slows_the_whole_step_is_dropped(void **state) {
     }
 }
 
+static void an_executor_is_kept_where_a_whole_step_is_faster(void **state) {
+    bench *test = *state;
+    tine_error error;
+    const double usual = TUNED_OPS * fake.kernels[RIVAL].seconds;
+    for (int faster = 0; faster < 2; faster++) {
+        fake.executor = (fake_kernel){.seconds = (faster ? 0.96 : 0.98) * usual};
+        start(test);
+        require_ok(tn_tuner_measure_all(test->tuner, NULL, &error));
+        start(test);
+        assert_int_equal(count_keys(test, "step", TINE_SOURCE_PROFILE), 2);
+        fake.executor.launches = 0;
+        assert_int_equal(launches_in_a_step(test, RIVAL, 1, 300), faster ? 0 : TUNED_OPS);
+        assert_int_equal(launches_in_a_step(test, RIVAL, 2, 300), TUNED_OPS);
+        assert_int_equal(fake.executor.launches, faster);
+    }
+    fake.executor.fault = FAKE_FAILS;
+    assert_int_equal(launches_in_a_step(test, RIVAL, 1, 300), TUNED_OPS);
+    assert_contains(test->warning, "it would not launch");
+}
+
 static void a_broken_stored_choice_does_not_stop_a_race_beside_it(void **state) {
     bench *test = *state;
     fake_backend.overlaps = true;
@@ -565,6 +585,7 @@ int main(void) {
         CASE(where_kernels_overlap_the_step_decides),
         CASE(a_decode_winner_must_hold_at_other_lengths),
         CASE(a_winner_that_slows_the_whole_step_is_dropped),
+        CASE(an_executor_is_kept_where_a_whole_step_is_faster),
         CASE(a_broken_stored_choice_does_not_stop_a_race_beside_it),
         CASE(a_load_for_one_sequence_pays_for_no_costly_setup),
         CASE(whole_steps_are_timed_both_ways),

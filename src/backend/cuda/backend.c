@@ -15,14 +15,19 @@ enum {
 static const char *const targets[] = {"sm_90", "sm_80", NULL};
 
 static const tn_kernel *const kernels[] = {
-    &tn_cuda_embed_kernel,          &tn_cuda_matvec_kernel,  &tn_cuda_matmul_kernel,
-    &tn_cuda_blas_kernel,           &tn_cuda_decode_kernel,  &tn_cuda_prefill_kernel,
-    &tn_cuda_hopper_prefill_kernel, &tn_cuda_cudnn_kernel,   &tn_cuda_unsorted_kernel,
-    &tn_cuda_sorted_apart_kernel,   &tn_cuda_sorted_kernel,  &tn_cuda_grouped_kernel,
-    &tn_cuda_recurrent_kernel,      &tn_cuda_chunked_kernel, &tn_cuda_merge_kernel,
-    &tn_cuda_gate_kernel,           &tn_cuda_two_way_kernel, &tn_cuda_hopper_two_way_kernel,
-    &tn_cuda_feed_kernel,           &tn_cuda_lookup_kernel,  &tn_cuda_pool_kernel,
-    &tn_cuda_adjust_kernel,         &tn_cuda_sample_kernel,  NULL,
+    &tn_cuda_embed_kernel,          &tn_cuda_matvec_kernel,
+    &tn_cuda_matmul_kernel,         &tn_cuda_blas_kernel,
+    &tn_cuda_decode_kernel,         &tn_cuda_prefill_kernel,
+    &tn_cuda_hopper_prefill_kernel, &tn_cuda_cudnn_kernel,
+    &tn_cuda_unsorted_kernel,       &tn_cuda_sorted_apart_kernel,
+    &tn_cuda_sorted_kernel,         &tn_cuda_grouped_kernel,
+    &tn_cuda_recurrent_kernel,      &tn_cuda_chunked_kernel,
+    &tn_cuda_merge_kernel,          &tn_cuda_gate_kernel,
+    &tn_cuda_two_way_kernel,        &tn_cuda_hopper_two_way_kernel,
+    &tn_cuda_feed_kernel,           &tn_cuda_lookup_kernel,
+    &tn_cuda_pool_kernel,           &tn_cuda_adjust_kernel,
+    &tn_cuda_sample_kernel,         &tn_cuda_graph_kernel,
+    &tn_cuda_resident_kernel,       NULL,
 };
 
 /* Failures are passed over: there is nobody to tell, and the rest must still be freed. */
@@ -36,6 +41,7 @@ static void close_device(void *state) {
         tn_cuda_free_stores(device->stores);
         tn_cuda_close_blas(device->blas);
         (void)cudaFree(device->weight_memory);
+        (void)cudaFree(device->resident_memory);
         (void)cudaStreamDestroy(device->queue.stream);
     }
     tn_arena_free(&device->arena);
@@ -152,7 +158,7 @@ static tine_status prepare(void *state, const tn_program *program, const tn_limi
     if (warming) {
         pthread_join(warmer, NULL);
     }
-    return status;
+    return status == TINE_OK ? tn_cuda_prepare_resident(device, error) : status;
 }
 
 const tn_backend tn_cuda_backend = {

@@ -3,7 +3,7 @@
 #define TN_CUDA_DEVICE_H
 
 #include "backend/backend.h"
-#include "backend/cuda/kernels/launch.h"
+#include "backend/cuda/kernels/launch_resident.h"
 
 /* Of each piece that is carved from an allocation. */
 #define TN_CUDA_ALIGNMENT 256
@@ -60,6 +60,9 @@ typedef struct tn_cuda_device {
     tn_row_place *places;
     tn_row_lookups *lookups; /* NULL unless it has a lookup op */
     tn_cuda_step step;
+
+    char *resident_memory; /* NULL unless the resident kernel can run the program */
+    tn_cuda_resident resident;
 
     tn_cuda_stores *stores;
     unsigned *slot_needs;
@@ -219,6 +222,22 @@ tine_status tn_cuda_read_value(float *out, void *state, int32_t value, int32_t f
 tine_status tn_cuda_run_trial(double *seconds, void *state, const tn_trial *trial,
                               tine_error *error);
 
+/* ---- linear.c, experts.c, resident.c ---- */
+
+tn_cuda_linear tn_cuda_linear_of(const tn_cuda_device *device, const tn_op *op);
+tn_cuda_router tn_cuda_router_of(const tn_cuda_device *device, const tn_op *op);
+
+/* The first has no output yet, and the second no input. */
+tn_cuda_routed tn_cuda_up_of(const tn_cuda_device *device, const tn_op *op);
+tn_cuda_routed tn_cuda_down_of(const tn_cuda_device *device, const tn_op *op);
+
+/* From the first product to the head. */
+tn_op_run tn_cuda_layers_of(const tn_program *program);
+bool tn_cuda_can_reside(const tn_cuda_device *device, const tn_program *program);
+
+/* Once the weights and the stores have their places. */
+tine_status tn_cuda_prepare_resident(tn_cuda_device *device, tine_error *error);
+
 /* ---- attention.c, cudnn.c, cudnn_attention.c ---- */
 
 tn_cuda_attention tn_cuda_attention_of(const tn_cuda_device *device, const tn_op *op);
@@ -251,6 +270,8 @@ static inline double tn_cuda_tensor_rate(const tn_cuda_device *device) {
     return 6e12 * device->multiprocessors;
 }
 
+extern const tn_kernel tn_cuda_graph_kernel;
+extern const tn_kernel tn_cuda_resident_kernel;
 extern const tn_kernel tn_cuda_embed_kernel;
 extern const tn_kernel tn_cuda_matvec_kernel;
 extern const tn_kernel tn_cuda_matmul_kernel;

@@ -1,7 +1,6 @@
 /* The kernel table's entries for the experts op: each route by itself, and three ways with routes
  * sorted by expert. */
 #include "backend/cuda/device.h"
-#include "backend/cuda/kernels/launch_experts.h"
 
 enum {
     MOST_UNSORTED_ROUTES = 512,
@@ -24,7 +23,7 @@ static stages carve_stages(tn_cuda_carver *carver, const tn_problem *problem, bo
     return out;
 }
 
-static tn_cuda_router router_of(const tn_cuda_device *device, const tn_op *op) {
+tn_cuda_router tn_cuda_router_of(const tn_cuda_device *device, const tn_op *op) {
     const tn_experts *own = &op->experts;
     return (tn_cuda_router){
         .row_count = tn_cuda_row_count(device, op),
@@ -37,39 +36,50 @@ static tn_cuda_router router_of(const tn_cuda_device *device, const tn_op *op) {
     };
 }
 
-static tn_cuda_routed up_of(const tn_cuda_device *device, const tn_op *op,
-                            const tn_problem *problem, const stages *between) {
+tn_cuda_routed tn_cuda_up_of(const tn_cuda_device *device, const tn_op *op) {
+    const tn_program *program = device->program;
     const tn_cuda_linear linear = {
         .weight = device->weights[op->experts.up],
         .coding = tn_cuda_weight_coding(device, op->experts.up),
         .input = tn_cuda_value(device, op->input),
-        .output = between->inner,
         .norm = tn_cuda_norm_of(device, &op->experts.norm),
         .bias = tn_cuda_vector(device, op->experts.up_bias),
         .rows = tn_cuda_rows(device, op),
-        .in = problem->in,
-        .out = problem->inner,
+        .in = program->values[op->input].width,
+        .out = program->weights[op->experts.down].columns,
         .activation = op->experts.activation,
         .limit = op->experts.limit,
         .gated = true,
     };
-    return (tn_cuda_routed){linear, .expert_rows = 2 * problem->inner};
+    return (tn_cuda_routed){linear, .expert_rows = 2 * linear.out};
 }
 
-static tn_cuda_routed down_of(const tn_cuda_device *device, const tn_op *op,
-                              const tn_problem *problem, const stages *between) {
+tn_cuda_routed tn_cuda_down_of(const tn_cuda_device *device, const tn_op *op) {
+    const tn_program *program = device->program;
     const tn_cuda_linear linear = {
         .weight = device->weights[op->experts.down],
         .coding = tn_cuda_weight_coding(device, op->experts.down),
-        .input = between->inner,
         .residual = tn_cuda_value(device, op->experts.residual),
         .output = tn_cuda_value(device, op->output),
         .bias = tn_cuda_vector(device, op->experts.down_bias),
         .rows = tn_cuda_rows(device, op),
-        .in = problem->inner,
-        .out = problem->out,
+        .in = program->weights[op->experts.down].columns,
+        .out = program->values[op->output].width,
     };
-    return (tn_cuda_routed){linear, .expert_rows = problem->out};
+    return (tn_cuda_routed){linear, .expert_rows = linear.out};
+}
+
+static tn_cuda_routed up_of(const tn_cuda_device *device, const tn_op *op, const stages *between) {
+    tn_cuda_routed up = tn_cuda_up_of(device, op);
+    up.linear.output = between->inner;
+    return up;
+}
+
+static tn_cuda_routed down_of(const tn_cuda_device *device, const tn_op *op,
+                              const stages *between) {
+    tn_cuda_routed down = tn_cuda_down_of(device, op);
+    down.linear.input = between->inner;
+    return down;
 }
 
 /* The gate's product alone, or the up's. */
@@ -182,8 +192,9 @@ static tine_status launch_unsorted(void *state, const tn_op *op, const tn_choice
     const int32_t *parameter = choice->config.parameter;
     const bool separate = parameter[PRODUCTS] > 1;
     const stages between = carve_stages(&(tn_cuda_carver){device->scratch, 0}, problem, separate);
-    const tn_cuda_routed up = up_of(device, op, problem, &between);
-    tn_cuda_routed_matvec job = {router_of(device, op), .block_outputs = parameter[UP_OUTPUTS]};
+    const tn_cuda_routed up = up_of(device, op, &between);
+    tn_cuda_routed_matvec job = {tn_cuda_router_of(device, op),
+                                 .block_outputs = parameter[UP_OUTPUTS]};
     for (int32_t half = 0; half < parameter[PRODUCTS]; half++) {
         job.product = separate ? half_of(up, &between, half) : up;
         TN_CUDA_TRY(tn_cuda_launch_spread_matvec(&device->queue, &job));
@@ -191,7 +202,7 @@ static tine_status launch_unsorted(void *state, const tn_op *op, const tn_choice
     if (separate) {
         TN_CUDA_TRY(launch_activation(device, up, &between, problem));
     }
-    job.product = down_of(device, op, problem, &between);
+    job.product = down_of(device, op, &between);
     job.block_outputs = parameter[DOWN_OUTPUTS];
     job.prefetches = parameter[PREFETCHES];
     TN_CUDA_TRY(tn_cuda_launch_joining_matvec(&device->queue, &job));
@@ -349,8 +360,8 @@ static tine_status launch_sorted(void *state, const tn_op *op, const tn_choice *
     const tn_problem *problem = &choice->problem;
     const sorting_variant *way = choice->kernel->variant;
     const sorted_scratch room = lay_out_sorted(device->scratch, choice, tn_cuda_rows(device, op));
-    tn_cuda_routed up = up_of(device, op, problem, &room.between);
-    const tn_cuda_sorting sorting = {router_of(device, op),
+    tn_cuda_routed up = up_of(device, op, &room.between);
+    const tn_cuda_sorting sorting = {tn_cuda_router_of(device, op),
                                      {up.linear, .matrix = room.operand},
                                      room.routes,
                                      room.run_routes,
@@ -370,7 +381,7 @@ static tine_status launch_sorted(void *state, const tn_op *op, const tn_choice *
         TN_CUDA_TRY(launch_activation(device, up, &room.between, problem));
     }
 
-    job.product = down_of(device, op, problem, &room.between);
+    job.product = down_of(device, op, &room.between);
     tn_cuda_joining joining = {sorting.router.row_count, job.product.linear, room.routes};
     job.product.linear.output = joining.linear.input = room.results;
     job.input_by_route = true;

@@ -14,8 +14,7 @@ enum {
     BLAS_ALIGNED_COLUMNS = TN_CUDA_ALIGNMENT / 2, /* as cuBLASLt takes a matrix to be */
 };
 
-static tn_cuda_linear linear_of(const tn_cuda_device *device, const tn_op *op,
-                                const tn_problem *problem) {
+tn_cuda_linear tn_cuda_linear_of(const tn_cuda_device *device, const tn_op *op) {
     tn_cuda_matrix output = tn_cuda_value(device, op->output);
     output.data = (char *)output.data + tn_format_bytes(output.format, op->linear.first_column);
     return (tn_cuda_linear){
@@ -28,8 +27,8 @@ static tn_cuda_linear linear_of(const tn_cuda_device *device, const tn_op *op,
         .norm = tn_cuda_norm_of(device, &op->linear.norm),
         .bias = tn_cuda_vector(device, op->linear.bias),
         .rows = tn_cuda_rows(device, op),
-        .in = problem->in,
-        .out = problem->out,
+        .in = device->program->values[op->input].width,
+        .out = tn_linear_width(device->program, &op->linear),
         .activation = op->linear.activation,
         .limit = op->linear.limit,
         .gated = op->linear.gated,
@@ -74,7 +73,7 @@ static tn_cuda_matrix carve_operand(tn_cuda_carver *carver, const tn_problem *pr
 /* Fills `operand`, or points it at the input if that will do. */
 static tine_status make_operand(tn_cuda_matrix *operand, tn_cuda_device *device, const tn_op *op,
                                 const tn_problem *problem, tine_error *error) {
-    const tn_cuda_staging staging = {linear_of(device, op, problem), *operand,
+    const tn_cuda_staging staging = {tn_cuda_linear_of(device, op), *operand,
                                      tn_cuda_vector(device, op->linear.order)};
     if (!needs_operand(problem, operand->format)) {
         *operand = staging.linear.input;
@@ -173,7 +172,7 @@ static tine_status launch_matvec(void *state, const tn_op *op, const tn_choice *
     tn_cuda_device *device = state;
     const int32_t *parameter = choice->config.parameter;
     tn_cuda_matvec matvec = {
-        .linear = linear_of(device, op, &choice->problem),
+        .linear = tn_cuda_linear_of(device, op),
         .block_outputs = parameter[0],
         .prefetch_rows = TN_DIVIDE_UP((size_t)parameter[1] << 10, row_bytes(&choice->problem)),
     };
@@ -294,7 +293,7 @@ static size_t matmul_scratch(const void *state, const tn_choice *choice) {
 static tine_status launch_matmul(void *state, const tn_op *op, const tn_choice *choice,
                                  tine_error *error) {
     tn_cuda_device *device = state;
-    tn_cuda_matmul matmul = {linear_of(device, op, &choice->problem), .counters = device->counters};
+    tn_cuda_matmul matmul = {tn_cuda_linear_of(device, op), .counters = device->counters};
     lay_out_matmul(&matmul, device->scratch, choice);
     TN_TRY(make_operand(&matmul.operand, device, op, &choice->problem, error));
     TN_CUDA_TRY(tn_cuda_launch_matmul(&device->queue, &matmul));
@@ -409,7 +408,7 @@ static tine_status launch_blas(void *state, const tn_op *op, const tn_choice *ch
                                tine_error *error) {
     tn_cuda_device *device = state;
     const tn_problem *problem = &choice->problem;
-    const tn_cuda_linear linear = linear_of(device, op, problem);
+    const tn_cuda_linear linear = tn_cuda_linear_of(device, op);
     const blas_room room = lay_out_product(device->scratch, choice);
     const size_t rows = tn_cuda_pitch(weight_rows(problem));
     tn_cuda_product product = {.weight = linear.weight,
